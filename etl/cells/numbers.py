@@ -1,0 +1,85 @@
+"""Numbers, with either decimal mark and with or without thousands separators."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etl.cells.arrays import AmbiguityError, Reasons, WrongTypeError, flags, matches, meant
+from transforms.fields import Field
+from transforms.spelling import INFINITY
+
+_EVIDENCE_ROWS = 2000
+_YES_AND_NO = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+_SPACERS = " \u00a0\u202f\u2009'\u2019"
+
+
+def _pattern(decimal: str) -> str:
+    other = "," if decimal == "." else "."
+    grouped = rf"[1-9]\d{{0,2}}(?:[{other}{_SPACERS}]\d{{3}})+"
+    in_lakhs = r"|[1-9]\d?(?:,\d\d)+,\d{3}" if decimal == "." else ""
+    return rf"[+\x{{2212}}-]?(?:(?:\d+|{grouped}{in_lakhs})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d+)?"
+
+
+def decimal_mark(columns: list[pa.Array]) -> str | None:
+    """The mark that most of the values call for, where any can be read in only one way."""
+    lead = 0
+    for texts in columns:
+        marked = _with_marks(texts)
+        lead += int(matches(marked, _pattern(".")).sum()) - int(matches(marked, _pattern(",")).sum())
+    return "." if lead > 0 else "," if lead < 0 else None
+
+
+def refuse_doubtful(texts: pa.Array, marks: str) -> None:
+    """With no decimal mark known, stop at a value in which one of these marks could be either kind."""
+    texts = pc.utf8_trim_whitespace(texts)
+    doubtful = texts.filter(matches(texts, rf"[+-]?[1-9]\d{{0,2}}[{marks}]\d{{3}}"))
+    if len(doubtful):
+        cure = 'State which in the source: `decimal: "."` or `decimal: ","`'
+        raise AmbiguityError(doubtful[0].as_py(), f"could have a decimal mark or a thousands separator. {cure}")
+
+
+def read_numbers(array: pa.Array, field: Field, decimal: str) -> tuple[np.ndarray, Reasons]:
+    """Float64 values, with NaN where one is missing or cannot be read."""
+    kind = array.type
+    if pa.types.is_string(kind):
+        return _from_text(array, field, decimal)
+    if pa.types.is_decimal(kind):
+        array = array.cast(pa.string())  # Arrow's own cast of a decimal does not round correctly
+    elif not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
+        raise WrongTypeError("numbers")
+    return _as_floats(array), []
+
+
+def _from_text(texts: pa.Array, field: Field, decimal: str) -> tuple[np.ndarray, Reasons]:
+    if decimal == "." and not field.words and (values := _if_plain(texts)) is not None:
+        return values, []
+    # What stands in for a word is written in the job, and so has a decimal point.
+    texts = meant(texts, {old: new.replace(".", decimal) for old, new in field.words.items()})
+    if decimal == "." and (values := _if_plain(texts)) is not None:
+        return values, []
+    texts = meant(pc.ascii_lower(texts), _YES_AND_NO)
+    readable = matches(texts, f"{_pattern(decimal)}|{INFINITY}")
+    plain = pc.replace_substring_regex(texts, f"[{',' if decimal == '.' else '.'}{_SPACERS}]", "")
+    plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "\u2212", "-")
+    unreadable = flags(texts.is_valid()) & ~readable
+    other_mark = unreadable & matches(texts, _pattern("," if decimal == "." else "."))
+    reasons = [(other_mark, f"not a number with the decimal mark {decimal!r}"), (unreadable, "not a number")]
+    return _as_floats(pc.if_else(readable, plain, None)), reasons
+
+
+def _if_plain(texts: pa.Array) -> np.ndarray | None:
+    try:
+        # A failing cast is slow, so the first rows go ahead.
+        _as_floats(texts[:256])
+        return _as_floats(texts)
+    except pa.ArrowInvalid:
+        return None
+
+
+def _as_floats(array: pa.Array) -> np.ndarray:
+    return array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def _with_marks(texts: pa.Array) -> pa.Array:
+    has_mark = pc.or_(pc.match_substring(texts, "."), pc.match_substring(texts, ","))
+    return pc.utf8_trim_whitespace(texts.filter(has_mark)[:_EVIDENCE_ROWS])

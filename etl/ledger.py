@@ -1,0 +1,77 @@
+"""The record of rejected rows."""
+
+import collections
+import contextlib
+import dataclasses
+import json
+from collections.abc import Sequence
+from typing import IO, Any
+
+from etl.sources.base import Rows
+from transforms import storage
+from transforms.errors import DataError, quoted
+
+_MAX_VALUE_LENGTH = 2000
+_SHOWN_REASONS = 5
+
+
+@dataclasses.dataclass
+class Rejections:
+    """How many rows were rejected for each reason, with the first of each."""
+
+    files: list[str] = dataclasses.field(default_factory=list)
+    counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    examples: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def merge(cls, parts: Sequence["Rejections"]) -> "Rejections":
+        merged = cls()
+        for part in parts:
+            merged.files += part.files
+            merged.counts.update(part.counts)
+            merged.examples = part.examples | merged.examples
+        return merged
+
+    def commonest(self) -> list[dict[str, Any]]:
+        common = self.counts.most_common(_SHOWN_REASONS)
+        return [{"reason": reason, "rows": rows, "example": self.examples[reason]} for reason, rows in common]
+
+    def refuse_if_too_many(self, rows_read: int, allowed: float) -> None:
+        rejected = self.counts.total()
+        if rejected <= allowed * rows_read and rejected < rows_read:
+            return
+        lines = [
+            f"{rejected:,} of {rows_read:,} rows cannot be read, and source.max_rejected allows {allowed * 100:g}%."
+        ]
+        for entry in self.commonest():
+            example = entry["example"]
+            place = f"{storage.shown(example['file'])}, row {example['row']}"
+            lines.append(f"  {entry['rows']:,} x {entry['reason']}; first at {place}: {quoted(example['value'])}")
+        cure = 'Mend the rows, list spellings of "no value" in source.missing, or raise source.max_rejected.'
+        raise DataError("\n".join([*lines, cure]))
+
+
+class Ledger(contextlib.ExitStack):
+    """Writes one task's rejected rows as JSON Lines. With none, there is no file."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self.rejections = Rejections()
+        self._path = path
+        self._file: IO[bytes] | None = None
+
+    def enter(self, source_file: str, rows: Rows) -> None:
+        for index, fault in sorted(rows.faults.items()):
+            if self._file is None:
+                self._file = self.enter_context(storage.create(self._path))
+                self.rejections.files.append(self._path)
+            entry = {
+                "file": source_file,
+                "row": int(rows.places[index]),
+                "field": fault.field,
+                "value": fault.value[:_MAX_VALUE_LENGTH],
+                "reason": f"{fault.field}: {fault.reason}" if fault.field else fault.reason,
+            }
+            self._file.write(json.dumps(entry).encode() + b"\n")
+            self.rejections.counts[entry["reason"]] += 1
+            self.rejections.examples.setdefault(entry["reason"], entry)

@@ -1,0 +1,75 @@
+"""Finds the files that a source's paths name."""
+
+import dataclasses
+import glob
+import os
+import re
+
+from transforms import storage
+from transforms.errors import DataError, suggestion
+from transforms.sections import Source
+
+_NOT_DATA = re.compile(
+    r"\..*|~\$.*|_SUCCESS|_(common_)?metadata|_(started|committed)_.*|_temporary|__MACOSX|.*\$folder\$|.*\.crc"
+    r"|Thumbs\.db|desktop\.ini|"
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class InputFile:
+    path: str
+    size: int
+    split: str
+    """The split that it was given for. Files that are yet to be split count as `train`."""
+    identity: str
+    """Its path below the pattern's fixed folder, on which its rows' splits depend. Empty for a file named alone."""
+
+
+def list_files(source: Source) -> list[InputFile]:
+    found: dict[str, InputFile] = {}
+    for split, paths in source.paths_by_split().items():
+        for file in match_files(paths, split):
+            earlier = found.setdefault(file.path if storage.is_url(file.path) else os.path.realpath(file.path), file)
+            if earlier.split != split:
+                cause = f"source.path gives this file for both {earlier.split} and {split}"
+                raise DataError(f"{storage.shown(file.path)}: {cause}. Give each split files of its own.")
+    return list(found.values())
+
+
+def match_files(paths: str | list[str], split: str = "train") -> list[InputFile]:
+    """The files in the order of their patterns, and sorted within each."""
+    files = []
+    for pattern in [paths] if isinstance(paths, str) else paths:
+        folder, sizes = _match_url(pattern) if storage.is_url(pattern) else _match_local(pattern)
+        matched = []
+        for path, size in sorted(sizes.items()):
+            below = path.removeprefix(folder).lstrip("/")
+            if path == pattern or not any(_NOT_DATA.fullmatch(part) for part in below.split("/")):
+                matched.append(InputFile(path, size, split, "" if path == paths else below))
+        if not matched:
+            hint = suggestion(os.path.basename(pattern), storage.names_in(folder))
+            cure = "Check the path; in a job file it is relative to that file"
+            raise DataError(f"{storage.shown(pattern)}: there is no such file.{hint} {cure}.")
+        files += matched
+    return files
+
+
+def _match_local(pattern: str) -> tuple[str, dict[str, int]]:
+    if os.path.isfile(pattern):
+        return os.path.dirname(pattern), {pattern: os.path.getsize(pattern)}
+    # What exists is taken literally, so a folder may have brackets in its name.
+    folder = pattern
+    while not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
+    rest = pattern.removeprefix(folder).lstrip("/") or "**"
+    paths = (os.path.join(folder, name) for name in glob.iglob(rest, root_dir=folder, recursive=True))
+    return folder, {path: os.path.getsize(path) for path in paths if os.path.isfile(path)}
+
+
+def _match_url(pattern: str) -> tuple[str, dict[str, int]]:
+    folder = re.split(r"[*?\[]", pattern)[0].rpartition("/")[0]
+    try:
+        entries = storage.beam_files().match([pattern + "**" if pattern.endswith("/") else pattern])[0].metadata_list
+    except (OSError, ValueError) as error:
+        raise DataError(f"{pattern} cannot be listed: {error}") from error
+    return folder, {entry.path: entry.size_in_bytes for entry in entries}

@@ -1,0 +1,119 @@
+"""Puts together what the passes found as the manifest."""
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from etl.ledger import Rejections
+from etl.reading import Reading
+from etl.staging import Report
+from etl.writing import CHECK_RECORDS, CHECK_ROWS, Written
+from transforms import storage
+from transforms.column import Stats
+from transforms.errors import quoted
+from transforms.job import Job
+from transforms.prepared import FORMAT_VERSION, Manifest
+from transforms.sections import SPLITS
+from transforms.signature_names import signature_names
+
+_SHOWN_VALUES = 10
+_SHARE_TOLERANCE = 0.01
+
+
+@dataclasses.dataclass(frozen=True)
+class Findings:
+    job: Job
+    reading: Reading
+    reports: Sequence[Report]
+    stats: dict[str, Stats]
+    layout: dict[str, Any]
+    written: Sequence[Written]
+
+
+def make_manifest(found: Findings, folder: str) -> Manifest:
+    """The manifest of a run's folder. Vocabularies, which may be large, are written into a file beside the shards."""
+    job, run = found.job, folder.rpartition("/")[2]
+    rejections = Rejections.merge([report.rejections for report in found.reports])
+    read, splits = sum(report.rows_read for report in found.reports), _splits(found, run)
+    kept = sum(split["examples"] for split in splits.values())
+    if read != kept + rejections.counts.total():
+        raise RuntimeError(f"{read} rows were read, but {kept} written and {rejections.counts.total()} rejected")
+
+    vocabularies = {name: found.stats[feature.key].get("vocabulary") for name, feature in job.features.items()}
+    storage.write_json(f"{folder}/vocabularies.json", {k: v for k, v in vocabularies.items() if v is not None}, None)
+    fields = {name: found.reading.request.fields[name] for name in job.needed_fields()}
+    detected: dict[str, list[Any]] = {}
+    for key, value in sorted({item for report in found.reports for item in report.detected}):
+        detected.setdefault(key, []).append(value)
+    return {
+        "format_version": FORMAT_VERSION,
+        "id": run,
+        "job": f"{run}/job.yaml",
+        "transform_graph": f"{run}/transform_graph",
+        "compression": job.output.compression,
+        "splits": splits,
+        "rows": {"read": read, "kept": kept, "rejected": read - kept},
+        "rejected_files": [f"{run}/{path.rpartition('/')[2]}" for path in rejections.files],
+        "rejected_reasons": rejections.commonest(),
+        "notes": _notes(found, splits),
+        "detected": detected,
+        "conventions": found.reading.conventions,
+        "fields": {name: field.describe() for name, field in fields.items()},
+        "signature_names": signature_names(name for name, field in fields.items() if field.is_input),
+        "features": {name: _entry(column.type, found.stats[column.key]) for name, column in job.features.items()},
+        "heads": {name: _entry(column.type, found.stats[column.key]) for name, column in job.heads.items()},
+        "records": found.layout,
+        "missing_flags": [name for name, column in job.features.items() if column.is_flagged(found.stats[column.key])],
+        "vocabularies": f"{run}/vocabularies.json",
+        "check": {"rows": f"{run}/{CHECK_ROWS}", "records": f"{run}/{CHECK_RECORDS}"},
+    }
+
+
+def _entry(kind: str, stats: Stats) -> Stats:
+    entry = {"type": kind} | {key: value for key, value in stats.items() if key not in ("vocabulary", "notes")}
+    return entry | {"top": list(stats["vocabulary"])[:_SHOWN_VALUES]} if "vocabulary" in stats else entry
+
+
+def _splits(found: Findings, run: str) -> dict[str, Any]:
+    examples: collections.Counter[tuple[str, str]] = collections.Counter()
+    labels: collections.Counter[tuple[str, str, str]] = collections.Counter()
+    for written in found.written:
+        examples.update(written.examples)
+        labels.update(written.labels)
+    splits = {}
+    for split in SPLITS:
+        if shards := {name: count for (owner, name), count in sorted(examples.items()) if owner == split}:
+            splits[split] = {
+                "examples": sum(shards.values()),
+                "files": [f"{run}/{name}" for name in shards],
+                "bytes": sum(written.sizes[split] for written in found.written),
+                "labels": {
+                    name: {state: labels[split, head.status_key, state] for state in ("missing", "unseen")}
+                    for name, head in found.job.heads.items()
+                },
+            }
+    return splits
+
+
+def _notes(found: Findings, splits: dict[str, Any]) -> list[str]:
+    job = found.job
+    notes = list(dict.fromkeys(note for report in found.reports for note in report.notes))[:_SHOWN_VALUES]
+    notes += [f"{column.key}: {note}" for column in job.columns for note in found.stats[column.key].get("notes", ())]
+    shares = job.shares()
+    divided = sum(splits[split]["examples"] for split in shares if split in splits)
+    for split in SPLITS:
+        if split not in splits:
+            if split in shares or split in job.source.paths_by_split():
+                notes.append(f"the {split} split is empty, so the run goes on without it")
+            continue
+        share = splits[split]["examples"] / divided
+        if job.split.order_by and abs(share - shares.get(split, share)) > max(_SHARE_TOLERANCE, 1 / divided):
+            notes.append(
+                f"{split} has {share:.0%} of the rows, since many share a value of {quoted(job.split.order_by)}"
+            )
+        for name, labels in splits[split]["labels"].items():
+            if count := labels["unseen"]:
+                rows = "1 row" if count == 1 else f"{count:,} rows"
+                notes.append(f"heads.{name}: {rows} in {split} with a label outside its classes, scored as wrong")
+    return notes

@@ -1,0 +1,93 @@
+"""What every source format does: find the wanted columns in a file, and read them in batches."""
+
+import abc
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from etl.column_names import find_columns, missing_column
+from etl.listing import InputFile
+from transforms.fields import Field
+from transforms.sections import Source
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What to read."""
+
+    source: Source
+    fields: dict[str, Field]
+    """By the name that each gets in the result. `Field.name` is its name in the source."""
+    is_training: bool = True
+    labels: tuple[str, ...] = ()
+    """Columns that are not read, and that a file with no header may lack."""
+    batch_bytes: int = 16 * 2**20
+
+    def column_of(self, field: Field) -> str:
+        return self.source.fields.get(field.name, field.name)
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The wanted columns, each with a key of the job that wants it."""
+        return {self.column_of(field): field.used_by[0] for field in reversed(self.fields.values())}
+
+
+@dataclasses.dataclass(frozen=True)
+class Fault:
+    """Why a row cannot be read."""
+
+    reason: str
+    value: str
+    field: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """Consecutive rows. One that cannot be read keeps its place, and has a fault."""
+
+    columns: dict[str, pa.Array]
+    places: np.ndarray
+    """Each row's line in a text file, or else its number from 1."""
+    faults: dict[int, Fault] = dataclasses.field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def first(self, count: int) -> "Rows":
+        faults = {index: fault for index, fault in self.faults.items() if index < count}
+        return Rows({name: column[:count] for name, column in self.columns.items()}, self.places[:count], faults)
+
+
+class Reader(abc.ABC):
+    """One file. It holds no open handle, so that it can be sent to the workers that read its spans."""
+
+    extensions: ClassVar[tuple[str, ...]]
+    options: ClassVar[tuple[str, ...]] = ()
+    """The keys of `source` that this format has and others lack."""
+
+    def __init__(self, file: InputFile, request: Request) -> None:
+        self.file = file
+        self.request = request
+        self.detected: dict[str, Any] = {}
+        """What was found out about the file that the job could have stated."""
+        self.notes: list[str] = []
+
+    def spans(self) -> Iterator[Any]:
+        """Parts of the file that can be read apart from each other, in order. None is the whole file."""
+        yield None
+
+    @abc.abstractmethod
+    def read(self, span: Any) -> Iterator[Rows]:
+        """The wanted columns as the file has them."""
+
+    def locate(self, present: Sequence[str], advice: str = "") -> dict[str, int]:
+        """Where each wanted column is among those of the file."""
+        wanted = self.request.columns
+        found = find_columns(wanted, present, self.file.path)
+        for name in reversed(wanted):
+            if name not in found:
+                raise missing_column(name, wanted[name], present, self.file.path, advice)
+        return found

@@ -1,0 +1,163 @@
+"""Delimited text. Every cell is read as text, so that no guess about a column's type can change a value."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from etl.listing import InputFile
+from etl.sources.base import Fault, Reader, Request, Rows
+from etl.text.dialect import detect_dialect
+from etl.text.encoding import DAMAGE
+from etl.text.records import Syntax, without_space_before_quotes
+from etl.text.text_file import ByteRange, Run, TextFile
+from transforms import storage
+from transforms.errors import DataError
+
+_HEAD_BYTES = 2**18
+
+
+class CsvReader(Reader):
+    extensions = (".csv", ".tsv", ".tab", ".psv")
+    options = ("columns", "delimiter", "encoding", "skip", "comment")
+
+    def __init__(self, file: InputFile, request: Request) -> None:
+        super().__init__(file, request)
+        source = request.source
+        self._text = TextFile(file.path, source.encoding)
+        self.detected = self._text.detected
+        size = _HEAD_BYTES
+        while True:
+            head, is_all = self._text.head(size)
+            self._dialect = detect_dialect(head, source, list(request.columns), request.labels)
+            if is_all or (self._dialect.names and self._dialect.skip + 1 < len(head.splitlines())):
+                break
+            size *= 8
+        dialect = self._dialect
+        self._syntax = Syntax(dialect.delimiter.encode(), source.comment.encode() if source.comment else None)
+        advice = "" if source.columns else "\nIf the file has no header, name its columns in source.columns."
+        self._places = self.locate(dialect.names, advice) if dialect.names else {}
+        if not source.delimiter and dialect.delimiter != ",":
+            self.detected["delimiter"] = dialect.delimiter
+        if dialect.title_lines:
+            self.detected["skip"] = dialect.title_lines
+
+    def spans(self) -> Iterator[ByteRange | None]:
+        if self._places and self._text.can_be_cut:
+            yield from self._text.ranges(self._syntax, self.request.batch_bytes, self._dialect.skip)
+        else:
+            yield None
+
+    def read(self, span: ByteRange | None) -> Iterator[Rows]:
+        if self._places:
+            for run in self._text.runs(self._syntax, self.request.batch_bytes, self._dialect.skip, span):
+                if len(rows := self._rows(run)):
+                    yield rows
+
+    def _rows(self, run: Run) -> Rows:
+        records = run.records
+        is_row = self._which_are_rows(run)
+        texts = records.as_array()
+        texts = texts if is_row.all() else texts.filter(is_row)
+        row_of_record = np.cumsum(is_row) - 1
+        reasons = {row_of_record[index]: "a quote is never closed" for index in records.unclosed if is_row[index]}
+        reasons |= dict.fromkeys(self._repeated_headers(texts), "it repeats the header")
+
+        is_parsed = np.ones(len(texts), bool)
+        is_parsed[list(reasons)] = False
+        table, miscounted = self._parse(_joined(texts.filter(is_parsed) if reasons else texts), records.irregular)
+        parsed_rows = np.flatnonzero(is_parsed)
+        for index, cells in miscounted.items():
+            reasons[parsed_rows[index]] = f"it has {cells} cell{'s' * (cells != 1)}, not {self._dialect.width}"
+        is_parsed[list(reasons)] = False
+        if len(table) != is_parsed.sum():
+            cause = "the rows after this line cannot be told apart"
+            raise DataError(f"{storage.shown(self.file.path)}, line {run.first_line}: {cause}. Check their quotes.")
+        if reasons:
+            table = table.take(pa.array(np.cumsum(is_parsed) - 1, mask=~is_parsed))
+
+        columns = {name: table[str(place)].combine_chunks() for name, place in self._places.items()}
+        for place in self._spare_places():
+            filled = pc.not_equal(pc.utf8_trim_whitespace(table[str(place)]), "")
+            reasons |= dict.fromkeys(pc.indices_nonzero(filled).to_pylist(), "it has a value after the last column")
+        for column in columns.values() if DAMAGE.encode() in records.data else ():
+            damaged = pc.indices_nonzero(pc.match_substring(column, DAMAGE)).to_pylist()
+            reasons |= dict.fromkeys(damaged, f"it is not valid {self._text.encoding or 'utf-8'}; see `encoding`")
+        faults = {int(row): Fault(why, texts[row].as_py().decode().rstrip("\r\n")) for row, why in reasons.items()}
+        return Rows(columns, run.first_line + records.lines[:-1][is_row], faults)
+
+    def _which_are_rows(self, run: Run) -> np.ndarray:
+        """Which records are neither comments nor blank."""
+        records, texts = run.records, run.records.as_array()
+        separator = self._dialect.delimiter.encode()
+        is_row = np.ones(len(records), bool)
+        if self._syntax.comment:
+            is_row &= ~pc.starts_with(texts, self._syntax.comment).to_numpy(zero_copy_only=False)
+        first_bytes = np.frombuffer(records.data, np.uint8)[records.bounds[:-1]]
+        if not np.isin(first_bytes, list(b' \t\r\n"\x1a' + separator)).any():
+            return is_row
+
+        def made_of(characters: str) -> np.ndarray:
+            return pc.match_substring_regex(texts, f'^(?:[{characters}]|"")*$').to_numpy(zero_copy_only=False)
+
+        has_no_value = made_of(rf"\s\x1a\x{separator.hex()}")
+        if self._dialect.width == 1 or not self.request.is_training:
+            # Here a row of empty cells is a row of missing values, unless only such rows follow it.
+            trailing = np.logical_and.accumulate(has_no_value[::-1])[::-1] & run.is_last
+            has_cells = pc.match_substring(texts, separator).to_numpy(zero_copy_only=False)
+            has_no_value &= trailing if self._dialect.width == 1 else ~has_cells
+        return is_row & ~has_no_value
+
+    def _repeated_headers(self, texts: pa.Array) -> list[int]:
+        """The rows that are headers, as files that were joined end to end have them."""
+        names, separator = self._dialect.names, self._dialect.delimiter
+        if len(names) < 2:
+            return []
+        plain, in_quotes = separator.join(names), separator.join(f'"{name}"' for name in names)
+        lines = pa.array([line + end for line in (plain, in_quotes) for end in ("\n", "\r\n")], pa.large_binary())
+        return pc.indices_nonzero(pc.is_in(texts, lines)).to_pylist()
+
+    def _spare_places(self) -> range:
+        return range(len(self._dialect.names), self._dialect.width)
+
+    def _parse(self, data: pa.Buffer, irregular: bool) -> tuple[pa.Table, dict[int, int]]:
+        """The cells of the rows that have the right number of them, and how many each other row has."""
+        names = [str(place) for place in sorted({*self._places.values(), *self._spare_places()})]
+        schema = pa.schema([(name, pa.string()) for name in names])
+        miscounted: dict[int, int] = {}
+        if irregular:
+            data = pa.py_buffer(without_space_before_quotes(data.to_pybytes(), self._syntax))
+        if not data.size:
+            return schema.empty_table(), miscounted
+
+        def set_aside(row: Any) -> str:
+            miscounted[row.number - 1] = row.actual_columns
+            return "skip"
+
+        table = pyarrow.csv.read_csv(
+            data,
+            pyarrow.csv.ReadOptions(
+                use_threads=False,
+                block_size=data.size + 1,
+                column_names=[str(place) for place in range(self._dialect.width)],
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._dialect.delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False, column_types=schema, include_columns=names, null_values=[""], strings_can_be_null=True
+            ),
+        )
+        return table, miscounted
+
+
+def _joined(texts: pa.Array) -> pa.Buffer:
+    """The bytes of consecutive records, without a copy."""
+    _, offsets, data = texts.buffers()
+    return data[: np.frombuffer(offsets, np.int64)[len(texts)]] if len(texts) else pa.py_buffer(b"")

@@ -1,0 +1,172 @@
+"""JSON Lines: one object on each line. A key that a row lacks is a missing value."""
+
+import json
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from etl.column_names import find_columns, missing_column
+from etl.listing import InputFile
+from etl.sources.base import Fault, Reader, Request, Rows
+from etl.text.encoding import DAMAGE
+from etl.text.records import Syntax
+from etl.text.text_file import ByteRange, Run, TextFile
+from transforms import storage
+from transforms.errors import DataError, quoted
+from transforms.spelling import as_text
+
+_SAMPLED_ROWS = 100
+
+
+class JsonlReader(Reader):
+    extensions = (".jsonl", ".ndjson", ".json", ".jsonlines")
+    options = ("encoding", "skip", "comment")
+
+    def __init__(self, file: InputFile, request: Request) -> None:
+        super().__init__(file, request)
+        self._text = TextFile(file.path, request.source.encoding)
+        self.detected = self._text.detected
+        self._skip = request.source.skip or 0
+        self._keys = self._find_keys()
+
+    def spans(self) -> Iterator[ByteRange | None]:
+        yield from (
+            self._text.ranges(Syntax(), self.request.batch_bytes, self._skip) if self._text.can_be_cut else [None]
+        )
+
+    def read(self, span: ByteRange | None) -> Iterator[Rows]:
+        for run in self._text.runs(Syntax(), self.request.batch_bytes, self._skip, span):
+            lines, places = self._lines(run)
+            if len(lines):
+                columns = self._parse_in_bulk(lines) if DAMAGE.encode() not in run.records.data else None
+                yield Rows(columns, places) if columns else self._parse_one_by_one(lines, places)
+
+    def _find_keys(self) -> dict[str, str]:
+        """Each wanted column's key. A key may be rare, so the search goes on until all are found."""
+        wanted, path = self.request.columns, self.file.path
+        present: dict[str, None] = {}
+        found: dict[str, int] = {}
+        for run in self._text.runs(Syntax(), 2**18, self._skip):
+            lines, places = self._lines(run)
+            rows = [_parse(line) for line in lines[:_SAMPLED_ROWS].to_pylist()]
+            if rows and not present and not any(isinstance(row, dict) for row in rows):
+                cause = f"{quoted(lines[0].as_py().decode().strip())} is not a JSON object"
+                raise DataError(f"{storage.shown(path)}, line {places[0]}: {cause}. Write one object on each line.")
+            for name in wanted.keys() - found.keys():
+                having = lines.filter(pc.match_substring(lines, json.dumps(name)))
+                rows += [_parse(line) for line in having[:_SAMPLED_ROWS].to_pylist()]
+            present |= {key: None for row in rows if isinstance(row, dict) for key in row}
+            found = find_columns(wanted, list(present), path)
+            if len(found) == len(wanted):
+                break
+        for name in [name for name in wanted if name not in found] if present else ():
+            if not found or (self.request.is_training and not self.file.identity):
+                raise missing_column(name, wanted[name], list(present), path)
+            self.notes.append(f"no row of {storage.shown(path)} has the key {quoted(name)}, so it counts as missing")
+        keys = list(present)
+        return {name: keys[found[name]] if name in found else name for name in wanted}
+
+    def _lines(self, run: Run) -> tuple[pa.Array, np.ndarray]:
+        """The lines that are neither blank nor comments, and their numbers."""
+        lines = run.records.as_array()
+        is_row = pc.match_substring_regex(lines, r"[^\s\x1a]")
+        if comment := self.request.source.comment:
+            is_row = pc.and_not(is_row, pc.starts_with(lines, comment))
+        return lines.filter(is_row), run.first_line + pc.indices_nonzero(is_row).to_numpy().astype(np.int64)
+
+    def _parse_in_bulk(self, lines: pa.Array) -> dict[str, pa.Array] | None:
+        """The columns, if every line is an object and each key keeps the type that it has in the first rows."""
+        sample = [row for row in map(_parse, lines[:_SAMPLED_ROWS].to_pylist()) if isinstance(row, dict)]
+        numeric = {self.request.column_of(field) for field in self.request.fields.values() if field.form == "number"}
+        others = {self.request.column_of(field) for field in self.request.fields.values() if field.form != "number"}
+        types = {
+            key: _arrow_type([row.get(key) for row in sample], name in numeric - others)
+            for name, key in self._keys.items()
+        }
+        if not pc.all(pc.match_substring_regex(lines, r"^\s*\{")).as_py():
+            return None
+        data = lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
+        try:
+            table = pyarrow.json.read_json(
+                pa.BufferReader(data),
+                pyarrow.json.ReadOptions(use_threads=False, block_size=data.size + 1),
+                pyarrow.json.ParseOptions(explicit_schema=pa.schema(types), unexpected_field_behavior="ignore"),
+            )
+            table.validate(full=True)
+        except pa.ArrowInvalid:
+            return None
+        return (
+            {name: table[key].combine_chunks() for name, key in self._keys.items()}
+            if len(table) == len(lines)
+            else None
+        )
+
+    def _parse_one_by_one(self, lines: pa.Array, places: np.ndarray) -> Rows:
+        """Every value as text, or as a list of texts."""
+        faults: dict[int, Fault] = {}
+        values: dict[str, list[Any]] = {name: [] for name in self._keys}
+        for index, line in enumerate(lines.to_pylist()):
+            row = _parse(line)
+            try:
+                if not isinstance(row, dict):
+                    raise ValueError(row if isinstance(row, ValueError) else "it is not a JSON object")
+                cells = [_cell(row.get(key), key) for key in self._keys.values()]
+            except ValueError as error:
+                faults[index], cells = Fault(str(error), line.decode().strip()), [None] * len(values)
+            for column, cell in zip(values.values(), cells, strict=True):
+                column.append(cell)
+        return Rows({name: _column(cells) for name, cells in values.items()}, places, faults)
+
+
+def _parse(line: bytes) -> Any:
+    """The line's value, or the reason why it has none."""
+    try:
+        return json.loads(line.decode().lstrip("\ufeff"), object_pairs_hook=_without_repeats)
+    except (json.JSONDecodeError, RecursionError):
+        return ValueError("it is not valid JSON")
+    except ValueError as error:
+        return error
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(row := dict(pairs)) < len(pairs):
+        raise ValueError("it has a key twice")
+    return row
+
+
+def _arrow_type(values: list[Any], only_a_number: bool) -> pa.DataType:
+    """A type that holds such values exactly. Arrow refuses whatever does not fit it."""
+    first = next((value for value in values if value not in (None, [])), None)
+    if isinstance(first, list):
+        return pa.list_(_arrow_type(first, only_a_number))
+    if isinstance(first, bool):
+        return pa.bool_()
+    if isinstance(first, int | float) or (first is None and only_a_number):
+        has_fractions = any(isinstance(value, float) for value in values)
+        return pa.float64() if only_a_number or has_fractions else pa.int64()
+    return pa.list_(pa.string()) if first is None and [] in values else pa.string()
+
+
+def _cell(value: Any, key: str, in_list: bool = False) -> Any:
+    if isinstance(value, list) and not in_list:
+        return [_cell(item, key, in_list=True) for item in value]
+    if isinstance(value, list | dict):
+        raise ValueError(f"{quoted(key)} holds a nested value")
+    if isinstance(value, str):
+        if DAMAGE in value or (not value.isascii() and any("\ud800" <= letter <= "\udfff" for letter in value)):
+            raise ValueError("it is not valid Unicode; see `encoding`")
+        return value
+    if isinstance(value, float) and not value.is_integer():
+        return None if math.isnan(value) else repr(value)
+    return None if value is None else as_text(value)
+
+
+def _column(cells: list[Any]) -> pa.Array:
+    if not any(isinstance(cell, list) for cell in cells):
+        return pa.array(cells, pa.string())
+    return pa.array([[cell] if isinstance(cell, str) else cell for cell in cells], pa.list_(pa.string()))

@@ -1,0 +1,1 @@
+"""Text files: their encoding, where their records end, and the dialect of a delimited one."""

@@ -1,0 +1,120 @@
+"""Works out the delimiter of a table, and which of its first lines is the header."""
+
+import collections
+import csv
+import dataclasses
+import io
+import itertools
+import re
+from collections.abc import Sequence
+
+from etl.column_names import loose_name
+from transforms.sections import Source
+
+DELIMITERS = (",", ";", "\t", "|")
+_SAMPLED_ROWS = 200
+_MAX_TITLE_ROWS = 50
+
+
+@dataclasses.dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    names: list[str]
+    width: int
+    """Cells in a row. Those beyond `names` are empty."""
+    skip: int
+    """Lines before the first row of data."""
+    title_lines: int = 0
+    has_header: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class _Row:
+    cells: list[str]
+    first_line: int
+    last_line: int
+
+
+def detect_dialect(head: str, source: Source, wanted: Sequence[str], labels: Sequence[str]) -> Dialect:
+    """The reading of a file's first lines that fits the job best. `labels` are columns that the file may lack."""
+    lines = list(io.StringIO(head, newline=""))
+    skip = source.skip or 0
+    delimiters: Sequence[str] = DELIMITERS
+    if skip < len(lines) and (declared := re.fullmatch(r'"?sep=([^\r\n])"?\s*', lines[skip], re.IGNORECASE)):
+        delimiters, skip = [declared[1]], skip + 1
+    readings = []
+    for delimiter in [source.delimiter] if source.delimiter else delimiters:
+        rows = _parse(lines, skip, delimiter, source.comment)
+        if source.columns:
+            readings.append(_with_given_names(rows, delimiter, skip, source.columns, labels))
+        else:
+            readings.append(_with_header(rows, delimiter, skip, wanted, search=source.skip is None))
+    return max(readings, key=lambda reading: reading[0])[1]
+
+
+def _parse(lines: list[str], skip: int, delimiter: str, comment: str | None) -> list[_Row]:
+    rows: list[_Row] = []
+    line = skip
+    while line < len(lines) and len(rows) < _SAMPLED_ROWS:
+        if not lines[line].strip() or (comment and lines[line].startswith(comment)):
+            line += 1
+            continue
+        reader = csv.reader(
+            itertools.islice(lines, line, None), delimiter=delimiter, skipinitialspace=True, strict=True
+        )
+        try:
+            cells, length = next(reader), reader.line_num
+        except csv.Error:
+            cells, length = [cell.strip().strip('"') for cell in lines[line].split(delimiter)], 1
+        if any(cell.strip() for cell in cells):
+            rows.append(_Row([cell.strip() for cell in cells], line + 1, line + length))
+        line += length
+    return rows
+
+
+def _with_header(
+    rows: list[_Row], delimiter: str, skip: int, wanted: Sequence[str], search: bool
+) -> tuple[tuple[int, ...], Dialect]:
+    if not rows:
+        return (0,), Dialect(delimiter, [], 0, skip)
+    sought = set(map(loose_name, wanted))
+    usual = _usual_width(rows)
+
+    def fit(index: int) -> tuple[int, bool]:
+        cells = rows[index].cells
+        return len(sought.intersection(map(loose_name, cells))), len(cells) == usual
+
+    index = max(range(min(len(rows), _MAX_TITLE_ROWS if search else 1)), key=fit)
+    header = rows[index]
+    names = _without_trailing_blanks(header.cells)
+    width = _width(rows[index + 1 :], len(names), len(header.cells))
+    titles = header.first_line - 1 - skip if index else 0
+    agreeing = sum(len(row.cells) == width for row in rows) if width > 1 else 0
+    return (fit(index)[0], agreeing, width), Dialect(delimiter, names, width, header.last_line, titles)
+
+
+def _with_given_names(
+    rows: list[_Row], delimiter: str, skip: int, columns: list[str], labels: Sequence[str]
+) -> tuple[tuple[int, ...], Dialect]:
+    if rows and set(map(loose_name, _without_trailing_blanks(rows[0].cells))) <= set(map(loose_name, columns)):
+        _, dialect = _with_header(rows, delimiter, skip, columns, search=False)
+        return (len(rows) + 1,), dialect
+    unlabelled = [name for name in columns if name not in labels]
+    names = unlabelled if rows and _usual_width(rows) == len(unlabelled) else columns
+    width = _width(rows, len(names), len(names))
+    return (sum(len(row.cells) == width for row in rows),), Dialect(delimiter, names, width, skip, has_header=False)
+
+
+def _usual_width(rows: list[_Row]) -> int:
+    return collections.Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+
+
+def _width(rows: list[_Row], named: int, in_header: int) -> int:
+    """The rows' usual number of cells, if that differs from the header's only by empty columns at the end."""
+    usual = _usual_width(rows) if rows else in_header
+    spare_cells = (cell for row in rows if len(row.cells) == usual for cell in row.cells[named:])
+    return usual if usual >= named and not any(spare_cells) else in_header
+
+
+def _without_trailing_blanks(cells: list[str]) -> list[str]:
+    return cells[: max(index for index, cell in enumerate(cells) if cell) + 1]

@@ -1,0 +1,104 @@
+"""A text file, read as runs of whole records."""
+
+import codecs
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from etl import streams
+from etl.text.encoding import Utf8Stream, declared_encoding, ensure_utf8
+from etl.text.records import Records, Syntax, find_records
+from transforms import storage
+from transforms.errors import DataError
+
+MAX_RECORD_BYTES = 128 * 2**20
+
+
+@dataclasses.dataclass(frozen=True)
+class ByteRange:
+    start: int
+    size: int
+    first_line: int
+    is_last: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """Whole records, in UTF-8."""
+
+    records: Records
+    first_line: int
+    is_last: bool
+
+
+class TextFile:
+    def __init__(self, path: str, encoding: str | None) -> None:
+        self.path = path
+        self.compression = streams.compression_of(path)
+        with streams.open_plain(path, self.compression) as stream:
+            head = stream.read(16)
+        if head.startswith((b"PAR1", b"\x89HDF", b"\x93NUMPY", b"\xd0\xcf\x11\xe0")):
+            raise DataError(f"{storage.shown(path)} is not a text file. Check `format` in the source.")
+        self.encoding = "utf-8" if encoding == "utf-8-sig" else encoding or declared_encoding(head)
+        self.detected: dict[str, Any] = {}
+        if not encoding and not self._is_utf8:
+            self.detected["encoding"] = self.encoding
+
+    @property
+    def _is_utf8(self) -> bool:
+        return self.encoding in (None, "utf-8")
+
+    @property
+    def can_be_cut(self) -> bool:
+        return self._is_utf8 and not self.compression
+
+    def head(self, size: int) -> tuple[str, bool]:
+        """The first lines, and whether they are all."""
+        with contextlib.closing(self.runs(Syntax(), size)) as runs:
+            run = next(runs, None)
+        return (run.records.data[: run.records.bounds[-1]].decode(), run.is_last) if run else ("", True)
+
+    def ranges(self, syntax: Syntax, size: int, skip: int = 0) -> Iterator[ByteRange]:
+        """Cut the file between records. This reads all of it, since a quote far back may hide a line end."""
+        return (place for place, _ in self._scan(syntax, size, skip))
+
+    def runs(self, syntax: Syntax, size: int, skip: int = 0, within: ByteRange | None = None) -> Any:
+        """The records of a range, or else all that follow the first `skip` lines, about `size` bytes at a time."""
+        for place, records in [self._read(within, syntax)] if within else self._scan(syntax, size, skip):
+            whole = records.data[: records.bounds[-1]]
+            data, encoding = ensure_utf8(whole, self.path, may_guess=self.encoding is None)
+            if encoding != "utf-8":
+                self.detected["encoding"] = encoding
+            records = dataclasses.replace(records, data=data) if data is whole else find_records(data, syntax, True)
+            yield Run(records, place.first_line, place.is_last)
+
+    def _read(self, place: ByteRange, syntax: Syntax) -> tuple[ByteRange, Records]:
+        with streams.open_plain(self.path, None) as stream:
+            stream.seek(place.start)
+            data = stream.read(place.size)
+        if len(data) != place.size:
+            raise DataError(f"{storage.shown(self.path)} changed while it was being read. Run the command again.")
+        return place, find_records(data, syntax, final=True)
+
+    def _scan(self, syntax: Syntax, size: int, skip: int) -> Iterator[tuple[ByteRange, Records]]:
+        with streams.open_plain(self.path, self.compression) as plain:
+            stream = plain if self.encoding is None or self._is_utf8 else Utf8Stream(plain, self.encoding)
+            first = stream.read(max(size, 4))
+            data, ahead = first.removeprefix(codecs.BOM_UTF8), stream.read(size)
+            start, line = len(first) - len(data), 1
+            while data or ahead:
+                # Lines that are skipped need not be well-formed records.
+                skipping = line <= skip
+                records = find_records(data, Syntax() if skipping else syntax, final=not ahead)
+                count = min(skip - line + 1, len(records)) if skipping else len(records)
+                used = int(records.bounds[count])
+                if count and not skipping:
+                    yield ByteRange(start, used, line, is_last=not ahead), records
+                data, start, line = data[used:], start + used, line + int(records.lines[count])
+                if not count and len(data) > MAX_RECORD_BYTES:
+                    cause = f"one record is longer than {MAX_RECORD_BYTES >> 20} MB"
+                    cure = "Look for a quote that is never closed, and check that this is a text file"
+                    raise DataError(f"{storage.shown(self.path)}, line {line}: {cause}. {cure}.")
+                if not (skipping and count):
+                    data, ahead = data + ahead, stream.read(max(size, len(data)))

@@ -1,0 +1,47 @@
+"""Beam's pipeline options, from the command line."""
+
+import argparse
+from typing import Any
+
+from transforms.errors import JobError, quoted, suggestion
+
+_OWN_FLAGS = ("--out", "--runner", "--workers", "--limit", "--set", "--epochs", "--job-dir", "--verbose")
+
+
+def beam_options(runner: str | None, workers: int | None, flags: list[str]) -> Any:
+    """Beam only warns of a flag that it does not know, so a misspelt one is refused here."""
+    if not (runner or workers or flags):
+        return None
+    from apache_beam.options.pipeline_options import PipelineOptions
+    from apache_beam.runners.runner import StandardOptions
+
+    known = _beam_flags(PipelineOptions)
+    for index, flag in enumerate(flags):
+        name = flag.partition("=")[0]
+        is_value = not flag.startswith("--") and index and flags[index - 1] in known
+        if name not in known and not is_value:
+            hint = suggestion(name, [*_OWN_FLAGS, *known])
+            raise JobError(f"{quoted(name)} is a flag of neither this command nor Beam.{hint}")
+    if runner:
+        names = {
+            name.lower().removesuffix("runner"): name for name in [*StandardOptions.KNOWN_RUNNER_NAMES, "FnApiRunner"]
+        }
+        name = runner if "." in runner else names.get(runner.lower().removesuffix("runner"))
+        if name is None:
+            raise JobError(f"--runner {quoted(runner)} is not a Beam runner.{suggestion(runner.lower(), names)}")
+        flags = [*flags, f"--runner={name}"]
+    return PipelineOptions([*flags, *([f"--direct_num_workers={workers}"] if workers else [])])
+
+
+def _beam_flags(base: Any) -> set[str]:
+    found = set()
+
+    class Recorder(argparse.ArgumentParser):
+        def add_argument(self, *names: Any, **options: Any) -> Any:
+            found.update(names)
+
+        add_value_provider_argument = add_argument
+
+    for group in base.__subclasses__():
+        group._add_argparse_args(Recorder())
+    return found

@@ -1,0 +1,71 @@
+"""The `fullpass` command. Each command imports what it needs only once its arguments have been checked."""
+
+import argparse
+import importlib.metadata
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from runners import commands
+from trainer import task
+from transforms import console
+
+
+def main() -> NoReturn:
+    console.leave(run(sys.argv[1:]))
+
+
+def run(argv: list[str]) -> int:
+    parser = _parser()
+    try:
+        arguments, unknown = parser.parse_known_args(argv)
+        if unknown and not hasattr(arguments, "runner"):
+            parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    arguments.beam_flags = unknown
+    return console.run_command(arguments.command, arguments)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "fullpass",
+        description="From raw data to a served Keras model, with Apache Beam and tf.Transform.",
+        epilog="Exit codes: 0 success, 1 a failure in the data or the run, 2 a wrong command or job file.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"fullpass {importlib.metadata.version('fullpass')}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def add(name: str, command: Callable[[argparse.Namespace], None], purpose: str) -> argparse.ArgumentParser:
+        subparser = subparsers.add_parser(
+            name, help=purpose, description=purpose.capitalize() + ".", allow_abbrev=False
+        )
+        subparser.set_defaults(command=command)
+        return subparser
+
+    run_parser = add("run", commands.run, "prepare, then train")
+    _add_preparation_arguments(run_parser)
+    task.add_training_flags(run_parser)
+    _add_preparation_arguments(add("prepare", commands.prepare, "turn a job's source into normalized shards"))
+    task.add_arguments(add("train", task.train_command, "train on prepared data, and export the model"))
+    _add_prediction_arguments(add("predict", commands.predict, "answer each row of a file with the newest export"))
+    return parser
+
+
+def _add_preparation_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Any other flag goes to Beam."
+    parser.add_argument("job", metavar="JOB", help="the job file")
+    parser.add_argument("--out", required=True, metavar="DIR", help="the folder for all results")
+    parser.add_argument("--runner", metavar="NAME", help="direct (the default), or a runner as Beam names it")
+    parser.add_argument("--workers", type=console.positive, metavar="N", help="by default, all cores that help")
+    parser.add_argument("--limit", type=console.positive, metavar="N", help="read only the first N rows")
+    console.add_common_flags(parser)
+
+
+def _add_prediction_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("out", metavar="DIR", help="a folder that `fullpass train` wrote, or an export")
+    parser.add_argument("input", metavar="INPUT", help="a file or a glob, with the label fields or without")
+    parser.add_argument("--output", required=True, metavar="FILE", help="a .csv, .jsonl or .parquet file")
+    parser.add_argument("--keep", default="", metavar="FIELD,...", help="input fields to copy into the output")
+    console.add_common_flags(parser, job=False)

@@ -1,0 +1,53 @@
+"""`python -m trainer.task DIR`: the entry point for training services. `fullpass train` is the same command."""
+
+import argparse
+import sys
+
+import trainer
+from trainer.job_choice import training_job
+from trainer.summary import training_summary
+from transforms import console, storage
+from transforms.job import Job
+from transforms.job_file import load_job
+from transforms.prepared import Prepared
+
+
+def add_training_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--epochs", type=console.positive, metavar="N", help="train for at most N epochs")
+    parser.add_argument("--job-dir", "--job_dir", metavar="DIR", help="write the model and export here instead")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("out", metavar="DIR", help="a folder that `fullpass prepare` wrote")
+    parser.add_argument("--job", metavar="JOB", help="a job file with other model, train or loss settings")
+    add_training_flags(parser)
+    console.add_common_flags(parser)
+
+
+def overrides(arguments: argparse.Namespace) -> list[str]:
+    epochs = getattr(arguments, "epochs", None)
+    return [*arguments.set, *([f"train.epochs={epochs}"] if epochs else [])]
+
+
+def train_command(arguments: argparse.Namespace) -> None:
+    given = load_job(arguments.job, overrides(arguments)) if arguments.job else None
+    prepared = Prepared(arguments.out)
+    job = given or load_job(prepared.path(prepared.manifest["job"]), overrides(arguments))
+    train_and_report(arguments, training_job(prepared, job))
+
+
+def train_and_report(arguments: argparse.Namespace, job: Job) -> None:
+    metrics = trainer.train(arguments.out, job, job_dir=arguments.job_dir)
+    print(training_summary(metrics, storage.absolute(arguments.job_dir or arguments.out)))
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        "python -m trainer.task", description="Train on prepared data.", allow_abbrev=False
+    )
+    add_arguments(parser)
+    return console.run_command(train_command, parser.parse_args(argv))
+
+
+if __name__ == "__main__":
+    console.leave(main(sys.argv[1:]))

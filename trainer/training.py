@@ -1,0 +1,38 @@
+"""`train`: build, fit, score, export and save."""
+
+import os
+
+import keras
+
+from trainer.evaluation import Metrics, evaluate
+from trainer.exporting import publish_export
+from trainer.fitting import fit
+from trainer.inputs import Arrangement
+from trainer.job_choice import training_job
+from trainer.model import build_model
+from trainer.predictor import Predictor
+from trainer.saving import save_model
+from transforms import storage
+from transforms.job import Job
+from transforms.prepared import Prepared, sole_writer
+
+
+def train(
+    out: str | os.PathLike[str], job: Job | None = None, *, job_dir: str | os.PathLike[str] | None = None
+) -> Metrics:
+    """Train on the data prepared in `out`, write `model/` and the next `export/`, and return the metrics.
+
+    `job` may differ from the prepared one in `model`, `train` and the heads' losses, weights and metrics. With
+    `job_dir`, the results go there and `out` is only read.
+    """
+    prepared = Prepared(out)
+    job = training_job(prepared, job)
+    target = storage.absolute(job_dir) if job_dir else prepared.out
+    keras.utils.set_random_seed(job.train.seed)
+    model = build_model(prepared, job)
+    with sole_writer(folder := f"{target}/model"):
+        fitted = fit(model, prepared, job, folder)
+        metrics = evaluate(model, prepared, job)
+        publish_export(Predictor(model, prepared, Arrangement()), target)
+        save_model(model, prepared, job, fitted, metrics, folder)
+    return metrics

@@ -1,0 +1,114 @@
+"""What features and heads have in common: each makes stored values out of fields, by statistics."""
+
+import abc
+from typing import Any, ClassVar
+
+import pydantic
+
+from transforms import cleaning
+from transforms.errors import DataError, quoted
+from transforms.fields import Field, Form
+from transforms.lazy import Tensor
+from transforms.options import Names, Options, Text, refuse
+from transforms.spelling import as_number, is_word
+
+Stats = dict[str, Any]
+"""What the full pass found out about a column, as JSON."""
+
+
+class Column(Options, abc.ABC):
+    """A feature or a head.
+
+    A value passes through `clean`, and then through `observe`, `summarize` and `settle` in the pass that
+    analyzes, or through `transform` once the statistics are known.
+    """
+
+    section: ClassVar[str]
+    takes_several_fields: ClassVar[bool] = False
+
+    type: str
+    from_: Names | None = pydantic.Field(None, alias="from")
+    replace: dict[Text, Text | None] = {}
+    default: Text | None = None
+
+    _name: str = ""
+    _source_missing: tuple[str, ...] = ()
+
+    def bind(self, name: str, source_missing: list[str]) -> None:
+        """Tell the column its place in a job, and check what only that place settles."""
+        self._name, self._source_missing = name, tuple(source_missing)
+        if len(self.sources) > 1 and not self.takes_several_fields:
+            refuse(f"a {self.type} is made from one field. Name one.", self.section, name, "from")
+        if self.form() == "number":
+            for key, values in (("replace", self.replace.values()), ("default", [self.default])):
+                for value in values:
+                    if value is not None and as_number(value) is None:
+                        refuse(f"{quoted(value)} is not a number, and this needs one.", self.section, name, key)
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def key(self) -> str:
+        """Where the job file has it."""
+        return f"{self.section}.{self.name}"
+
+    @property
+    def sources(self) -> list[str]:
+        return self.from_ or [self.name]
+
+    def rules(self) -> cleaning.Rules:
+        replace = {old: new or "" for old, new in self.replace.items()}
+        return cleaning.Rules(self.key, replace, self._source_missing, self.default)
+
+    def needs(self) -> list[Field]:
+        """The fields that it is made from."""
+        rules = self.rules()
+        words = dict.fromkeys(rules.missing, "") | rules.replace
+        markers = tuple(float(old) for old in words if not is_word(old))
+        if self.form() == "text":
+            words = {}
+        elif self.form() == "number":
+            words = {old: new for old, new in words.items() if is_word(old)}
+        is_input = self.section == "features"
+        return [
+            Field(name, self.form(), (self.key,), is_input, words=words, markers=markers, **self.field_options())
+            for name in self.sources
+        ]
+
+    def field_options(self) -> dict[str, Any]:
+        return {}
+
+    def unusable(self, cause: str, cure: str) -> DataError:
+        return DataError(f"{self.key}: {cause}. {cure}.")
+
+    def require_values(self, count: int) -> None:
+        if not count:
+            fields = " and ".join(map(quoted, self.sources))
+            cure = "Check the column and what `missing` and `replace` say, or remove it from the job"
+            raise self.unusable(f"{fields} has no value in any training row", cure)
+
+    @abc.abstractmethod
+    def form(self) -> Form:
+        """The form in which it takes its fields."""
+
+    @abc.abstractmethod
+    def clean(self, fields: list[Tensor]) -> Any:
+        """Its values after `replace`, `missing` and `default`."""
+
+    @abc.abstractmethod
+    def observe(self, values: Any) -> list[Tensor]:
+        """The tensors that `summarize` gets for each batch of training rows."""
+
+    @abc.abstractmethod
+    def summarize(self, *observed: Any) -> Any:
+        """A summary of one batch, which `summaries.merge` can join with the others."""
+
+    @abc.abstractmethod
+    def settle(self, summary: Any) -> Stats:
+        """The statistics, from the summary of all training rows. Warnings go under `notes`."""
+
+    @abc.abstractmethod
+    def transform(self, values: Any, stats: Stats) -> dict[str, Tensor]:
+        """What is stored, by key."""

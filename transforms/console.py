@@ -1,0 +1,110 @@
+"""How every command behaves on a terminal: its common flags, its errors and exit codes, and its quiet."""
+
+import argparse
+import contextlib
+import io
+import logging
+import os
+import sys
+import tempfile
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import NoReturn
+
+from transforms.errors import FullpassError, JobError
+from transforms.progress import log
+
+INTERRUPTED = 130
+
+
+def add_common_flags(parser: argparse.ArgumentParser, job: bool = True) -> None:
+    if job:
+        explanation = "override a key of the job, as in train.epochs=3; may be repeated"
+        parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=explanation)
+    parser.add_argument("--verbose", "-v", action="store_true", help="show TensorFlow's and Beam's logs")
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def run_command(command: Callable[[argparse.Namespace], None], arguments: argparse.Namespace) -> int:
+    """Returns the exit code: 1 for a failure in the data or the run, 2 for a wrong command or job."""
+    try:
+        with _verbose() if arguments.verbose else _quiet():
+            command(arguments)
+    except (FullpassError, OSError) as error:
+        if arguments.verbose:
+            traceback.print_exc()
+        print("error:", "\n".join(map(plain, str(error).splitlines())), file=sys.stderr)
+        return 2 if isinstance(error, JobError) else 1
+    except KeyboardInterrupt:
+        print("Interrupted. The earlier result, if any, is as it was.", file=sys.stderr)
+        return INTERRUPTED
+    except Exception:
+        traceback.print_exc()
+        return 1
+    return 0
+
+
+def leave(code: int) -> NoReturn:
+    """End the process now. Taking TensorFlow down takes seconds, and an interrupted run's threads would go on."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    os._exit(code)
+
+
+def plain(text: str) -> str:
+    """A user's text, with whatever a terminal would act on written out."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def table(rows: Sequence[Sequence[str]], left: int) -> str:
+    """Indented columns, of which the first `left` are aligned left and the others right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    sides = ["<"] * left + [">"] * (len(widths) - left)
+    lines = ("  ".join(f"{cell:{s}{w}}" for cell, s, w in zip(row, sides, widths, strict=True)) for row in rows)
+    return "\n".join(f"  {line}".rstrip() for line in lines)
+
+
+@contextlib.contextmanager
+def _verbose() -> Iterator[None]:
+    logging.basicConfig(level=logging.INFO)
+    log.setLevel(logging.DEBUG)
+    yield
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """TensorFlow writes to descriptor 2 before it reads any setting, so that goes to a file and `sys.stderr` on."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    root, own = logging.getLogger(), logging.StreamHandler()
+    own.setFormatter(logging.Formatter("note: %(message)s"))
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        noise = stack.enter_context(tempfile.TemporaryFile())
+        kept = os.dup(2)
+        stack.callback(os.close, kept)
+        if sys.stderr is sys.__stderr__:
+            terminal = open(kept, "w", 1, sys.stderr.encoding, "backslashreplace", closefd=False)  # noqa: SIM115
+            stack.enter_context(contextlib.redirect_stderr(stack.enter_context(terminal)))
+        own.setStream(sys.stderr)
+        os.dup2(noise.fileno(), 2)
+        stack.callback(os.dup2, kept, 2)
+        for logger, handler in ((root, logging.NullHandler()), (log, own)):
+            logger.addHandler(handler)
+            stack.callback(logger.removeHandler, handler)
+        for name in ("tensorflow", "absl"):
+            logging.getLogger(name).addFilter(_never)
+            stack.callback(logging.getLogger(name).removeFilter, _never)
+        yield
+
+
+def _never(record: logging.LogRecord) -> bool:
+    return False

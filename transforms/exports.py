@@ -1,0 +1,36 @@
+"""The export folder, where `trainer` and the commands that predict meet."""
+
+import functools
+import os
+from typing import Any
+
+from transforms import storage
+from transforms.errors import DataError
+from transforms.job import Job
+from transforms.job_file import load_job
+from transforms.prepared import read_versioned
+
+NOTES_FOLDER = "assets.extra"
+"""Where a SavedModel keeps files that TensorFlow does not read: here the job and `export.json`."""
+
+
+def export_numbers(out: str) -> list[int]:
+    return sorted(int(name) for name in storage.names_in(f"{out}/export") if name.isascii() and name.isdigit())
+
+
+class Export:
+    """The newest export of a run's folder, or an export itself."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        folder = storage.absolute(folder)
+        numbers = export_numbers(folder)
+        self.folder = f"{folder}/export/{numbers[-1]}" if numbers else folder
+        path = f"{self.folder}/{NOTES_FOLDER}/export.json"
+        if not storage.exists(path):
+            name = storage.shown(folder)
+            raise DataError(f"{name} holds no export. Run `fullpass train {name}` first.")
+        self.description: dict[str, Any] = read_versioned(path)
+
+    @functools.cached_property
+    def job(self) -> Job:
+        return load_job(f"{self.folder}/{NOTES_FOLDER}/job.yaml")

@@ -1,0 +1,110 @@
+"""A category: one value, a cross of several fields, or a list in a cell."""
+
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+import pydantic
+from pydantic import PositiveInt
+
+from transforms import cleaning
+from transforms.cleaning import Tokens
+from transforms.column import Stats
+from transforms.features.base import Feature
+from transforms.fields import Form
+from transforms.lazy import Tensor, tf
+from transforms.look_alikes import look_alike_notes
+from transforms.options import Name, refuse
+from transforms.summaries import Counts
+
+DEFAULT_MAX_SIZE = 1_000_000
+_CROSS = "\x1f"  # the unit separator, so that ("a b", "c") and ("a", "b c") differ
+
+
+class Category(Feature):
+    """Ids count from 0 through the vocabulary. Then comes the id of a missing value, and then those of the rest."""
+
+    takes_several_fields: ClassVar[bool] = True
+
+    type: Literal["category"]
+    max_size: PositiveInt | None = None
+    min_count: PositiveInt | None = None
+    hash_buckets: PositiveInt | None = None
+    separator: Name | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _cross_or_list(self) -> Self:
+        if self.separator and len(self.from_ or ()) > 1:
+            refuse("lists cannot be crossed. Remove `separator`, or name one field in `from`.", "separator")
+        return self
+
+    def form(self) -> Form:
+        return "text"
+
+    def field_options(self) -> dict[str, Any]:
+        return {"separator": self.separator}
+
+    def clean(self, fields: list[Tensor]) -> Tokens:
+        parts = [cleaning.text(field, self.rules()) for field in fields]
+        if len(parts) == 1:
+            return parts[0]
+        crossed = Tokens.of(tf.strings.join([part.spread(part.distinct) for part in parts], _CROSS))
+        all_missing = tf.equal(crossed.distinct, _CROSS * (len(parts) - 1))
+        return Tokens(tf.where(all_missing, "", crossed.distinct), crossed.index)
+
+    def observe(self, values: Tokens) -> list[Tensor]:
+        if not self.separator:
+            return [values.distinct, values.counts()]
+        items = self._items(values, self.separator)
+        return [items.values, tf.gather(values.counts(), items.value_rowids())]
+
+    def summarize(self, *observed: np.ndarray) -> Counts:
+        return Counts.of(*observed)
+
+    def settle(self, summary: Counts) -> Stats:
+        only_hashed = self.hash_buckets and not (self.max_size or self.min_count)
+        ranking = summary.ranked(0 if only_hashed else self.max_size or DEFAULT_MAX_SIZE, self.min_count or 1)
+        self.require_values(ranking.present)
+        kept = len(ranking.counts)
+        notes = look_alike_notes(ranking.counts)
+        if not self.max_size and kept == DEFAULT_MAX_SIZE < ranking.distinct:
+            notes.append(f"only the {kept:,} most frequent of {ranking.distinct:,} values have ids; see `max_size`")
+        if not kept and not self.hash_buckets:
+            notes.append(f"no value occurs {self.min_count} times, so all share one id; lower `min_count`")
+        return {
+            "distinct": ranking.distinct,
+            "missing": ranking.missing,
+            "size": kept + 1 + (self.hash_buckets or 1),
+            "missing_id": kept,
+            "unseen_id": kept + 1,
+            "vocabulary": ranking.counts,
+            "notes": notes,
+        }
+
+    def transform(self, values: Tokens, stats: Stats) -> dict[str, Tensor]:
+        if not self.separator:
+            return {self.name: values.spread(self._ids(values.distinct, stats))}
+        items = self._items(values, self.separator)
+        return {self.name: values.spread(items.with_values(self._ids(items.values, stats)))}
+
+    def as_columns(self, inputs: dict[str, Tensor], stats: Stats) -> Tensor:
+        one_hot = tf.one_hot(inputs[self.name], stats["size"])
+        return tf.reduce_max(one_hot * inputs[self.mask_key][..., None], axis=-2) if self.separator else one_hot
+
+    def _items(self, values: Tokens, separator: str) -> Tensor:
+        """The items of each distinct cell. A missing cell has one, the missing value."""
+        blank = tf.equal(values.distinct, "")
+        stand_ins = tf.RaggedTensor.from_row_lengths(tf.boolean_mask(values.distinct, blank), tf.cast(blank, tf.int64))
+        return tf.concat([values.split(separator, self.rules()), stand_ins], axis=1)
+
+    def _ids(self, texts: Tensor, stats: Stats) -> Tensor:
+        ids = {text: index for index, text in enumerate([*stats["vocabulary"], ""])}
+        for word in ("true", "false"):
+            # Each file format has its own letter case for these.
+            cases = [word, word.title(), word.upper()]
+            if known := [ids[case] for case in cases if case in ids]:
+                ids = dict.fromkeys(cases, min(known)) | ids
+        found = cleaning.lookup(list(ids), list(ids.values()), texts, stats["unseen_id"])
+        if not self.hash_buckets:
+            return found
+        bucket = tf.strings.to_hash_bucket_fast(texts, self.hash_buckets)
+        return tf.where(tf.equal(found, stats["unseen_id"]), found + bucket, found)

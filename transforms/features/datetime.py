@@ -1,0 +1,102 @@
+"""A point in time: its trend, and where it falls in the day, the week, the month and the year."""
+
+import dataclasses
+import datetime
+import math
+import zoneinfo
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+import pydantic
+
+from transforms import calendar, cleaning, scaling
+from transforms.cleaning import exact
+from transforms.column import Stats
+from transforms.errors import quoted, suggestion
+from transforms.features.base import Feature
+from transforms.fields import Form
+from transforms.lazy import Tensor, tf
+from transforms.options import Name, refuse
+from transforms.summaries import Moments
+
+PARTS = ["trend", *(f"{cycle}_{wave}" for cycle in calendar.CYCLES for wave in ("sin", "cos"))]
+
+
+class Datetime(Feature):
+    fills_missing: ClassVar[bool] = True
+
+    type: Literal["datetime"]
+    format: Name | None = None
+    unit: Literal["s", "ms", "us", "ns"] | None = None
+    timezone: Name = "UTC"
+
+    @pydantic.model_validator(mode="after")
+    def _check_options(self) -> Self:
+        if self.format and self.unit:
+            refuse("`format` is for written times and `unit` for counts since 1970. Keep one.", "unit")
+        if self.format and "%" not in self.format:
+            refuse(f'{quoted(self.format)} is not a strftime format, such as "%d/%m/%Y %H:%M".', "format")
+        try:
+            zoneinfo.ZoneInfo(self.timezone)
+        except (KeyError, ValueError, OSError):
+            hint = suggestion(self.timezone, zoneinfo.available_timezones())
+            refuse(f"{quoted(self.timezone)} is not an IANA time zone, such as Europe/Oslo.{hint}", "timezone")
+        return self
+
+    def form(self) -> Form:
+        return "number" if self.unit else "time"
+
+    def field_options(self) -> dict[str, Any]:
+        return {"time_format": self.format, "time_unit": self.unit}
+
+    def rules(self) -> cleaning.Rules:
+        """With `format`, the times in `replace` and `default` may be written in it; the graph reads ISO 8601."""
+        rules = super().rules()
+        replace = {old: self._in_iso(new) for old, new in rules.replace.items()}
+        return dataclasses.replace(rules, replace=replace, default=rules.default and self._in_iso(rules.default))
+
+    def bind(self, name: str, source_missing: list[str]) -> None:
+        super().bind(name, source_missing)
+        try:
+            self.rules()
+        except ValueError as error:
+            refuse(f"`replace` and `default` must give times, such as 2024-01-31: {error}.", self.section, name)
+
+    def clean(self, fields: list[Tensor]) -> Tensor:
+        """Seconds since 1970 on the wall clock of the time zone."""
+        if self.unit:
+            seconds = cleaning.numbers(fields[0], self.rules()) / exact(calendar.PER_SECOND[self.unit])
+            return calendar.to_wall_clock(seconds, self.timezone)
+        tokens = cleaning.text(fields[0], self.rules())
+        seconds, has_zone = calendar.parse_iso(tokens.distinct, self.key)
+        return tokens.spread(tf.where(has_zone, calendar.to_wall_clock(seconds, self.timezone), seconds))
+
+    def observe(self, values: Tensor) -> list[Tensor]:
+        return [values]
+
+    def summarize(self, *observed: np.ndarray) -> Moments:
+        return Moments.of(observed[0][:, None])
+
+    def settle(self, summary: Moments) -> Stats:
+        self.require_values(int(summary.count.sum()))
+        stats = summary.describe()
+        first, last = (str(np.datetime64(int(stats[end]), "s")) for end in ("min", "max"))
+        notes = []
+        if self.unit and self.unit != "s" and first[:4] == last[:4] == "1970":
+            notes.append(f"with `unit: {self.unit}` every time falls in 1970; check the unit")
+        return stats | {"first": first, "last": last, "parts": PARTS, "notes": notes}
+
+    def transform(self, values: Tensor, stats: Stats) -> dict[str, Tensor]:
+        angles = calendar.phases(cleaning.fill_missing(values, 0)) * exact(2 * math.pi)
+        waves = tf.reshape(tf.stack([tf.sin(angles), tf.cos(angles)], axis=-1), [-1, len(PARTS) - 1])
+        waves = tf.where(tf.math.is_finite(values)[:, None], tf.cast(waves, tf.float32), 0.0)
+        trend = scaling.scale_values(values, "standard", stats)
+        return {self.name: tf.concat([trend[:, None], waves], axis=1)}
+
+    def _in_iso(self, text: str) -> str:
+        if self.unit or not text:
+            return text
+        try:
+            return datetime.datetime.strptime(text, self.format or "").isoformat()
+        except ValueError:
+            return datetime.datetime.fromisoformat(text).isoformat()

@@ -1,0 +1,75 @@
+"""A number: scaled, or put into buckets of equal count."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import numpy as np
+import pydantic
+
+from transforms import cleaning, scaling
+from transforms.column import Stats
+from transforms.features.base import Feature
+from transforms.fields import Form
+from transforms.lazy import Tensor, tf
+from transforms.options import refuse
+from transforms.summaries import Moments, Sample
+
+QUANTILE_STEPS = 32
+_SAMPLE_FOR_THE_MODEL = 2**13
+_SAMPLE_FOR_THE_TRANSFORM = 2**17
+
+
+class Number(Feature):
+    fills_missing: ClassVar[bool] = True
+
+    type: Literal["number"]
+    scale: scaling.Scale = "standard"
+    buckets: Annotated[int, pydantic.Field(ge=2, le=10_000)] | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _scale_or_buckets(self) -> Self:
+        if self.buckets and self.states("scale"):
+            refuse("buckets follow the order of the values, which no scale changes. Remove `scale`.", "scale")
+        return self
+
+    def form(self) -> Form:
+        return "number"
+
+    def clean(self, fields: list[Tensor]) -> Tensor:
+        return cleaning.numbers(fields[0], self.rules())
+
+    def observe(self, values: Tensor) -> list[Tensor]:
+        return [values]
+
+    def summarize(self, *observed: np.ndarray) -> tuple[Any, ...]:
+        (values,) = observed
+        by_rank = self.buckets or self.scale == "quantile"
+        sample = Sample.of(values, _SAMPLE_FOR_THE_TRANSFORM if by_rank else _SAMPLE_FOR_THE_MODEL)
+        logs = [Moments.of(scaling.signed_log(values)[:, None])] if self.scale == "log" else []
+        return Moments.of(values[:, None]), sample, *logs
+
+    def settle(self, summary: tuple[Any, ...]) -> Stats:
+        moments, sample, *logs = summary
+        self.require_values(moments.count.sum())
+        ordered = sample.sorted()
+        stats = moments.describe()
+        stats["quantiles"] = np.quantile(ordered, np.linspace(0, 1, QUANTILE_STEPS + 1), method="nearest").tolist()
+        if self.buckets:
+            stats["edges"] = scaling.bucket_edges(ordered, self.buckets)
+            stats["buckets"] = len(stats["edges"]) + 1
+        elif self.scale == "quantile":
+            stats |= scaling.rank_curve(ordered)
+        elif self.scale == "log":
+            stats |= {f"log_{key}": logs[0].describe()[key] for key in ("mean", "std")}
+        elif self.scale == "none":
+            stats["notes"] = scaling.check_unscaled(self, stats)
+        if stats["min"] == stats["max"]:
+            stats["notes"] = [f"every value in the training split is {stats['min']:g}, so it tells the model nothing"]
+        return stats
+
+    def transform(self, values: Tensor, stats: Stats) -> dict[str, Tensor]:
+        if self.buckets:
+            bucket = scaling.count_edges_below(cleaning.fill_missing(values, stats["mean"]), stats["edges"])
+            scaled = tf.cast(bucket, tf.float32)
+        else:
+            scaled = scaling.scale_values(values, self.scale, stats)
+        return {self.name: scaled}

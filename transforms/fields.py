@@ -1,0 +1,63 @@
+"""Fields: the named values that a source yields, in the form that the export takes them."""
+
+import dataclasses
+from typing import Any, Literal
+
+from transforms.errors import quoted
+
+Form = Literal["number", "text", "time", "raw"]
+"""`raw` is a column as the file has it, for copying."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    """What the features and heads that use a field need of it."""
+
+    name: str
+    form: Form
+    used_by: tuple[str, ...] = ()
+    is_input: bool = False
+    also_number: bool = False
+    """A text that is used as a number too, and so must read as one."""
+    words: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Texts that stand for a number or a time, or for none (the empty text)."""
+    markers: tuple[float, ...] = ()
+    """Numbers that the graph will replace, and that need not make sense as they are."""
+    separator: str | None = None
+    time_format: str | None = None
+    time_unit: str | None = None
+    shape: tuple[int, ...] | None = ()
+    """The shape of one row's value; None until the data has shown it."""
+
+    @property
+    def dtype(self) -> str:
+        return "float64" if self.form == "number" else "string"
+
+    def shared_with(self, other: "Field") -> "Field":
+        """One field that serves the users of both. Raises ValueError where none can."""
+        forms = {self.form, other.form}
+        if forms == {"number", "time"}:
+            raise ValueError("as a number and as a written time")
+        for word in self.words.keys() & other.words.keys():
+            if self.words[word] != other.words[word]:
+                raise ValueError(f"with two meanings for {quoted(word)}")
+        for option in ("separator", "time_format", "time_unit"):
+            if len({getattr(self, option), getattr(other, option)} - {None}) > 1:
+                raise ValueError(f"with two values for `{option.removeprefix('time_')}`")
+        return Field(
+            name=self.name,
+            form=self.form if len(forms) == 1 else "time" if "time" in forms else "text",
+            used_by=self.used_by + other.used_by,
+            is_input=self.is_input or other.is_input,
+            also_number=self.also_number or other.also_number or forms == {"number", "text"},
+            words=self.words | other.words,
+            markers=self.markers + other.markers,
+            separator=self.separator or other.separator,
+            time_format=self.time_format or other.time_format,
+            time_unit=self.time_unit or other.time_unit,
+            shape=other.shape if self.shape is None else self.shape,
+        )
+
+    def describe(self) -> dict[str, Any]:
+        """The field's entry in the manifest."""
+        return {"dtype": self.dtype, "shape": list(self.shape or ()), "input": self.is_input}

@@ -1,0 +1,140 @@
+"""What every kind of head does beyond what a feature does."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Annotated, ClassVar, Literal, Self
+
+import numpy as np
+import pydantic
+
+from transforms import cleaning
+from transforms.column import Column, Stats
+from transforms.errors import listed, quoted, suggestion
+from transforms.lazy import Tensor, tf
+from transforms.options import Options, Texts, as_list, refuse
+from transforms.user_code import UserCode, name_or_code, store_name_or_code
+
+NameOrCode = Annotated[
+    str | UserCode,
+    pydantic.PlainValidator(name_or_code, json_schema_input_type=str),
+    pydantic.PlainSerializer(store_name_or_code, when_used="json"),
+]
+
+NO_LABEL, LABELLED = 0, 1
+"""Values of a row's status. Each label in the row that training never saw adds one to `LABELLED`."""
+
+MAX_CLASSES = 100_000
+
+
+class Head(Column):
+    section: ClassVar[str] = "heads"
+    activation: ClassVar[str | None]
+    losses: ClassVar[tuple[str, ...]]
+    """The Keras losses that suit it, the default first."""
+    reported: ClassVar[tuple[str, ...]]
+    """The metrics that it always gets."""
+
+    weight: pydantic.NonNegativeFloat = 1.0
+    loss: NameOrCode | None = None
+    metrics: Annotated[list[NameOrCode], pydantic.BeforeValidator(as_list)] = []
+    class_weight: Literal["balanced"] | None = None
+    missing: Texts = []
+    reconstruct: bool = False
+
+    @pydantic.model_validator(mode="after")
+    def _suitable_loss(self) -> Self:
+        if isinstance(self.loss, str) and self.loss not in self.losses:
+            choices = f"Choose from {', '.join(self.losses)}, or name your own as file.py:name."
+            hint = suggestion(self.loss, self.losses)
+            refuse(f"{quoted(self.loss)} is not a loss for a {self.type} head.{hint} {choices}", "loss")
+        return self
+
+    @property
+    def label_key(self) -> str:
+        return f"label/{self.name}"
+
+    @property
+    def status_key(self) -> str:
+        return f"status/{self.name}"
+
+    def rules(self) -> cleaning.Rules:
+        rules = super().rules()
+        return dataclasses.replace(rules, missing=(*rules.missing, *self.missing))
+
+    def stored(self, label: Tensor, present: Tensor, unseen: Tensor = 0) -> dict[str, Tensor]:
+        status = tf.cast(present, tf.int64) * (LABELLED + tf.cast(unseen, tf.int64))
+        return {self.label_key: label, self.status_key: status}
+
+    def weights(self, label: Tensor, status: Tensor, stats: Stats) -> Tensor:
+        """How much each row counts in the loss."""
+        usable = tf.cast(tf.equal(status, LABELLED), tf.float32)
+        return usable * self.class_weights(label, stats) if self.class_weight else usable
+
+    def class_weights(self, label: Tensor, stats: Stats) -> Tensor:
+        raise NotImplementedError
+
+    def as_given(self, label: Tensor) -> Tensor:
+        """Labels as `load_dataset` gives them, after Keras has made floats of them."""
+        return label
+
+    def for_keras(self, label: Tensor, function: str, stats: Stats) -> Tensor:
+        """Labels in the form that Keras's loss or metric of this name takes."""
+        return label
+
+    def built_in_loss(self, loss: Callable[..., Tensor], label: Tensor, prediction: Tensor, stats: Stats) -> Tensor:
+        """One of `losses`, for each row."""
+        return loss(self.for_keras(label, loss.__name__, stats), prediction)
+
+    def for_metrics(self, label: Tensor, prediction: Tensor, stats: Stats) -> tuple[Tensor, Tensor]:
+        """Both in the data's own units."""
+        return label, prediction
+
+    @abc.abstractmethod
+    def constant_guesses(self, stats: Stats) -> list[np.ndarray]:
+        """The best predictions that ignore the inputs, going by the training split."""
+
+    def constant_logits(self, stats: Stats) -> np.ndarray:
+        """What, before the activation, gives the constant prediction with the least loss."""
+        guess = self.constant_guesses(stats)[0]
+        if self.activation is None:
+            return guess
+        if self.class_weight:
+            return np.zeros_like(guess)
+        guess = np.clip(guess, 1e-6, 1 - 1e-6)
+        return np.log(guess if self.activation == "softmax" else guess / (1 - guess))
+
+    def require_classes(self, seen: Sequence[str]) -> None:
+        self.require_values(len(seen))
+        if len(seen) == 1:
+            cure = "A head needs at least two classes: check the column, `replace`, `missing` and the split"
+            raise self.unusable(f"every training row has the one class {listed(seen)}", cure)
+        if len(seen) > MAX_CLASSES:
+            cure = "Use a regression head or `bins` for a number, or list the `classes` that matter"
+            raise self.unusable(f"there are more than {MAX_CLASSES:,} classes", cure)
+
+    def output_names(self) -> list[str]:
+        return [self.name, f"{self.name}_probability", f"{self.name}_probabilities"]
+
+    @abc.abstractmethod
+    def answers(self, prediction: Tensor, stats: Stats) -> dict[str, Tensor]:
+        """What the export returns for the model's prediction."""
+
+
+class ClassOptions(Options):
+    """The option of heads whose classes can be listed."""
+
+    classes: Texts | None = None
+
+    @pydantic.field_validator("classes")
+    @classmethod
+    def _distinct_classes(cls, given: list[str] | None) -> list[str] | None:
+        if given is not None and (len(set(given)) < max(len(given), 2) or "" in given):
+            refuse("list at least two classes, each once and none empty.")
+        return given
+
+
+def balanced(counts: Sequence[int]) -> list[float]:
+    """Weights that give each class that occurs the same total, and average 1 over the rows."""
+    occurring = sum(count > 0 for count in counts)
+    return [sum(counts) / (occurring * count) if count else 1.0 for count in counts]

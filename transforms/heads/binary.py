@@ -1,0 +1,123 @@
+"""A head with two classes, or with soft labels between them."""
+
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from transforms import cleaning, spelling
+from transforms.cleaning import Tokens, exact
+from transforms.column import Stats
+from transforms.errors import listed, quoted, suggestion
+from transforms.fields import Form
+from transforms.heads.base import Head, balanced
+from transforms.lazy import Tensor, tf
+from transforms.options import Text
+from transforms.summaries import Counts
+
+
+class Binary(Head):
+    """Its classes are the negative one and then the positive one."""
+
+    activation: ClassVar[str | None] = "sigmoid"
+    reported: ClassVar[tuple[str, ...]] = ("accuracy", "auc")
+    losses: ClassVar[tuple[str, ...]] = ("binary_crossentropy", "binary_focal_crossentropy", "mse", "mae")
+
+    type: Literal["binary"]
+    positive: Text | None = None
+
+    def form(self) -> Form:
+        return "text"
+
+    def clean(self, fields: list[Tensor]) -> Tokens:
+        return cleaning.text(fields[0], self.rules())
+
+    def observe(self, values: Tokens) -> list[Tensor]:
+        # Soft labels may all differ, so they are counted as the tenth in which they fall.
+        number = _numbers(values.distinct)
+        tenth = tf.strings.as_string((tf.floor(number * 10) + 0.5) / 10, precision=2)
+        return [tf.where((number > 0) & (number < 1), tenth, values.distinct), values.counts()]
+
+    def summarize(self, *observed: np.ndarray) -> Counts:
+        return Counts.of(*observed)
+
+    def settle(self, summary: Counts) -> Stats:
+        ranking = summary.ranked(limit=100)
+        self.require_values(ranking.present)
+        shares = {text: _share(text) for text in ranking.counts}
+        soft = any(share is not None and 0 < share < 1 for share in shares.values())
+        if None not in shares.values():
+            stats = self._settle_yes_and_no(ranking.counts, soft)
+        else:
+            stats = self._settle_two_names(ranking.counts, ranking.distinct)
+        if self.positive is None and not stats["yes_and_no"]:
+            stats["notes"] = [f"{quoted(stats['classes'][1])} is the positive class; `positive` names another"]
+        return stats | {"positive": stats["classes"][1], "size": 1, "missing": ranking.missing}
+
+    def _settle_yes_and_no(self, counts: dict[str, int], soft: bool) -> Stats:
+        """Classes that are spellings of yes and no, each named by its commonest spelling."""
+        sides = [[text for text in counts if ((_share(text) or 0) > 0.5) == yes] for yes in (False, True)]
+        if not soft:
+            self.require_classes([side[0] for side in sides if side])
+        classes = ["0", "1"] if soft else [side[0] for side in sides]
+        totals = [sum(counts[text] for text in side) for side in sides]
+        flipped = self.positive is not None and _share(self.positive) == 0
+        if self.positive is not None and _share(self.positive) not in (0, 1):
+            self._refuse_positive(classes)
+        order = slice(None, None, -1 if flipped else 1)
+        return {"classes": classes[order], "counts": totals[order], "yes_and_no": True}
+
+    def _settle_two_names(self, counts: dict[str, int], distinct: int) -> Stats:
+        self.require_classes(list(counts))
+        if distinct > 2:
+            cure = "Join them with `replace`, name those that mean no label in `missing`, or use a multiclass head"
+            raise self.unusable(f"a binary head has two classes, and this has {distinct}: {listed(counts, 8)}", cure)
+        classes = spelling.in_natural_order(list(counts))
+        if self.positive is not None and self.positive not in classes:
+            self._refuse_positive(classes)
+        positive = self.positive or next((text for text in classes if _share(text) == 1), classes[1])
+        classes.sort(key=lambda text: text == positive)
+        return {"classes": classes, "counts": [counts[text] for text in classes], "yes_and_no": False}
+
+    def _refuse_positive(self, classes: list[str]) -> None:
+        cause = f"`positive` is {quoted(self.positive)}, but the classes are {listed(classes)}"
+        raise self.unusable(cause, suggestion(str(self.positive), classes).strip(" ?") or "Name one of them")
+
+    def transform(self, values: Tokens, stats: Stats) -> dict[str, Tensor]:
+        if stats["yes_and_no"]:
+            words = [*spelling.NO, *spelling.YES]
+            meanings = [0.0] * len(spelling.NO) + [1.0] * len(spelling.YES)
+            share = cleaning.lookup(words, meanings, tf.strings.lower(values.distinct), -1.0, "float64")
+            share = tf.where(share >= 0, share, _numbers(values.distinct))
+            share = 1 - share if _share(stats["positive"]) == 0 else share
+        else:
+            share = tf.cast(cleaning.positions(stats["classes"], values.distinct), tf.float64)
+        known = (share >= 0) & (share <= 1)
+        label = values.spread(tf.cast(tf.where(known, share, exact(0)), tf.float32))
+        return self.stored(label[:, None], values.spread(tf.not_equal(values.distinct, "")), values.spread(~known))
+
+    def class_weights(self, label: Tensor, stats: Stats) -> Tensor:
+        negative, positive = balanced(stats["counts"])
+        return negative + (positive - negative) * label[..., 0]
+
+    def constant_guesses(self, stats: Stats) -> list[np.ndarray]:
+        return [np.array([stats["counts"][1] / sum(stats["counts"])])]
+
+    def answers(self, prediction: Tensor, stats: Stats) -> dict[str, Tensor]:
+        positive = prediction[..., 0]
+        return {
+            self.name: tf.gather(stats["classes"], tf.cast(positive > 0.5, tf.int32)),
+            f"{self.name}_probability": positive,
+            f"{self.name}_probabilities": tf.stack([1 - positive, positive], axis=-1),
+        }
+
+
+def _share(text: str) -> float | None:
+    """How positive a label is, where it is a yes, a no, or a number from 0 to 1."""
+    if text.lower() in spelling.YES + spelling.NO:
+        return float(text.lower() in spelling.YES)
+    number = spelling.as_number(text)
+    return number if number is not None and 0 <= number <= 1 else None
+
+
+def _numbers(texts: Tensor) -> Tensor:
+    return tf.strings.to_number(tf.where(tf.strings.regex_full_match(texts, spelling.NUMBER), texts, "-1"), tf.float64)

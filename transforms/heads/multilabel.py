@@ -1,0 +1,94 @@
+"""A head with any number of classes for each row."""
+
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from transforms import cleaning
+from transforms.cleaning import Tokens
+from transforms.column import Stats
+from transforms.fields import Form
+from transforms.heads.base import MAX_CLASSES, NO_LABEL, ClassOptions, Head, balanced
+from transforms.lazy import Tensor, tf
+from transforms.look_alikes import look_alike_notes
+from transforms.options import Name
+from transforms.spelling import in_natural_order
+from transforms.summaries import Counts
+
+
+class Multilabel(Head, ClassOptions):
+    """An empty cell is a missing label. The separator alone, or an empty list, says that no class applies."""
+
+    activation: ClassVar[str | None] = "sigmoid"
+    reported: ClassVar[tuple[str, ...]] = ("auc", "micro_f1")
+    losses: ClassVar[tuple[str, ...]] = ("binary_crossentropy", "binary_focal_crossentropy")
+
+    type: Literal["multilabel"]
+    separator: Name = ","
+
+    def form(self) -> Form:
+        return "text"
+
+    def field_options(self) -> dict[str, Any]:
+        return {"separator": self.separator}
+
+    def clean(self, fields: list[Tensor]) -> Tokens:
+        return cleaning.text(fields[0], self.rules())
+
+    def observe(self, values: Tokens) -> list[Tensor]:
+        items, counts = values.split(self.separator, self.rules()), values.counts()
+        return [items.values, items.value_rowids(), counts, tf.cast(tf.equal(values.distinct, ""), tf.int64)]
+
+    def summarize(self, *observed: np.ndarray) -> tuple[Counts, int, int]:
+        items, cells, counts, blank = observed
+        names, ids = np.unique(items, return_inverse=True)
+        # A class that a cell names twice counts once.
+        cells, ids = np.unique(np.stack([cells, ids]), axis=1)
+        return Counts.of(names[ids], counts[cells]), int(counts.sum()), int(counts @ blank)
+
+    def settle(self, summary: tuple[Counts, int, int]) -> Stats:
+        counts, rows, missing = summary
+        seen = counts.ranked(limit=MAX_CLASSES + 1).counts
+        classes = self.classes or in_natural_order(list(seen))
+        self.require_classes([name for name in classes if name in seen])
+        return {
+            "classes": classes,
+            "counts": [seen.get(name, 0) for name in classes],
+            "size": len(classes),
+            "labelled": rows - missing,
+            "missing": missing,
+            "notes": look_alike_notes(seen),
+        }
+
+    def transform(self, values: Tokens, stats: Stats) -> dict[str, Tensor]:
+        items = values.split(self.separator, self.rules())
+        # Column 0 gathers the labels that training never saw.
+        places = tf.stack([items.value_rowids(), cleaning.positions(stats["classes"], items.values) + 1], axis=1)
+        tally = tf.scatter_nd(places, tf.ones_like(items.values, tf.float32), [items.nrows(), stats["size"] + 1])
+        label = tf.ensure_shape(values.spread(tf.minimum(tally[:, 1:], 1)), [None, stats["size"]])
+        return self.stored(label, values.spread(tf.not_equal(values.distinct, "")), values.spread(tally[:, 0]))
+
+    def weights(self, label: Tensor, status: Tensor, stats: Stats) -> Tensor:
+        """A row with an unseen label still says which of the known classes apply."""
+        return super().weights(label, tf.cast(tf.not_equal(status, NO_LABEL), tf.int64), stats)
+
+    def class_weights(self, label: Tensor, stats: Stats) -> Tensor:
+        """The mean weight of a row's classes."""
+        count = tf.reduce_sum(label, axis=-1)
+        total = tf.reduce_sum(label * balanced(stats["counts"]), axis=-1)
+        return tf.where(count > 0, total / tf.maximum(count, 1), 1.0)
+
+    def constant_guesses(self, stats: Stats) -> list[np.ndarray]:
+        return [np.divide(stats["counts"], stats["labelled"])]
+
+    def output_names(self) -> list[str]:
+        return [self.name, f"{self.name}_probabilities"]
+
+    def answers(self, prediction: Tensor, stats: Stats) -> dict[str, Tensor]:
+        marked = [self.separator + name for name in stats["classes"]]
+        joined = tf.strings.reduce_join(tf.where(prediction > 0.5, marked, ""), axis=-1)
+        skipped = tf.minimum(tf.strings.length(joined), len(self.separator.encode()))
+        return {
+            self.name: tf.strings.substr(joined, skipped, tf.strings.length(joined)),
+            f"{self.name}_probabilities": prediction,
+        }

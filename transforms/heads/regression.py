@@ -1,0 +1,129 @@
+"""A head that predicts a number or a vector of numbers."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+import pydantic
+
+from transforms import cleaning, scaling
+from transforms.column import Stats
+from transforms.fields import Form
+from transforms.heads.base import Head
+from transforms.lazy import Tensor, tf
+from transforms.options import refuse
+from transforms.spelling import is_word
+from transforms.summaries import Moments, Sample
+from transforms.user_code import UserCode
+
+_ONLY_UNSCALED = ("mape", "mean_absolute_percentage_error", "msle", "mean_squared_logarithmic_error", "poisson")
+_SAMPLED_VALUES = 2**17
+
+
+class Regression(Head):
+    takes_several_fields: ClassVar[bool] = True
+    activation: ClassVar[str | None] = None
+    reported: ClassVar[tuple[str, ...]] = ("mae", "rmse", "r2")
+    losses: ClassVar[tuple[str, ...]] = (
+        *("mse", "mean_squared_error", "mae", "mean_absolute_error", "huber", "log_cosh"),
+        *_ONLY_UNSCALED,
+    )
+
+    type: Literal["regression"]
+    scale: Literal["standard", "minmax", "log", "none"] | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check_options(self) -> Self:
+        if self.class_weight:
+            refuse(
+                "a regression head has no classes. Remove this, or use a multiclass head with `bins`.", "class_weight"
+            )
+        if self.loss in _ONLY_UNSCALED and self.scaling != "none":
+            refuse(f"{self.loss} needs labels in their own units. Use `scale: none`.", "scale")
+        return self
+
+    @property
+    def scaling(self) -> Literal["standard", "minmax", "log", "none"]:
+        own_units = isinstance(self.loss, UserCode) or self.loss in _ONLY_UNSCALED
+        return self.scale or ("none" if own_units else "standard")
+
+    @property
+    def gap(self) -> float:
+        """What stands in a vector for a missing element."""
+        return next((float(value) for value in self.missing if not is_word(value)), math.nan)
+
+    def form(self) -> Form:
+        return "number"
+
+    def field_options(self) -> dict[str, Any]:
+        return {"shape": None}
+
+    def clean(self, fields: list[Tensor]) -> Tensor:
+        parts = [cleaning.numbers(field, self.rules()) for field in fields]
+        return tf.concat([tf.reshape(part, [-1, part.shape[1:].num_elements()]) for part in parts], axis=1)
+
+    def observe(self, values: Tensor) -> list[Tensor]:
+        return [values]
+
+    def summarize(self, *observed: np.ndarray) -> tuple[Any, ...]:
+        (values,) = observed
+        samples = tuple(Sample.of(column, max(_SAMPLED_VALUES // values.shape[1], 1024)) for column in values.T)
+        logs = [Moments.of(scaling.signed_log(values))] if self.scaling == "log" else []
+        return Moments.of(values), samples, *logs
+
+    def settle(self, summary: tuple[Any, ...]) -> Stats:
+        moments, samples, *logs = summary
+        self.require_values(moments.count.sum())
+        shape = (len(samples),) if len(samples) > 1 else ()
+        medians = [np.median(sample.values) if len(sample.values) else 0.0 for sample in samples]
+        stats = moments.describe(shape) | {"median": np.reshape(medians, shape).tolist(), "size": len(samples)}
+        if stats["min"] == stats["max"]:
+            cure = "There is nothing to learn: check the column, `replace`, `missing` and the split"
+            raise self.unusable(f"every training row has the one value {stats['min']}", cure)
+        if self.scaling == "log":
+            stats |= {f"log_{key}": logs[0].describe(shape)[key] for key in ("mean", "std")}
+        elif self.scaling == "none":
+            stats["notes"] = scaling.check_unscaled(self, stats)
+        return stats
+
+    def transform(self, values: Tensor, stats: Stats) -> dict[str, Tensor]:
+        label, present = scaling.scale_values(values, self.scaling, stats), tf.math.is_finite(values)
+        any_present = tf.reduce_any(present, axis=1)
+        if stats["size"] > 1:
+            # A real value that scales to the marker of a gap moves aside by the smallest step.
+            label = tf.where(tf.equal(label, self.gap), float(np.nextafter(np.float32(self.gap), np.inf)), label)
+            keeps_gaps = any_present[:, None] | (not math.isnan(self.gap))
+            label = tf.where(~present & keeps_gaps, self.gap, label)
+        return self.stored(label, any_present)
+
+    def present(self, label: Tensor) -> Tensor:
+        """Which elements of stored labels are not gaps."""
+        if label.shape[-1] == 1:
+            return tf.ones_like(label, tf.bool)
+        return tf.not_equal(label, self.gap) & ~tf.math.is_nan(label)
+
+    def in_own_units(self, scaled: Tensor, stats: Stats) -> Tensor:
+        return scaling.unscale_values(scaled, self.scaling, stats)
+
+    def built_in_loss(self, loss: Callable[..., Tensor], label: Tensor, prediction: Tensor, stats: Stats) -> Tensor:
+        """The mean over the elements that are present."""
+        present = self.present(label)
+        each = loss(tf.where(present, label, 1.0)[..., None], prediction[..., None])
+        counts = tf.reduce_sum(tf.cast(present, tf.float32), axis=-1)
+        return tf.reduce_sum(tf.where(present, each, 0.0), axis=-1) / tf.maximum(counts, 1)
+
+    def for_metrics(self, label: Tensor, prediction: Tensor, stats: Stats) -> tuple[Tensor, Tensor]:
+        true, predicted = (tf.cast(self.in_own_units(values, stats), tf.float32) for values in (label, prediction))
+        return tf.where(self.present(label), true, label), predicted
+
+    def constant_guesses(self, stats: Stats) -> list[np.ndarray]:
+        centres = (cleaning.exact(np.atleast_1d(stats[key])) for key in ("mean", "median"))
+        return [scaling.scale_values(centre, self.scaling, stats).numpy() for centre in centres]
+
+    def output_names(self) -> list[str]:
+        return [self.name]
+
+    def answers(self, prediction: Tensor, stats: Stats) -> dict[str, Tensor]:
+        values = self.in_own_units(prediction, stats)
+        return {self.name: values[..., 0] if stats["size"] == 1 else values}
