@@ -65,7 +65,7 @@ class Ledger(contextlib.ExitStack):
             if self._file is None:
                 self._file = self.enter_context(storage.create(self._path))
                 self.rejections.files.append(self._path)
-            entry = {
+            entry: dict[str, Any] = {
                 "file": source_file,
                 "row": int(rows.places[index]),
                 "field": fault.field,

@@ -102,8 +102,9 @@ def _checksums(contents: list[bytes]) -> np.ndarray:
 
 def _joined(pieces: list[Piece], rows: int) -> pa.Array:
     arrays: list[pa.Array] = []
-    for varies, run in itertools.groupby(pieces, lambda piece: isinstance(piece, pa.Array)):
-        arrays += run if varies else [_as_array(_matrix(list(run), rows))]
+    for varies, group in itertools.groupby(pieces, lambda piece: isinstance(piece, pa.Array)):
+        run = list(group)
+        arrays += run if varies else [_as_array(_matrix(run, rows))]
     return pc.binary_join_element_wise(*arrays, pa.scalar(b"", pa.large_binary()))
 
 

@@ -41,7 +41,8 @@ def evaluate(model: keras.Model, prepared: Prepared, job: Job) -> Metrics:
             cards = {name: _Scorecard(head, prepared.stats(head)) for name, head in job.heads.items()}
             for inputs, labels in batches(prepared, split, _BATCH_ROWS, finish):
                 for name, prediction in predict(inputs).items():
-                    cards[name].add(*(tensor.numpy() for tensor in labels[name]), prediction.numpy())
+                    label, status = labels[name]
+                    cards[name].add(label.numpy(), status.numpy(), prediction.numpy())
                 advance(len(prediction))
             metrics[split] = {name: card.result() for name, card in cards.items()}
     return metrics

@@ -102,7 +102,7 @@ def make_optimizer(job: Job) -> keras.optimizers.Optimizer:
     given, rate = job.train.optimizer, job.train.learning_rate
     if given is None:
         return keras.optimizers.AdamW(rate or DEFAULT_LEARNING_RATE, weight_decay=0.01)
-    described = {"class_name": given} if isinstance(given, str) else given
+    described: dict[str, Any] = {"class_name": given} if isinstance(given, str) else given
     config = (described.get("config") or {}) | ({"learning_rate": rate} if rate else {})
     try:
         return keras.optimizers.get({"class_name": described["class_name"], "config": config})

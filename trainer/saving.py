@@ -1,6 +1,7 @@
 """The model folder: `model.keras`, its metrics, and the job that it was trained by."""
 
 import dataclasses
+import functools
 import os
 import warnings
 
@@ -19,15 +20,23 @@ from transforms.prepared import FORMAT_VERSION, Prepared, read_versioned
 
 
 def save_model(model: keras.Model, prepared: Prepared, job: Job, fitted: Fitted, metrics: Metrics, folder: str) -> None:
-    with warnings.catch_warnings():
-        # The user's own layers need no config, since `load_model` builds them anew.
-        warnings.simplefilter("ignore")
+    for layer in model.layers if job.model.build else ():
+        _allow_saving(layer)
+    with warnings.catch_warnings(action="ignore"):
         model.save(partial := f"{folder}/partial.keras")
     store_job(job, folder)
     os.replace(partial, f"{folder}/model.keras")
     source = {"format_version": FORMAT_VERSION, "data": prepared.out, "data_id": prepared.manifest["id"]}
     storage.write_json(f"{folder}/training.json", source | dataclasses.asdict(fitted))
     storage.write_json(f"{folder}/metrics.json", metrics)
+
+
+def _allow_saving(layer: keras.Layer) -> None:
+    """The user's own layers need no config, since `load_model` builds them anew."""
+    try:
+        keras.saving.serialize_keras_object(layer)
+    except (NotImplementedError, TypeError):
+        layer.get_config = functools.partial(dict, name=layer.name)
 
 
 def load_model(out: str | os.PathLike[str]) -> keras.Model:

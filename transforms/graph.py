@@ -22,8 +22,15 @@ class TransformGraph:
                 [rows, *spec.shape[1:]], tf.constant("" if spec.dtype == tf.string else math.nan, spec.dtype)
             )
 
-        specs = self.input_specs.items()
-        return dict(self.saved.transform_fn({name: fields[name] if name in fields else blank(s) for name, s in specs}))
+        given = {name: fields[name] if name in fields else blank(spec) for name, spec in self.input_specs.items()}
+        return {
+            key: tf.RaggedTensor.from_value_rowids(
+                value.values, value.indices[:, 0], value.dense_shape[0], validate=False
+            )
+            if isinstance(value, tf.SparseTensor)
+            else value
+            for key, value in self.saved.transform_fn(given).items()
+        }
 
 
 def to_tensor(column: Any) -> Tensor:

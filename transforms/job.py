@@ -37,9 +37,11 @@ def _one_of(kinds: dict[str, Any]) -> Any:
 
 
 if TYPE_CHECKING:
-    AnyFeature, AnyHead = Feature, Head
+    AnyFeature = Feature
+    AnyHead = Head
 else:
-    AnyFeature, AnyHead = _one_of(FEATURE_KINDS), _one_of(HEAD_KINDS)
+    AnyFeature = _one_of(FEATURE_KINDS)
+    AnyHead = _one_of(HEAD_KINDS)
 
 
 class Job(Options):
@@ -115,7 +117,7 @@ class Job(Options):
             return {self.source.fields.get(name, name) for name in column.sources}
 
         for head in self.heads.values():
-            for feature in () if head.reconstruct else self.features.values():
+            for feature in [] if head.reconstruct else self.features.values():
                 for place in places(head) & places(feature):
                     cause = f"it is made from {quoted(place)}, which is the label of {head.key}"
                     cure = "Remove the feature, or say `reconstruct: true` on the head."

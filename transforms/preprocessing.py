@@ -28,4 +28,5 @@ def preprocessing_fn(job: Job, analyzer: Analyzer, fields: dict[str, Tensor]) ->
     if flagged:
         present = tf.math.is_finite(tf.stack([values[feature.key] for feature in flagged], axis=-1))
         outputs[MISSING_FLAGS] = tf.cast(~present, tf.int64)
-    return outputs
+    # tf.Transform gives a sparse output's values its own key, and a ragged one's a key with a suffix.
+    return {key: value.to_sparse() if isinstance(value, tf.RaggedTensor) else value for key, value in outputs.items()}

@@ -83,16 +83,22 @@ class Converter:
 
     def _field(self, column: pa.Array, field: Field) -> tuple[pa.Array, Reasons]:
         if field.form == "raw":
-            return column, []
+            return pc.utf8_trim_whitespace(column) if pa.types.is_string(column.type) else column, []
         if field.form == "time":
             moments, reasons = self._times(column, field)
             return moments.as_iso(), reasons
         if field.form == "text":
-            return self._numeric_text(column, field) if field.also_number else texts.read_texts(column, field.separator)
+            return self._numeric_text(column, field) if field.also_number else self._texts(column, field)
         if field.shape or is_list(column):
             return self._vectors(column, field)
         values, reasons = self._instants(column, field) if field.time_unit else self._numbers(column, field)
         return pa.array(values), reasons
+
+    def _texts(self, column: pa.Array, field: Field) -> tuple[pa.Array, Reasons]:
+        if self._known("decimal") == "," and pa.types.is_string(column.type) and not field.separator:
+            # A number that serves as a category is the same one with either decimal mark.
+            column = pc.replace_substring_regex(column, r"^\s*(-?(?:0|[1-9]\d*)),(\d+)\s*$", r"\1.\2")
+        return texts.read_texts(column, field.separator)
 
     def _numbers(self, column: pa.Array, field: Field) -> tuple[np.ndarray, Reasons]:
         decimal = self._known("decimal")

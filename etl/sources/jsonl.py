@@ -1,4 +1,4 @@
-"""JSON Lines: one object on each line. A key that a row lacks is a missing value."""
+"""JSON Lines, with one object on each line, or one JSON array of objects. A key that a row lacks is a missing value."""
 
 import json
 import math
@@ -14,6 +14,7 @@ from etl.column_names import find_columns, missing_column
 from etl.listing import InputFile
 from etl.sources.base import Fault, Reader, Request, Rows
 from etl.text.encoding import DAMAGE
+from etl.text.json_array import array_elements
 from etl.text.records import Syntax
 from etl.text.text_file import ByteRange, Run, TextFile
 from transforms import storage
@@ -32,29 +33,40 @@ class JsonlReader(Reader):
         self._text = TextFile(file.path, request.source.encoding)
         self.detected = self._text.detected
         self._skip = request.source.skip or 0
+        self._is_array = not self._skip and next(self._text.blocks(4096), "").lstrip().startswith("[")
         self._keys = self._find_keys()
+        fields = request.fields.values()
+        self._scalars = {request.column_of(f) for f in fields if f.shape == () and not f.separator and f.form != "raw"}
 
     def spans(self) -> Iterator[ByteRange | None]:
-        yield from (
-            self._text.ranges(Syntax(), self.request.batch_bytes, self._skip) if self._text.can_be_cut else [None]
-        )
+        if self._text.can_be_cut and not self._is_array:
+            yield from self._text.ranges(Syntax(), self.request.batch_bytes, self._skip)
+        else:
+            yield None
 
     def read(self, span: ByteRange | None) -> Iterator[Rows]:
-        for run in self._text.runs(Syntax(), self.request.batch_bytes, self._skip, span):
-            lines, places = self._lines(run)
-            if len(lines):
-                columns = self._parse_in_bulk(lines) if DAMAGE.encode() not in run.records.data else None
-                yield Rows(columns, places) if columns else self._parse_one_by_one(lines, places)
+        for lines, places in self._batches(self.request.batch_bytes, span):
+            columns = self._parse_in_bulk(lines)
+            yield Rows(columns, places) if columns else self._parse_one_by_one(lines, places)
+
+    def _batches(self, size: int, span: ByteRange | None = None) -> Iterator[tuple[pa.Array, np.ndarray]]:
+        """The text of each row, and its line."""
+        if self._is_array:
+            for batch in array_elements(self._text, size):
+                places, texts = zip(*batch, strict=True)
+                yield pa.array([text + "\n" for text in texts], pa.large_binary()), np.array(places)
+        else:
+            batches = map(self._lines, self._text.runs(Syntax(), size, self._skip, span))
+            yield from (batch for batch in batches if len(batch[0]))
 
     def _find_keys(self) -> dict[str, str]:
         """Each wanted column's key. A key may be rare, so the search goes on until all are found."""
         wanted, path = self.request.columns, self.file.path
         present: dict[str, None] = {}
         found: dict[str, int] = {}
-        for run in self._text.runs(Syntax(), 2**18, self._skip):
-            lines, places = self._lines(run)
+        for lines, places in self._batches(2**18):
             rows = [_parse(line) for line in lines[:_SAMPLED_ROWS].to_pylist()]
-            if rows and not present and not any(isinstance(row, dict) for row in rows):
+            if not present and not any(isinstance(row, dict) for row in rows):
                 cause = f"{quoted(lines[0].as_py().decode().strip())} is not a JSON object"
                 raise DataError(f"{storage.shown(path)}, line {places[0]}: {cause}. Write one object on each line.")
             for name in wanted.keys() - found.keys():
@@ -81,16 +93,12 @@ class JsonlReader(Reader):
 
     def _parse_in_bulk(self, lines: pa.Array) -> dict[str, pa.Array] | None:
         """The columns, if every line is an object and each key keeps the type that it has in the first rows."""
-        sample = [row for row in map(_parse, lines[:_SAMPLED_ROWS].to_pylist()) if isinstance(row, dict)]
-        numeric = {self.request.column_of(field) for field in self.request.fields.values() if field.form == "number"}
-        others = {self.request.column_of(field) for field in self.request.fields.values() if field.form != "number"}
-        types = {
-            key: _arrow_type([row.get(key) for row in sample], name in numeric - others)
-            for name, key in self._keys.items()
-        }
-        if not pc.all(pc.match_substring_regex(lines, r"^\s*\{")).as_py():
-            return None
         data = lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
+        if DAMAGE.encode() in data.to_pybytes() or not pc.all(pc.match_substring_regex(lines, r"^\s*\{")).as_py():
+            return None
+        sample = [row for row in map(_parse, lines[:_SAMPLED_ROWS].to_pylist()) if isinstance(row, dict)]
+        exact = {self.request.column_of(field) for field in self.request.fields.values() if field.form != "number"}
+        types = {key: _arrow_type([row.get(key) for row in sample], name in exact) for name, key in self._keys.items()}
         try:
             table = pyarrow.json.read_json(
                 pa.BufferReader(data),
@@ -100,11 +108,9 @@ class JsonlReader(Reader):
             table.validate(full=True)
         except pa.ArrowInvalid:
             return None
-        return (
-            {name: table[key].combine_chunks() for name, key in self._keys.items()}
-            if len(table) == len(lines)
-            else None
-        )
+        columns = {name: table[key].combine_chunks() for name, key in self._keys.items()}
+        is_nested = any(pa.types.is_list(columns[name].type) for name in self._scalars)
+        return columns if len(table) == len(lines) and not is_nested else None
 
     def _parse_one_by_one(self, lines: pa.Array, places: np.ndarray) -> Rows:
         """Every value as text, or as a list of texts."""
@@ -115,7 +121,7 @@ class JsonlReader(Reader):
             try:
                 if not isinstance(row, dict):
                     raise ValueError(row if isinstance(row, ValueError) else "it is not a JSON object")
-                cells = [_cell(row.get(key), key) for key in self._keys.values()]
+                cells = [_cell(row.get(key), key, name in self._scalars) for name, key in self._keys.items()]
             except ValueError as error:
                 faults[index], cells = Fault(str(error), line.decode().strip()), [None] * len(values)
             for column, cell in zip(values.values(), cells, strict=True):
@@ -139,22 +145,21 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return row
 
 
-def _arrow_type(values: list[Any], only_a_number: bool) -> pa.DataType:
-    """A type that holds such values exactly. Arrow refuses whatever does not fit it."""
+def _arrow_type(values: list[Any], exact: bool) -> pa.DataType:
+    """A type for such values. Arrow refuses whatever does not fit it, but would round a large integer to a float."""
     first = next((value for value in values if value not in (None, [])), None)
     if isinstance(first, list):
-        return pa.list_(_arrow_type(first, only_a_number))
+        return pa.list_(_arrow_type(first, exact))
     if isinstance(first, bool):
         return pa.bool_()
-    if isinstance(first, int | float) or (first is None and only_a_number):
-        has_fractions = any(isinstance(value, float) for value in values)
-        return pa.float64() if only_a_number or has_fractions else pa.int64()
-    return pa.list_(pa.string()) if first is None and [] in values else pa.string()
+    if isinstance(first, int | float):
+        return pa.int64() if exact else pa.float64()
+    return pa.string() if exact or first is not None else pa.float64()
 
 
-def _cell(value: Any, key: str, in_list: bool = False) -> Any:
-    if isinstance(value, list) and not in_list:
-        return [_cell(item, key, in_list=True) for item in value]
+def _cell(value: Any, key: str, is_scalar: bool) -> Any:
+    if isinstance(value, list) and not is_scalar:
+        return [_cell(item, key, is_scalar=True) for item in value]
     if isinstance(value, list | dict):
         raise ValueError(f"{quoted(key)} holds a nested value")
     if isinstance(value, str):

@@ -59,6 +59,13 @@ class TextFile:
             run = next(runs, None)
         return (run.records.data[: run.records.bounds[-1]].decode(), run.is_last) if run else ("", True)
 
+    def blocks(self, size: int) -> Iterator[str]:
+        """All of the text, cut anywhere."""
+        with streams.open_plain(self.path, self.compression) as plain:
+            stream = Utf8Stream(plain, "utf-8-sig" if self.encoding is None or self._is_utf8 else self.encoding)
+            while block := stream.read(size):
+                yield block.decode()
+
     def ranges(self, syntax: Syntax, size: int, skip: int = 0) -> Iterator[ByteRange]:
         """Cut the file between records. This reads all of it, since a quote far back may hide a line end."""
         return (place for place, _ in self._scan(syntax, size, skip))

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+TOOLS ?= ../shared/tools
+
+.PHONY: demo test lint bench constraints
+
+demo: $(READY)
+	$(BIN)/python examples/penguins/get_data.py out/demo
+	$(BIN)/fullpass run examples/penguins/job.yaml --out out/demo
+	$(BIN)/fullpass predict out/demo examples/penguins/new_penguins.csv --output out/demo/predictions.csv --keep name
+	@$(BIN)/python examples/penguins/show_predictions.py out/demo/predictions.csv
+
+test: $(READY)
+	$(BIN)/pytest
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks.table $(TOOLS)
+
+# Pins anew what pyproject.toml allows. Versions that are pinned already stay where they can.
+constraints: $(READY)
+	$(BIN)/uv pip compile pyproject.toml --group dev --universal --no-header --no-annotate -q -o constraints.txt
+
+# Without compiled bytecode, importing TensorFlow takes twice as long.
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info[:2] <= (3, 13) or sys.exit("fullpass needs Python 3.11 to 3.13: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+	UV_SYSTEM_CERTS=1 $(BIN)/uv pip install --quiet --compile-bytecode --python .venv -c constraints.txt -e . --group dev
+	touch $@

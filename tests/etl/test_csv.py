@@ -1,0 +1,208 @@
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
+import zipfile
+
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support import read, write
+from transforms import DataError
+
+FEATURES = {"name": "category", "price": "number"}
+CLEAN = "name,price\nZoë,1234.5\nAl,7\n"
+EXPECTED = {"name": ["Zoë", "Al"], "price": [1234.5, 7.0]}
+
+
+def zipped(content):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("table.csv", content)
+        archive.writestr("__MACOSX/._table.csv", "junk")
+    return buffer.getvalue()
+
+
+SPELLINGS = {
+    "plain": CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no final newline": CLEAN.rstrip(),
+    "mark": "\ufeff" + CLEAN,
+    "utf-16": CLEAN.encode("utf-16"),
+    "utf-16 with no mark": CLEAN.encode("utf-16-be"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "decomposed accent": CLEAN.replace("ë", "e\u0308"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "decimal comma": "name;price\nZoë;1234,5\nAl;7\n",
+    "thousands points": "name;price\nZoë;1.234,5\nAl;7\n",
+    "thousands spaces": "name;price\nZoë;1\u00a0234,5\nAl;7\n",
+    "thousands commas": 'name,price\nZoë,"1,234.5"\nAl,7\n',
+    "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "title rows": 'Prices, 5" and up\n\nExported today\n' + CLEAN,
+    "blank rows": "name,price\n\nZoë,1234.5\n  \n,\nAl,7\n\n,\n",
+    "empty last column": CLEAN.replace("\n", ",\n"),
+    "empty last column in rows only": "name,price\nZoë,1234.5,\nAl,7,\n",
+    "header case and spaces": " NAME , Price\nZoë,1234.5\nAl,7\n",
+    "other order": "price,note,name\n1234.5,x,Zoë\n7,y,Al\n",
+    "all quoted": '"name","price"\n"Zoë","1234.5"\n"Al","7"\n',
+    "space before quotes": 'price, name\n1234.5, "Zoë"\n 7 , "Al"\n',
+    "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "zip": zipped(CLEAN),
+}
+
+
+@pytest.mark.parametrize("content", SPELLINGS.values(), ids=SPELLINGS)
+def test_every_ordinary_spelling_gives_the_same_rows(tmp_path, content):
+    table = read(write(tmp_path / "a [1].CSV", content), FEATURES)
+    assert (table.values, table.faults) == (EXPECTED, {})
+
+
+def test_what_was_detected_is_recorded_and_a_stated_option_wins(tmp_path):
+    path = write(tmp_path / "a.csv", "Title\nname;price\nZoë;1,5\n".encode("cp1252"))
+    assert read(path, FEATURES).detected == {"encoding": "windows-1252", "delimiter": ";", "skip": 1, "decimal": ","}
+    table = read(path, FEATURES, encoding="cp1251", delimiter=";", skip=1, decimal=",")
+    assert (table.values["name"], table.detected) == (["Zoл"], {})
+
+
+def test_a_number_that_serves_as_a_category_is_the_same_with_a_decimal_comma(tmp_path):
+    table = read(write(tmp_path / "a.csv", "name;price\n0,25;1,5\na,b;2\n"), FEATURES)
+    assert table.values["name"] == ["0.25", "a,b"]
+
+
+def test_no_type_is_guessed(tmp_path):
+    ids = ["007", "12345678901234567890", "12345678901234567891", "NA", "null"]
+    rows = "".join(f"{name},{price}\n" for name, price in zip(ids, ["1", "NA", "?", "null", "1.5"], strict=True))
+    assert read(write(tmp_path / "a.csv", "name,price\n" + rows), FEATURES).values == {
+        "name": ids,
+        "price": [1.0, None, None, None, 1.5],
+    }
+
+
+def test_a_line_break_in_quotes_stays_in_its_row_even_where_the_cell_counts_would_fit(tmp_path):
+    table = read(write(tmp_path / "a.csv", 'a,b\np,"x\ny,w"\nq,z\n'), {"a": "category", "b": "category"})
+    assert (table.values, table.lines) == ({"a": ["p", "q"], "b": ["x\ny,w", "z"]}, [2, 4])
+
+
+def test_columns_bind_by_name_in_each_file_and_a_header_alone_adds_no_row(tmp_path):
+    write(tmp_path / "1.csv", "name,price\n")
+    write(tmp_path / "2.csv", "\ufeffname,price\nZoë,1234.5\n")
+    write(tmp_path / "3.csv", "price,name\n7,Al\n")
+    write(tmp_path / "_SUCCESS", "")
+    write(tmp_path / ".2.csv.crc", "junk")
+    assert read(tmp_path / "*", FEATURES).values == EXPECTED
+
+
+def test_a_blank_line_in_a_single_column_is_a_missing_value(tmp_path):
+    assert read(write(tmp_path / "a.csv", "x\n1\n\n3\n\n"), {"x": "number"}).values == {"x": [1.0, None, 3.0]}
+
+
+def test_given_columns_name_a_file_with_no_header_and_skip_a_header_that_has_them(tmp_path):
+    for content in (CLEAN, CLEAN.partition("\n")[2], '# a "note\n' + CLEAN.partition("\n")[2]):
+        table = read(write(tmp_path / "a.csv", content), FEATURES, columns=["name", "price"], comment="#")
+        assert (table.values, table.faults) == (EXPECTED, {})
+
+
+def test_bad_rows_are_set_aside_with_the_line_that_an_editor_shows(tmp_path):
+    lines = [
+        "name,price",
+        '"two\nlines",1',
+        "",
+        "short",
+        "a,2,3",
+        "b,cheap",
+        '"open,4',
+        'c 5" nail,5',
+        "name,price",
+        "d,6",
+    ]
+    path = write(tmp_path / "a.csv", "\n".join(lines).encode() + "\né,7\nè,8\n".encode() + b"\xff,9\n")
+    table = read(path, FEATURES)
+    assert table.values["price"] == [1, 5, 6, 7, 8]
+    assert table.lines == [2, 9, 11, 12, 13]
+    assert {line: (fault.reason, fault.field) for line, fault in table.faults.items()} == {
+        5: ("it has 1 cell, not 2", None),
+        6: ("it has 3 cells, not 2", None),
+        7: ("not a number", "price"),
+        8: ("a quote is never closed", None),
+        10: ("it repeats the header", None),
+        14: ("it is not valid utf-8; see `encoding`", None),
+    }
+
+
+def test_a_later_row_with_the_other_decimal_mark_is_rejected_not_misread(tmp_path):
+    path = write(tmp_path / "a.csv", "name;price\n" + "a;1,5\n" * 50 + "b;2.5\nc;1.234\n")
+    table = read(path, FEATURES, batch_bytes=64, in_spans=True)
+    assert (set(table.values["price"]), list(table.faults)) == ({1.5, 1234}, [52])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('name,price\na,"1,234"\n', r"row 2: '1,234' in 'price' could have .* `decimal"),
+        ("name;price\na;7\nb;1.234\n", r"row 3: '1.234' in 'price' could have .* `decimal"),
+        ("name,price,price\na,1,2\n", "columns 2 and 3 are both 'price'"),
+        ("name,prise\na,1\n", r"no column 'price', which features.price needs. Did you mean 'prise'\?\n.*'name'"),
+        ("name,price\nПривет мир,1\n".encode("cp1251"), "`encoding`"),
+        ("name,price\n", "has no rows"),
+        ("", "has no rows"),
+        (gzip.compress(CLEAN.encode() * 1000)[:-20], "a.csv cannot be read"),
+        (b"PAR1\0\0", "not a text file"),
+    ],
+)
+def test_what_cannot_be_read_for_certain_stops_with_the_cure(tmp_path, content, message):
+    with pytest.raises(DataError, match=message):
+        read(write(tmp_path / "a.csv", content), FEATURES)
+
+
+cells = st.text('ab ,;|\t"\n\r#é', max_size=6).map(lambda text: f"x{text}y")
+
+
+@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@given(
+    rows=st.lists(st.tuples(cells, cells), min_size=1, max_size=12),
+    delimiter=st.sampled_from(",;|\t"),
+    ending=st.sampled_from(["\n", "\r\n", "\r"]),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    comment=st.sampled_from([None, "#"]),
+    cut=st.integers(1, 60),
+)
+def test_any_table_cut_at_any_byte_gives_the_rows_that_were_written(
+    tmp_path_factory, rows, delimiter, ending, quoting, comment, cut
+):
+    def line(row):
+        text = io.StringIO()
+        csv.writer(text, delimiter=delimiter, quoting=quoting).writerow(row)
+        return text.getvalue().removesuffix("\r\n") + ending
+
+    lines = [line(row) for row in [("p", "q"), *rows]]
+    path = write(tmp_path_factory.getbasetemp() / "cut.csv", "".join(lines))
+    table = read(path, {"p": "category", "q": "category"}, batch_bytes=cut, in_spans=True, comment=comment)
+    assert list(zip(table.values["p"], table.values["q"], strict=True)) == rows
+    assert table.lines == [len("".join(lines[:index]).splitlines()) + 1 for index in range(1, len(lines))]
+
+
+@settings(max_examples=300, deadline=None, derandomize=True, database=None)
+@given(body=st.text('a1,," \n\n\r#', max_size=40), cut=st.integers(1, 20))
+def test_malformed_text_is_read_the_same_wherever_it_is_cut(tmp_path_factory, body, cut):
+    path = write(tmp_path_factory.getbasetemp() / "junk.csv", "p,q\n" + "a,b\n" * 30 + body)
+    features = {"p": "category", "q": "category"}
+    assert read(path, features, batch_bytes=cut, in_spans=True, comment="#") == read(path, features, comment="#")
+
+
+def test_the_csv_spectrum_is_read_as_its_authors_say(shared):
+    folder = shared / "data/formats/csv_spectrum"
+    paths = sorted((folder / "csvs").glob("*.csv"))
+    assert len(paths) > 10
+    for path in paths:
+        rows = json.loads((folder / "json" / f"{path.stem}.json").read_text())
+        table = read(path, dict.fromkeys(rows[0], "category"))
+        assert table.values == {name: [row[name] for row in rows] for name in rows[0]}, path.name

@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from etl import records
+
+
+@pytest.mark.parametrize("ragged", [False, True])
+def test_stock_tensorflow_reads_what_is_laid_out(tmp_path, ragged):
+    rng = np.random.default_rng(0)
+    values = {
+        "größe": rng.standard_normal(50).astype(np.float32),
+        "matrix": rng.standard_normal((50, 7, 9)).astype(np.float32),
+        "ids": rng.integers(0, 300, 50),
+        "extremes": rng.choice([0, -1, 2**63 - 1, -(2**63), 128], 50),
+    }
+    lists = [rng.integers(0, 20_000, length).tolist() for length in rng.integers(0, 100, 50)]
+    lists[3] = []
+    tensors = {name: tf.constant(value) for name, value in values.items()}
+    tensors |= {"lists": tf.ragged.constant(lists, tf.int64)} if ragged else {}
+    (tmp_path / "shard").write_bytes(records.as_bytes(records.encode(tensors)))
+
+    serialized = list(tf.data.TFRecordDataset(str(tmp_path / "shard")).as_numpy_iterator())
+    spec = {name: tf.io.FixedLenFeature(value.shape[1:], value.dtype) for name, value in values.items()}
+    parsed = tf.io.parse_example(serialized, spec | {"lists": tf.io.RaggedFeature(tf.int64)})
+    for name, value in values.items():
+        np.testing.assert_array_equal(parsed[name], value)
+    assert parsed["lists"].to_list() == (lists if ragged else [[]] * 50)
+    by_protobuf = [tf.train.Example.FromString(record).features.feature for record in serialized]
+    assert [feature["extremes"].int64_list.value[0] for feature in by_protobuf] == values["extremes"].tolist()

@@ -1,0 +1,59 @@
+import datetime
+
+import pytest
+
+from tests.support import read, write
+from transforms import DataError
+
+
+def read_times(tmp_path, texts, **options):
+    path = write(tmp_path / "a.csv", "when|x\n" + "".join(f"{text}|1\n" for text in texts))
+    table = read(path, {"when": {"type": "datetime", **options}})
+    return [datetime.datetime.fromisoformat(text) if text else None for text in table.values["when"]], table.faults
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("2024-03-25", "2024-03-25T00:00"),
+        ("2024/3/25 9:05", "2024-03-25T09:05"),
+        ("20240325T090507", "2024-03-25T09:05:07"),
+        ("2024-03-25T09:05:07.25Z", "2024-03-25T09:05:07.25+00:00"),
+        ("2024-03-25 09:05:07.123456789", "2024-03-25T09:05:07.123456"),
+        ("2024-03-25 09:05:07 -0530", "2024-03-25T09:05:07-05:30"),
+        ("2024-03-25 09:05:07 UTC", "2024-03-25T09:05:07+00:00"),
+        ("25/03/2024", "2024-03-25T00:00"),
+        ("3/25/24 12:05 AM", "2024-03-25T00:05"),
+        ("03/25/2024 09:05:07 PM", "2024-03-25T21:05:07"),
+        ("04.03.2024 09:05", "2024-03-04T09:05"),
+        ("25-Mar-2024", "2024-03-25T00:00"),
+        ("March 25th, 2024", "2024-03-25T00:00"),
+        ("Mon, 25 Mar 2024 09:05:07 GMT", "2024-03-25T09:05:07+00:00"),
+    ],
+)
+def test_usual_spellings(tmp_path, text, meant):
+    assert read_times(tmp_path, [text, "", "NaT"]) == ([datetime.datetime.fromisoformat(meant), None, None], {})
+
+
+def test_impossible_times_are_rejected(tmp_path):
+    times, faults = read_times(
+        tmp_path, ["2024-02-29", "2023-02-29", "2024-13-01", "2024-01-01 25:00", "soon", "17000"]
+    )
+    assert (times, sorted(faults)) == ([datetime.datetime(2024, 2, 29)], [3, 4, 5, 6, 7])
+    assert "`unit`" in faults[7].reason
+
+
+def test_day_and_month_are_told_apart_by_other_rows_or_by_format_and_never_guessed(tmp_path):
+    assert read_times(tmp_path, ["03/04/2024", "13/04/2024"])[0][0] == datetime.datetime(2024, 4, 3)
+    assert read_times(tmp_path, ["03/04/2024", "04/13/2024"])[0][0] == datetime.datetime(2024, 3, 4)
+    times, faults = read_times(tmp_path, ["03/04/2024", "30/02/2024"], format="%d/%m/%Y")
+    assert (times, list(faults)) == ([datetime.datetime(2024, 4, 3)], [3])
+    with pytest.raises(DataError, match=r"row 2: '03/04/2024' in 'when' could have the day or the month.*`format"):
+        read_times(tmp_path, ["03/04/2024"])
+
+
+def test_milliseconds_read_as_seconds_are_rejected(tmp_path):
+    path = write(tmp_path / "a.csv", "when\n1700000000\n1700000000000\n")
+    table = read(path, {"when": {"type": "datetime", "unit": "s"}})
+    assert table.values["when"] == [1.7e9]
+    assert "`unit: s`" in table.faults[3].reason

@@ -1,0 +1,126 @@
+"""JSON Lines and Parquet, whose values have types of their own."""
+
+import datetime
+import decimal
+import gzip
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tests.support import read, write
+from transforms import DataError, JobError
+
+
+def jsonl(path, rows):
+    return write(path, "".join((row if isinstance(row, str) else json.dumps(row)) + "\n" for row in rows))
+
+
+def parquet(path, row_group_size=None, **columns):
+    pq.write_table(pa.table(columns), path, row_group_size=row_group_size)
+    return path
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([8, None, 10]),
+        pa.array([8.0, np.nan, 10.0]),
+        pa.array([8.0, None, 10.0], pa.float32()),
+        pa.array(["8", None, "10"], pa.large_string()),
+        pa.array([b"8", None, b"10"]),
+        pa.array(["8", None, "10"]).dictionary_encode(),
+        pa.array([decimal.Decimal(8), None, decimal.Decimal(10)]),
+    ],
+    ids=lambda column: str(column.type),
+)
+def test_a_value_is_the_same_whatever_type_stores_it(tmp_path, column):
+    table = read(parquet(tmp_path / "a.parquet", a=column, b=column), {"a": "category", "b": "number"})
+    assert table.values == {"a": ["8", "", "10"], "b": [8, None, 10]}
+
+
+def test_json_values_keep_their_meaning_when_a_key_changes_type(tmp_path):
+    rows = [{"a": 8, "b": 1}] * 200 + [{"a": "007", "b": "2.5"}, {"a": 8.0}, {"a": 12345678901234567891, "b": True}]
+    rows += [{"a": "2024-01-01", "b": None, "unused": {"deep": [1]}}]
+    table = read(jsonl(tmp_path / "a.jsonl", rows), {"a": "category", "b": "number"}, batch_bytes=999, in_spans=True)
+    assert table.values["a"] == ["8"] * 200 + ["007", "8", "12345678901234567891", "2024-01-01"]
+    assert table.values["b"] == [1] * 200 + [2.5, None, 1, None]
+
+
+def test_large_whole_numbers_stay_distinct_as_categories_beside_fractions(tmp_path):
+    rows = [{"a": 0.5}, {"a": 2**60}, {"a": 2**60 + 1}]
+    assert read(jsonl(tmp_path / "a.jsonl", rows), {"a": "category"}).values["a"] == ["0.5", str(2**60), str(2**60 + 1)]
+
+
+def test_bad_json_lines_are_rejected_by_line(tmp_path):
+    rows = [{"x": 1}, "", '{"x": ', "[1]", {"x": "cheap"}, {"x": {"y": 1}}, '{"x": 1, "x": 2}', {"x": [1, 2]}, {"x": 2}]
+    table = read(jsonl(tmp_path / "a.ndjson", rows), {"x": "number"})
+    assert (table.values, sorted(table.faults)) == ({"x": [1, 2]}, [3, 4, 5, 6, 7, 8])
+
+
+def test_a_rare_key_is_found_and_a_misspelt_one_is_named(tmp_path):
+    path = jsonl(tmp_path / "a.jsonl", [{"x": 1}] * 50_000 + [{"x": 1, "rare": 2}])
+    assert read(path, {"x": "number", "rare": "number"}).values["rare"][-2:] == [None, 2]
+    with pytest.raises(DataError, match=r"no column 'xx'.*Did you mean 'x'"):
+        read(path, {"x": "number", "xx": "number"})
+
+
+def test_a_json_array_is_read_like_json_lines(tmp_path):
+    rows = [{"x": 1, "a": "],{"}, {"x": None, "a": "b"}]
+    for indent in (None, 2):
+        table = read(write(tmp_path / "a.json", json.dumps(rows, indent=indent)), {"x": "number", "a": "category"}, 16)
+        assert table.values == {"x": [1, None], "a": ["],{", "b"]}
+
+
+@pytest.mark.parametrize("format_", ["jsonl", "parquet"])
+def test_lists_serve_as_listed_categories_and_as_vector_labels(tmp_path, format_):
+    rows = [{"a": ["p", "q"], "y": [1.0, 2.0]}, {"a": [], "y": [3.0, 4.0]}, {"a": None, "y": [5.0, 6.0]}]
+    rows += [{"a": ["p"], "y": [7.0]}, {"a": ["p|q", "r"], "y": [8.0, 9.0]}]
+    path = tmp_path / f"a.{format_}"
+    jsonl(path, rows) if format_ == "jsonl" else pq.write_table(pa.Table.from_pylist(rows), path)
+    table = read(path, {"a": {"type": "category", "separator": "|"}}, heads={"y": "regression"})
+    assert table.values == {"a": ["p|q", "|", ""], "y": [[1, 2], [3, 4], [5, 6]]}
+    assert sorted(table.faults) == [4, 5]
+
+
+def test_row_groups_are_read_apart_and_keep_their_row_numbers(tmp_path):
+    path = parquet(tmp_path / "a.parquet", row_group_size=7, x=[str(n) if n != 50 else "bad" for n in range(100)])
+    table = read(path, {"x": "number"}, batch_bytes=80, in_spans=True)
+    assert (table.values["x"], list(table.faults)) == ([n for n in range(100) if n != 50], [51])
+    assert read(write(tmp_path / "b.parquet.gz", gzip.compress(path.read_bytes())), {"x": "number"}) == table
+
+
+def test_timestamps_keep_their_zone_and_are_harmless_when_unused(tmp_path):
+    noon = datetime.datetime(2024, 7, 1, 12, tzinfo=datetime.UTC)
+    zoned = pa.array([noon], pa.timestamp("ns", "Asia/Tokyo"))
+    path = parquet(tmp_path / "a.parquet", a=zoned, b=zoned, c=[noon.date()], unused=[{"t": noon}])
+    table = read(path, {"a": "datetime", "b": {"type": "datetime", "unit": "ms"}, "c": "datetime"})
+    assert datetime.datetime.fromisoformat(table.values["a"][0]) == noon
+    assert table.values["b"] == [noon.timestamp() * 1000]
+    assert datetime.datetime.fromisoformat(table.values["c"][0]) == datetime.datetime(2024, 7, 1)
+
+
+def test_a_column_of_the_wrong_type_and_a_damaged_file_are_named(tmp_path):
+    path = parquet(tmp_path / "a.parquet", x=[[1, 2]])
+    with pytest.raises(DataError, match=r"'x' holds list.*features.x needs single numbers"):
+        read(path, {"x": "number"})
+    with pytest.raises(DataError, match="a list needs `separator`"):
+        read(path, {"x": "category"})
+    with pytest.raises(JobError, match=r"source\.delimiter means nothing"):
+        read(path, {"x": "number"}, delimiter=";")
+    with pytest.raises(DataError, match=r"cut\.parquet cannot be read"):
+        read(write(tmp_path / "cut.parquet", path.read_bytes()[:-9]), {"x": "number"})
+
+
+def test_numbers_in_the_parquet_test_files_equal_pyarrows(shared):
+    compared = 0
+    for path in sorted((shared / "data/formats/parquet").glob("*.parquet")):
+        table = pq.read_table(path)
+        kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+        for name in [field.name for field in table.schema if any(kind(field.type) for kind in kinds)]:
+            expected = [None if value is None or value != value else float(value) for value in table[name].to_pylist()]
+            assert read(path, {name: "number"}, in_spans=True).values[name] == expected, (path.name, name)
+            compared += 1
+    assert compared > 20

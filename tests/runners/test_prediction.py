@@ -1,0 +1,72 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from runners.prediction import predict_file
+from tests.support import write
+from transforms import DataError, JobError
+
+INPUTS = ["id", "x", "Z value", "colour", "class", "items", "when"]
+
+
+@pytest.fixture
+def predict(shop, shop_metrics, tmp_path):
+    def run(source, output="p.csv", keep=()):
+        return predict_file(str(shop.out), str(source), str(tmp_path / output), list(keep)), tmp_path / output
+
+    return run
+
+
+def test_every_input_and_output_format_gives_the_accuracy_in_the_metrics(shop, shop_metrics, predict, tmp_path):
+    rows = shop.rows("test")
+    rows.to_csv(tmp_path / "in.csv", index=False)
+    rows[INPUTS[::-1]].to_parquet(tmp_path / "in.parquet")
+    rows[INPUTS].to_json(tmp_path / "in.jsonl", orient="records", lines=True, date_format="iso", double_precision=15)
+
+    as_csv = pd.read_csv(predict(tmp_path / "in.parquet", "p.csv", ["id"])[1])
+    as_jsonl = pd.read_json(predict(tmp_path / "in.csv", "p.jsonl")[1], lines=True)
+    as_parquet = pd.read_parquet(predict(tmp_path / "in.jsonl", "p.parquet")[1])
+    assert as_csv["id"].tolist() == rows["id"].tolist()
+    for found in (as_csv, as_jsonl, as_parquet):
+        assert (found["shade"] == rows["shade"].to_numpy()).mean() == shop_metrics["test"]["shade"]["accuracy"]
+        mae = np.abs(found["up"] - rows["up"].to_numpy()).mean()
+        assert mae == pytest.approx(shop_metrics["test"]["up"]["mae"], rel=1e-4)
+    np.testing.assert_allclose(as_csv[["pair_0", "pair_1"]], np.stack(as_parquet["pair"]), rtol=1e-6)
+    np.testing.assert_allclose(
+        as_csv.filter(like="shade_probabilities_"), np.stack(as_jsonl["shade_probabilities"]), atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("output", ["p.csv", "p.jsonl", "p.parquet"])
+def test_a_row_that_cannot_be_read_keeps_its_place_with_an_error(predict, tmp_path, output):
+    lines = [",".join(INPUTS), "1,2,,red,1,a,2024-01-01", "2,wide,,red,1,a,", "3,short", ",,,,,,", "5,-2,,pink,9,z,"]
+    counts, path = predict(write(tmp_path / "in.csv", "\n".join(lines)), output)
+    readers = {"p.csv": pd.read_csv, "p.parquet": pd.read_parquet, "p.jsonl": lambda p: pd.read_json(p, lines=True)}
+    found = readers[output](path)
+    assert counts == (5, 2)
+    assert found["up"].isna().tolist() == found["error"].notna().tolist() == [False, True, True, False, False]
+    assert found["error"][1] == "row 3: x: not a number: 'wide'"
+    assert found["up"][0] > 1050 > 950 > found["up"][4]
+
+
+def test_kept_text_stays_text_in_a_spreadsheet_and_a_kept_label_gets_its_own_column(predict, tmp_path):
+    source = write(tmp_path / "in.csv", ",".join(INPUTS) + ",note,up\n1,0,,,,,,=1+1,-5\n")
+    found = pd.read_csv(predict(source, keep=["note", "up"])[1])
+    assert (found["note"][0], found["up_input"][0]) == ("'=1+1", -5)
+    assert json.loads(predict(source, "p.jsonl", ["note"])[1].read_text())["note"] == "=1+1"
+
+
+def test_a_header_alone_gives_a_header_alone(predict, tmp_path):
+    counts, path = predict(write(tmp_path / "in.csv", ",".join(INPUTS) + "\n"), keep=["id"])
+    assert (counts, len(pd.read_csv(path)), "shade" in pd.read_csv(path)) == ((0, 0), 0, True)
+
+
+def test_a_failure_leaves_an_earlier_output_as_it_was(predict, tmp_path):
+    earlier, source = write(tmp_path / "p.csv", "earlier"), write(tmp_path / "in.csv", "id,x\n1,2\n")
+    with pytest.raises(DataError, match="no column 'Z value'"):
+        predict(source)
+    with pytest.raises(JobError, match="is the input"):
+        predict(source, "in.csv")
+    assert earlier.read_text() == "earlier"

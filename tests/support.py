@@ -1,0 +1,104 @@
+"""Helpers that read fullpass's results with stock TensorFlow, and its sources without Beam."""
+
+import dataclasses
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import etl
+import transforms
+from etl.listing import list_files
+from etl.reading import first_look
+from etl.sources.base import Request
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+
+
+@dataclasses.dataclass
+class Run:
+    out: Path
+    manifest: dict
+    frame: pd.DataFrame | None = None
+
+    def files(self, split):
+        return [str(self.out / "data" / name) for name in self.manifest["splits"][split]["files"]]
+
+    def serialized(self, split):
+        import tensorflow as tf
+
+        compression = "GZIP" if self.manifest["compression"] == "gzip" else ""
+        return np.concatenate(list(tf.data.TFRecordDataset(self.files(split), compression).batch(10**5)))
+
+    def records(self, split):
+        """A split's stored values, parsed by the feature spec that tf.Transform gives."""
+        import tensorflow as tf
+        import tensorflow_transform as tft
+
+        spec = tft.TFTransformOutput(str(self.out / "data" / self.manifest["transform_graph"]))
+        parsed = tf.io.parse_example(self.serialized(split), spec.transformed_feature_spec())
+        return {
+            key: tf.RaggedTensor.from_sparse(value).to_list() if isinstance(value, tf.SparseTensor) else value.numpy()
+            for key, value in parsed.items()
+        }
+
+    def rows(self, split):
+        """The source rows of a split, in the order of its records."""
+        return self.frame.iloc[self.records(split)["id"].astype(int)]
+
+    def rejected(self):
+        files = self.manifest["rejected_files"]
+        return [json.loads(line) for name in files for line in (self.out / "data" / name).read_text().splitlines()]
+
+
+def prepare_frame(folder, frame, features, options=None, source=None, **sections):
+    """Prepare a data frame by way of a CSV file, with each row's number as the feature `id`."""
+    frame = frame.assign(id=np.arange(len(frame)))
+    folder.mkdir(exist_ok=True)
+    frame.to_csv(folder / "table.csv", index=False, lineterminator="\r\n")
+    features = {"id": {"type": "number", "scale": "none"}} | features
+    job = transforms.Job(source={"path": folder / "table.csv"} | (source or {}), features=features, **sections)
+    return Run(folder / "out", etl.prepare(job, folder / "out", options), frame)
+
+
+@dataclasses.dataclass
+class Table:
+    values: dict
+    """Of the rows that are kept, with None for a missing number."""
+    lines: list
+    faults: dict
+    """By line."""
+    detected: dict
+
+
+def read(path, features, batch_bytes=2**24, in_spans=False, heads=None, **source):
+    """A source's fields, as `prepare` reads them."""
+    job = transforms.Job(source={"path": os.fspath(path)} | source, features=features, heads=heads or {})
+    files = list_files(job.source)
+    reading = first_look(files, Request(job.source, job.needed_fields(), batch_bytes=batch_bytes))
+    table = Table({name: [] for name in job.needed_fields()}, [], {}, {})
+    for file in files:
+        converter = reading.open(file)
+        for span in list(converter.reader.spans()) if in_spans else [None]:
+            for rows in map(converter.convert, converter.reader.read(span)):
+                kept = [index for index in range(len(rows)) if index not in rows.faults]
+                for name, column in rows.columns.items():
+                    cells = column.to_pylist()
+                    table.values[name] += [None if cells[index] != cells[index] else cells[index] for index in kept]
+                table.lines += rows.places[kept].tolist()
+                table.faults |= {int(rows.places[index]): fault for index, fault in rows.faults.items()}
+        table.detected |= converter.detected()
+    return table
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def snapshot(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

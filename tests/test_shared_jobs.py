@@ -1,0 +1,37 @@
+"""The shared jobs, as written, on real data."""
+
+import json
+
+import pandas as pd
+import pytest
+
+from runners import cli
+
+
+def run_job(shared, name, out):
+    assert cli.run(["run", str(shared / "jobs" / f"{name}.yaml"), "--out", str(out)]) == 0
+    return json.loads((out / "model/metrics.json").read_text())["test"]
+
+
+def test_census_and_predict_on_its_test_file_with_labels_and_without(shared, tmp_path):
+    income = run_job(shared, "census", tmp_path)["income"]
+    assert income["accuracy"] >= 0.85
+    assert income["auc"] >= 0.90
+
+    labelled = shared / "data/census/adult.test"
+    cells, labels = zip(*(line.rsplit(", ", 1) for line in labelled.read_text().splitlines()[1:] if line), strict=True)
+    (tmp_path / "bare.data").write_text("\n".join(cells))
+    for source in (labelled, tmp_path / "bare.data"):
+        assert cli.run(["predict", str(tmp_path), str(source), "--output", str(tmp_path / "p.csv")]) == 0
+        right = pd.read_csv(tmp_path / "p.csv")["income"] + "." == list(labels)
+        assert right.mean() == pytest.approx(income["accuracy"], abs=1e-12)
+
+
+def test_natality(shared, tmp_path):
+    metrics = run_job(shared, "natality", tmp_path)
+    assert metrics["is_male"]["auc"] >= 0.56
+    assert metrics["plurality"]["auc"] >= 0.87
+
+
+def test_taxi(shared, tmp_path):
+    assert run_job(shared, "taxi", tmp_path)["fare"]["mae"] <= 2.0

@@ -1,0 +1,152 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import trainer
+from tests.support import write
+from transforms import DataError, JobError
+
+TENSORFLOW_ALONE = """
+import json, sys
+for name in ("transforms", "trainer", "etl", "runners", "tensorflow_transform", "tfx_bsl", "apache_beam"):
+    sys.modules[name] = None
+import tensorflow as tf
+loaded = tf.saved_model.load(sys.argv[1])
+serve = loaded.signatures["serving_default"]
+specs = serve.structured_input_signature[1]
+answers = serve(**{name: tf.constant(values, specs[name].dtype) for name, values in json.load(sys.stdin).items()})
+print(json.dumps({name: answers[name].numpy().tolist() for name in ("up", "shade_probabilities")}))
+"""
+
+
+def raw_fields(shop, split="test"):
+    rows = shop.rows(split)
+    return {
+        alias: (
+            rows[name].astype(str) if shop.manifest["fields"][name]["dtype"] == "string" else rows[name] * 1.0
+        ).tolist()
+        for name, alias in shop.manifest["signature_names"].items()
+    }
+
+
+def answers(folder, fields):
+    loaded = tf.saved_model.load(str(folder))
+    serve = loaded.signatures["serving_default"]
+    specs = serve.structured_input_signature[1]
+    return {
+        name: value.numpy()
+        for name, value in serve(**{k: tf.constant(v, specs[k].dtype) for k, v in fields.items()}).items()
+    }
+
+
+def copy_of_data(shop, tmp_path):
+    shutil.copytree(shop.out / "data", tmp_path / "out/data")
+    return tmp_path / "out"
+
+
+def test_a_moved_export_answers_with_tensorflow_alone_after_its_folder_is_deleted(shop, shop_metrics, tmp_path):
+    model, out = trainer.load_model(shop.out), copy_of_data(shop, tmp_path)
+    shutil.move(trainer.export(model, out), tmp_path / "moved")
+    shutil.rmtree(out)
+    command = [sys.executable, write(tmp_path / "ask.py", TENSORFLOW_ALONE), tmp_path / "moved"]
+    found = subprocess.run(command, input=json.dumps(raw_fields(shop)), capture_output=True, text=True, check=True)
+
+    ((inputs, _, _),) = trainer.load_dataset(shop.out, "test", 5000)
+    expected, up = model(inputs), shop.rows("train")["up"]
+    served = json.loads(found.stdout)
+    np.testing.assert_allclose(served["up"], expected["up"][:, 0] * up.std(ddof=0) + up.mean(), rtol=1e-5)
+    np.testing.assert_allclose(served["shade_probabilities"], expected["shade"], atol=1e-5)
+
+
+def test_the_signature_takes_fields_and_gives_names_and_own_units(shop, shop_metrics):
+    same = {name: name for name in ("id", "x", "colour", "items", "when")}
+    assert shop.manifest["signature_names"] == same | {"Z value": "z_value", "class": "class_"}
+    rows, found = shop.rows("test"), answers(shop.out / "export/1", raw_fields(shop))
+    count = len(rows)
+    assert {name: values.shape for name, values in found.items() if values.ndim > 1} == {
+        "is big?_probabilities": (count, 2),
+        "shade_probabilities": (count, 3),
+        "band_probabilities": (count, 3),
+        "tags_probabilities": (count, 2),
+        "pair": (count, 2),
+    }
+    np.testing.assert_array_equal(found["is big?"] == b"yes", found["is big?_probability"] > 0.5)
+    np.testing.assert_array_equal(found["shade_probability"], found["shade_probabilities"].max(axis=1))
+    assert (found["shade"].astype(str) == rows["shade"]).mean() > 0.9
+    assert (found["tags"].astype(str) == rows["tags"].str.strip(",")).mean() > 0.9
+    assert np.abs(found["pair"][:, 1] - (200 - 5 * rows["x"])).mean() < 1
+
+
+def test_examples_may_hold_floats_integers_or_text_and_lack_keys(shop, shop_metrics):
+    def example(**values):
+        record = tf.train.Example()
+        for key, value in values.items():
+            feature = record.features.feature[key]
+            kind = {float: feature.float_list, int: feature.int64_list, bytes: feature.bytes_list}[type(value)]
+            kind.value.append(value)
+        return record.SerializeToString()
+
+    examples = [
+        example(x=2.0, colour=b"red", **{"class": 3.0, "Z value": 0.5}),
+        example(x=2, colour=b" red", class_=3, z_value=b"0.5", label=b"ignored"),
+        example(x=b" 2.0", colour=b"red", **{"class": b"3", "Z value": 0.5}),
+        example(),
+    ]
+    fields = {"x": [2.0] * 3 + [np.nan], "z_value": [0.5] * 3 + [np.nan], "id": [np.nan] * 4}
+    fields |= {"colour": ["red"] * 3 + [""], "class_": ["3"] * 3 + [""], "items": [""] * 4, "when": [""] * 4}
+    loaded = tf.saved_model.load(str(shop.out / "export/1"))
+    serve = loaded.signatures["serving_examples"]
+    expected = answers(shop.out / "export/1", fields)["up"]
+    np.testing.assert_allclose(serve(examples=tf.constant(examples))["up"], expected, rtol=1e-6)
+    np.testing.assert_allclose(serve(examples=tf.constant(examples[3:]))["up"], expected[3:], rtol=1e-6)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="x needs a number"):
+        serve(examples=tf.constant([example(x=b"many")]))
+
+
+def test_a_sequential_model_on_one_matrix_exports_and_its_logits_become_probabilities(shop, tmp_path):
+    out, form = copy_of_data(shop, tmp_path), {"stack": True, "labels": "shade"}
+    model = keras.Sequential([keras.layers.Dropout(0.1), keras.layers.Dense(3)])
+    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    model.fit(trainer.load_dataset(out, **form), verbose=0, shuffle=False)
+    expected = keras.ops.softmax(model.predict(trainer.load_dataset(out, "test", **form), verbose=0))
+    found = answers(trainer.export(model, out, **form), raw_fields(shop))
+    np.testing.assert_allclose(found["shade_probabilities"], expected, atol=1e-5)
+
+    model.compile("adam", "mse")
+    with pytest.raises(JobError, match="not probabilities"):
+        trainer.export(model, out, **form)
+    with pytest.raises(JobError, match="inputs= and stack="):
+        trainer.export(model, out, labels="shade")
+
+
+def test_a_list_of_outputs_is_matched_by_labels_and_never_by_order_alone(shop, tmp_path):
+    out, form = copy_of_data(shop, tmp_path), {"inputs": ["x", "class_size"], "labels": ["up", "down"]}
+    inputs = [keras.Input(()), keras.Input(())]
+    both = keras.ops.stack(inputs, axis=-1)
+    model = keras.Model(inputs, [keras.layers.Dense(1)(both), keras.layers.Dense(1)(both)])
+    model.compile(keras.optimizers.SGD(0.2), ["mse", "mse"])
+    model.fit(trainer.load_dataset(out, batch_size=32, **form), epochs=3, verbose=0, shuffle=False)
+    with pytest.raises(JobError, match="cannot be matched to the heads"):
+        trainer.export(model, out, inputs=form["inputs"])
+
+    assert [trainer.export(model, out, **form) for _ in range(2)] == [f"{out}/export/1", f"{out}/export/2"]
+    found, x = answers(out / "export/2", raw_fields(shop)), shop.rows("test")["x"]
+    np.testing.assert_allclose(found["up"], 1000 + 50 * x, atol=0.1)
+    np.testing.assert_allclose(found["down"], -3 * x, atol=0.1)
+
+
+def test_an_export_that_disagrees_with_training_is_not_published(shop, tmp_path):
+    class Noisy(keras.Model):
+        def call(self, x):
+            return x[:, None] + tf.random.normal([tf.shape(x)[0], 1])
+
+    out = copy_of_data(shop, tmp_path)
+    with pytest.raises(DataError, match="not published: on the same rows, its 'up' differs"):
+        trainer.export(Noisy(), out, inputs="x", labels="up")
+    assert not list((out / "export").iterdir())

@@ -1,0 +1,95 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.utils.class_weight import compute_sample_weight
+
+import etl
+import trainer
+import transforms
+from tests.support import Run
+
+TRAIN = {
+    "digits": ["0", "1", "1.0", "0"],
+    "cases": ["FALSE", "TRUE", "true", "False"],
+    "words": ["no", "yes", "", "no"],
+    "sizes": ["big", "small ", "small", "big"],
+    "soft": ["0", "0.25", "1", "0.5"],
+    "numbers": ["10", "9", "2.0", "10"],
+    "tags": ["b;a", "a;a", ";", ""],
+    "price": ["0", "1", "2.5", "unknown"],
+}
+TEST = {"sizes": "medium", "numbers": "77", "tags": "a;z;y", "price": "3"}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("heads")
+    frame = pd.DataFrame(TRAIN).assign(id=range(4))
+    frame.to_csv(folder / "train.csv", index=False)
+    frame[:1].assign(**TEST).to_csv(folder / "test.csv", index=False)
+    heads = dict.fromkeys(["digits", "cases", "words", "sizes", "soft"], "binary") | {
+        "flipped": {"type": "binary", "from": "words", "positive": "no", "class_weight": "balanced"},
+        "numbers": {"type": "multiclass", "class_weight": "balanced"},
+        "fixed": {"type": "multiclass", "from": "numbers", "classes": [10, 5, 9, 2], "encoding": "one_hot"},
+        "band": {"type": "multiclass", "from": "price", "bins": [1, 2], "missing": "unknown"},
+        "tags": {"type": "multilabel", "separator": ";"},
+        "price": {"type": "regression", "missing": "unknown"},
+    }
+    source = {"path": {"train": folder / "train.csv", "test": folder / "test.csv"}}
+    features = {"id": {"type": "number", "scale": "none"}}
+    job = transforms.Job(source=source, features=features, heads=heads, split={"train": 1})
+    run = Run(folder / "out", etl.prepare(job, folder / "out"))
+    ((inputs, labels, weights),) = trainer.load_dataset(run.out).as_numpy_iterator()
+    order = np.argsort(inputs["id"])
+    run.labels, run.weights = ({name: values[order] for name, values in part.items()} for part in (labels, weights))
+    return run
+
+
+@pytest.mark.parametrize(
+    ("head", "classes", "labels", "weights"),
+    [
+        ("digits", ["0", "1"], [[0], [1], [1], [0]], [1, 1, 1, 1]),
+        ("cases", ["FALSE", "TRUE"], [[0], [1], [1], [0]], [1, 1, 1, 1]),
+        ("words", ["no", "yes"], [[0], [1], [0], [0]], [1, 1, 0, 1]),
+        ("flipped", ["yes", "no"], [[1], [0], [0], [1]], [0.75, 1.5, 0, 0.75]),
+        ("sizes", ["big", "small"], [[0], [1], [1], [0]], [1, 1, 1, 1]),
+        ("soft", ["0", "1"], [[0], [0.25], [1], [0.5]], [1, 1, 1, 1]),
+        ("numbers", ["2", "9", "10"], [2, 1, 0, 2], compute_sample_weight("balanced", [2, 1, 0, 2])),
+        ("fixed", ["10", "5", "9", "2"], np.eye(4)[[0, 2, 3, 0]], [1, 1, 1, 1]),
+        ("band", ["[-inf, 1)", "[1, 2)", "[2, inf)"], [0, 1, 2, 0], [1, 1, 1, 0]),
+        ("tags", ["a", "b"], [[1, 1], [1, 0], [0, 0], [0, 0]], [1, 1, 1, 0]),
+    ],
+)
+def test_classes_labels_and_weights(run, head, classes, labels, weights):
+    assert run.manifest["heads"][head]["classes"] == classes
+    np.testing.assert_array_equal(run.labels[head], labels)
+    assert run.labels[head].dtype == (np.int64 if np.ndim(labels) == 1 else np.float32)
+    np.testing.assert_allclose(run.weights[head], weights, rtol=1e-6)
+
+
+def test_a_missing_number_label_is_finite_masked_and_left_out_of_the_scale(run):
+    present = np.array([0, 1, 2.5])
+    np.testing.assert_allclose(run.labels["price"][:, 0], [*(present - present.mean()) / present.std(), 0], rtol=1e-6)
+    assert run.weights["price"].tolist() == [1, 1, 1, 0]
+
+
+def test_the_run_says_which_class_it_took_for_positive(run):
+    said = [note for note in run.manifest["notes"] if "positive class" in note]
+    assert said == ["heads.sizes: 'small' is the positive class; `positive` names another"]
+
+
+def test_an_unseen_label_is_counted_reported_and_kept_out_of_the_loss(run):
+    unseen = {name for name, counts in run.manifest["splits"]["test"]["labels"].items() if counts["unseen"]}
+    assert unseen == {"sizes", "numbers", "fixed", "tags"}
+    assert any(note.startswith("heads.numbers: 1 row in test") for note in run.manifest["notes"])
+    ((_, labels, weights),) = trainer.load_dataset(run.out, "test").as_numpy_iterator()
+    assert (labels["numbers"][0], weights["numbers"][0], weights["sizes"][0], weights["tags"][0]) == (0, 0, 0, 1)
+
+
+def test_an_unseen_label_is_scored_as_wrong(run):
+    job = transforms.load_job(run.out / "data" / run.manifest["job"], ["train.epochs=1"])
+    metrics = trainer.train(run.out, job)["test"]
+    for head in ("sizes", "numbers", "fixed"):
+        assert metrics[head]["accuracy"] == metrics[head]["baseline"]["accuracy"] == 0
+    # The constant guess is "a", and the row has "a" and two unseen classes.
+    assert metrics["tags"]["baseline"]["micro_f1"] == 0.5

@@ -1,0 +1,42 @@
+import collections
+import statistics
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from transforms.summaries import Counts, Moments, Sample, merge
+
+
+@settings(max_examples=100, deadline=None, derandomize=True, database=None)
+@given(
+    centre=st.sampled_from([0, 1.7e9, -1e15, 1e-200, 1e200]),
+    spread=st.sampled_from([1, 1e-3, 1e-12, 1e-210, 1e190]),
+    cuts=st.lists(st.integers(0, 200), max_size=6),
+)
+def test_moments_are_exact_for_any_division_into_batches_and_any_order(centre, spread, cuts):
+    values = centre + spread * np.random.default_rng(0).standard_normal(200)
+    values[:3] = np.nan, np.inf, -np.inf
+    parts = [Moments.of(part[:, None]) for part in np.split(values, sorted(cuts))]
+    found, finite = merge(parts).describe(), values[3:].tolist()
+    assert found["std"] == pytest.approx(statistics.pstdev(finite), rel=1e-12, abs=0)
+    assert abs(found["mean"] - statistics.mean(finite)) <= 1e-14 * max(abs(centre), spread)
+    assert (found["min"], found["max"], found["missing"]) == (min(finite), max(finite), 3)
+    assert merge(parts[::-1]).describe() == found
+
+
+def test_a_sample_is_fair_on_sorted_data_and_the_same_in_any_order():
+    parts = [Sample.of(part, 4000) for part in np.array_split(np.arange(100_000.0), [10, 500, 60_000])]
+    ordered = merge(parts).sorted()
+    np.testing.assert_allclose(np.quantile(ordered, [0.1, 0.5, 0.9]), [10_000, 50_000, 90_000], atol=2500)
+    np.testing.assert_array_equal(merge([parts[3], merge(parts[2::-1])]).sorted(), ordered)
+
+
+def test_counts_rank_by_frequency_and_then_by_value():
+    texts = np.random.default_rng(0).choice(["", "a", "b", "é", *map(str, range(300))], 3000)
+    parts = [np.unique(part, return_counts=True) for part in np.split(texts, 100)]
+    ranking = merge([Counts.of(np.char.encode(names, "utf-8").astype(object), n) for names, n in parts]).ranked()
+    expected = collections.Counter(texts.tolist())
+    assert ranking.missing == expected.pop("")
+    assert list(ranking.counts.items()) == sorted(expected.items(), key=lambda item: (-item[1], item[0]))
