@@ -26,15 +26,15 @@ def beam_options(runner: str | None, workers: int | None, flags: list[str]) -> A
         names = {
             name.lower().removesuffix("runner"): name for name in [*StandardOptions.KNOWN_RUNNER_NAMES, "FnApiRunner"]
         }
-        name = runner if "." in runner else names.get(runner.lower().removesuffix("runner"))
-        if name is None:
+        full_name = runner if "." in runner else names.get(runner.lower().removesuffix("runner"))
+        if full_name is None:
             raise JobError(f"--runner {quoted(runner)} is not a Beam runner.{suggestion(runner.lower(), names)}")
-        flags = [*flags, f"--runner={name}"]
+        flags = [*flags, f"--runner={full_name}"]
     return PipelineOptions([*flags, *([f"--direct_num_workers={workers}"] if workers else [])])
 
 
 def _beam_flags(base: Any) -> set[str]:
-    found = set()
+    found: set[str] = set()
 
     class Recorder(argparse.ArgumentParser):
         def add_argument(self, *names: Any, **options: Any) -> Any:

@@ -92,7 +92,7 @@ def _quiet() -> Iterator[None]:
         kept = os.dup(2)
         stack.callback(os.close, kept)
         if sys.stderr is sys.__stderr__:
-            terminal = open(kept, "w", 1, sys.stderr.encoding, "backslashreplace", closefd=False)  # noqa: SIM115
+            terminal = open(kept, "w", 1, None, "backslashreplace", closefd=False)  # noqa: SIM115
             stack.enter_context(contextlib.redirect_stderr(stack.enter_context(terminal)))
         own.setStream(sys.stderr)
         os.dup2(noise.fileno(), 2)
