@@ -21,18 +21,14 @@ from transforms import storage
 _CHECKED_BATCH = 65_536
 
 
-def count_and_spread(shards: list[str]) -> tuple[int, float]:
-    """How many records there are, and the spread of one standardized column, as stock TensorFlow reads them."""
+def checked_count(shards: list[str]) -> int:
+    """How many records stock TensorFlow reads, after checking that a standardized column has a spread of 1."""
     spec = {"n3": tf.io.FixedLenFeature([], tf.float32)}
     batches = tf.data.TFRecordDataset(shards).batch(_CHECKED_BATCH)
     values = np.concatenate([tf.io.parse_example(batch, spec)["n3"] for batch in batches])
-    return len(values), float(values[values != 0].std())
-
-
-def check(side: str, shards: list[str], rows: int) -> None:
-    count, spread = count_and_spread(shards)
-    if count != rows or abs(spread - 1) > 0.05:
-        sys.exit(f"{side} wrote {count} records of {rows}, in which n3 has a spread of {spread}")
+    if abs((spread := values[values != 0].std()) - 1) > 0.05:
+        sys.exit(f"in {shards[0]} and the shards beside it, n3 has a spread of {spread}")
+    return len(values)
 
 
 def make_table(tools: Path, rows: int, folder: Path) -> Path:
@@ -45,7 +41,8 @@ def run_fullpass(table: Path, rows: int, workers: int) -> Measurement:
     command = ["prepare", str(table / "table.yaml"), "--out", str(out), "--workers", str(workers)]
     found = measure([Path(sys.executable).with_name("fullpass"), *command])
     splits = storage.read_json(f"{out}/data/manifest.json")["splits"].values()
-    check("fullpass", [f"{out}/data/{file}" for split in splits for file in split["files"]], rows)
+    if (count := checked_count([f"{out}/data/{file}" for split in splits for file in split["files"]])) != rows:
+        sys.exit(f"fullpass wrote {count:,} records of {rows:,}")
     shutil.rmtree(out)
     return found
 
@@ -53,7 +50,8 @@ def run_fullpass(table: Path, rows: int, workers: int) -> Measurement:
 def run_stock(tools: Path, table: Path, rows: int, workers: int) -> Measurement:
     out = table / "stock"
     found = measure([sys.executable, tools / "stock_recipe.py", table / "table.csv", out, str(workers)])
-    check("the stock recipe", [str(shard) for shard in out.glob("part-*")], rows)
+    if (count := checked_count([str(shard) for shard in out.glob("part-*")])) != rows:
+        print(f"The stock recipe wrote only {count:,} records of {rows:,}, so its time is a lower bound.")
     shutil.rmtree(out)
     return found
 
