@@ -1,7 +1,9 @@
-"""The second pass: tf.Transform analyzes the training rows and saves the transform graph."""
+"""The pass in which tf.Transform analyzes the training rows and saves the transform graph."""
 
+import dataclasses
 import functools
-import logging
+import math
+import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,10 +12,13 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 from tensorflow_metadata.proto.v0 import schema_pb2
+from tfx_bsl.public import tfxio
 
 from etl.engine import Engine, Scratch
+from etl.placing import POSITION
 from etl.splitting import Splitter
-from etl.staged import StagedFile
+from etl.staged import StagedFile, fields_of
+from etl.transform_library import metadata_io, tft, tft_beam
 from transforms import summaries
 from transforms.column import Column, Stats
 from transforms.fields import Field
@@ -22,13 +27,7 @@ from transforms.lazy import Tensor
 from transforms.preprocessing import preprocessing_fn
 from transforms.progress import advance, progress_bar
 
-# tf.Transform warns that it needs Keras 2, which only its Keras layer does.
-logging.getLogger("absl").addFilter(lambda record: "TF_USE_LEGACY_KERAS" not in str(record.msg))
-
-import tensorflow_transform as tft  # noqa: E402
-import tensorflow_transform.beam as tft_beam  # noqa: E402
-from tfx_bsl.public import tfxio  # noqa: E402
-
+_PIXELS_AT_A_TIME = 2**22
 _STATISTICS = "statistics"
 
 
@@ -38,11 +37,16 @@ def analyze(
     """Write the transform graph into the folder `graph`, and return each column's statistics by its key."""
     files = [file for file in staged if file.split == "train"]
     scratch = engine.scratch
-    preprocess = functools.partial(preprocessing_fn, job, functools.partial(_statistics, job, scratch))
+    preprocess = functools.partial(preprocessing_fn, job, fields, functools.partial(_statistics, scratch))
+    pixels = sum(
+        math.prod(size or 1 for size in field.shape or ()) for field in fields.values() if field.form == "image"
+    )
+    step = max(_PIXELS_AT_A_TIME // pixels, 1) if pixels else None
 
     def build(pipeline: beam.Pipeline) -> None:
         with tft_beam.Context(temp_dir=f"{scratch.folder}/transform"):
-            batches = engine.spread(pipeline, "analyze", files) | "ReadTrain" >> beam.FlatMap(_training_rows, splitter)
+            read = beam.FlatMap(_training_rows, splitter, step).with_output_types(_StagedBatch)
+            batches = engine.spread(pipeline, "analyze", files) | "ReadTrain" >> read
             transform_fn = (batches, _adapter(fields)) | tft_beam.AnalyzeDataset(preprocess)
             transform_fn | tft_beam.WriteTransformFn(graph)
 
@@ -51,17 +55,61 @@ def analyze(
     return scratch.load(_STATISTICS)
 
 
-def _training_rows(file: StagedFile, splitter: Splitter) -> Iterator[pa.RecordBatch]:
-    """In the form that tf.Transform takes: each value in a list of its own."""
-    table, splits = file.load(splitter)
-    if not splits.all():
-        columns = {name: _in_lists(table[name].filter(splits == 0).combine_chunks()) for name in table.column_names}
-        del table
-        yield pa.record_batch(columns)
-    advance(file.rows)
+def describe_windows(graph: str, layout: dict[str, Any]) -> None:
+    """The graph transforms rows, and the shards hold windows of them. The feature spec must be that of the shards."""
+    spec = {key: tf.io.FixedLenFeature(entry["shape"], entry["dtype"]) for key, entry in layout.items()}
+    metadata_io.write_metadata(tft.DatasetMetadata.from_feature_spec(spec), f"{graph}/transformed_metadata")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Address:
+    """Where a batch of training rows is staged."""
+
+    file: StagedFile
+    splitter: Splitter
+    start: int
+    stop: int
+
+    def load(self) -> pa.RecordBatch:
+        """In the form that tf.Transform takes: each value in a list of its own."""
+        first, size = self.start // self.file.part_rows, self.file.part_rows
+        table = self.file.load(range(first, math.ceil(self.stop / size)))
+        table = table.slice(self.start - first * size, self.stop - self.start)
+        splits = self.file.splits(table, self.splitter)
+        rows = fields_of([table.filter(splits == 0) if splits.any() else table])
+        columns = {name: _in_lists(rows[name]) for name in rows.column_names}
+        return pa.record_batch(columns, metadata={"address": pickle.dumps(self)})
+
+
+class _StagedBatch(pa.RecordBatch):
+    """A type hint that selects `_AddressCoder`."""
+
+
+class _AddressCoder(beam.coders.Coder):
+    """Analyzers in `preprocess` make a second phase, for which a runner would keep all rows. It keeps addresses."""
+
+    def encode(self, batch: pa.RecordBatch) -> bytes:
+        return batch.schema.metadata[b"address"]
+
+    def decode(self, address: bytes) -> pa.RecordBatch:
+        return pickle.loads(address).load()
+
+
+beam.coders.registry.register_coder(_StagedBatch, _AddressCoder)
+
+
+def _training_rows(file: StagedFile, splitter: Splitter, step: int | None) -> Iterator[pa.RecordBatch]:
+    splits = file.splits(file.load(columns=[POSITION]), splitter)
+    for start in range(0, file.rows, step or file.rows):
+        stop = min(start + (step or file.rows), file.rows)
+        if not splits[start:stop].all():
+            yield _Address(file, splitter, start, stop).load()
+        advance(stop - start)
 
 
 def _in_lists(column: pa.Array) -> pa.Array:
+    if pa.types.is_large_list(column.type):
+        return column
     size = getattr(column.type, "list_size", None)
     offsets = np.arange(len(column) + 1, dtype=np.int64) * (size or 1)
     return pa.LargeListArray.from_arrays(offsets, column.flatten() if size else column)
@@ -70,16 +118,22 @@ def _in_lists(column: pa.Array) -> pa.Array:
 def _adapter(fields: dict[str, Field]) -> Any:
     types, representations = {}, {}
     for name, field in fields.items():
-        types[name] = pa.large_list(pa.type_for_alias(field.dtype))
-        shape = {"dim": [{"size": size} for size in field.shape or ()]}
-        representations[name] = schema_pb2.TensorRepresentation(dense_tensor={"column_name": name, "shape": shape})
+        types[name] = pa.large_list(
+            pa.type_for_alias("large_binary" if field.form in ("image", "audio") else field.dtype)
+        )
+        if None in field.tensor_shape:
+            representation: dict[str, Any] = {"ragged_tensor": {"feature_path": {"step": [name]}}}
+        else:
+            shape = {"dim": [{"size": size} for size in field.tensor_shape]}
+            representation = {"dense_tensor": {"column_name": name, "shape": shape}}
+        representations[name] = schema_pb2.TensorRepresentation(**representation)
     return tfxio.TensorAdapterConfig(pa.schema(types), representations)
 
 
-def _statistics(job: Job, scratch: Scratch, observed: dict[str, list[Tensor]]) -> dict[str, Stats] | None:
+def _statistics(scratch: Scratch, observed: list[tuple[Column, list[Tensor]]]) -> dict[str, Stats] | None:
     """One analyzer for all columns. Its result is the name of the file that holds their statistics."""
-    widths = [(column, len(observed[column.key])) for column in job.columns]
-    tensors = [tensor for column in job.columns for tensor in observed[column.key]]
+    widths = [(column, len(tensors)) for column, tensors in observed]
+    tensors = [tensor for _, of_column in observed for tensor in of_column]
     (name,) = tft.experimental.ptransform_analyzer(tensors, _Summarize(widths, scratch), [tf.string], [[]], name="all")
     known = tf.get_static_value(name)
     return scratch.load(_STATISTICS) if known == _STATISTICS.encode() else None
@@ -97,12 +151,12 @@ class _Summarize(tft_beam.experimental.PTransformAnalyzer):
             return key, scratch.guarded(columns[key].settle, summary)
 
         def store(stats: dict[int, Stats]) -> np.ndarray:
-            scratch.save(_STATISTICS, {column.key: stats[index] for index, column in enumerate(columns)})
+            scratch.save(_STATISTICS, {column.place: stats[index] for index, column in enumerate(columns)})
             return np.array(_STATISTICS.encode(), object)
 
         return (
             batches
-            | "Summarize" >> beam.FlatMap(_summarize, self._widths).with_output_types(tuple[int, Any])
+            | "Summarize" >> beam.FlatMap(_summarize, self._widths, scratch).with_output_types(tuple[int, Any])
             | "Merge" >> beam.CombinePerKey(_Merge())
             | "Settle" >> beam.MapTuple(settle)
             | "Gather" >> beam.combiners.ToDict()
@@ -110,10 +164,12 @@ class _Summarize(tft_beam.experimental.PTransformAnalyzer):
         )
 
 
-def _summarize(arrays: Sequence[np.ndarray], widths: list[tuple[Column, int]]) -> Iterator[tuple[int, Any]]:
+def _summarize(
+    arrays: Sequence[np.ndarray], widths: list[tuple[Column, int]], scratch: Scratch
+) -> Iterator[tuple[int, Any]]:
     start = 0
     for key, (column, width) in enumerate(widths):
-        yield key, column.summarize(*arrays[start : start + width])
+        yield key, scratch.guarded(column.summarize, *arrays[start : start + width])
         start += width
 
 

@@ -8,6 +8,12 @@ from transforms import storage
 from transforms.errors import DataError, listed, quoted, suggestion
 
 
+class MissingColumnError(DataError):
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
+
+
 def loose_name(name: str) -> str:
     """What is left of a name without its letter case and its way of separating words."""
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip(" \ufeff")
@@ -35,4 +41,4 @@ def find_columns(wanted: Mapping[str, str], present: Sequence[str], path: str) -
 
 def missing_column(name: str, user: str, present: Sequence[str], path: str, advice: str = "") -> DataError:
     cause = f"{storage.shown(path)} has no column {quoted(name)}, which {user} needs."
-    return DataError(f"{cause}{suggestion(name, present)}\nIts columns are: {listed(present)}.{advice}")
+    return MissingColumnError(f"{cause}{suggestion(name, present)}\nIts columns are: {listed(present)}.{advice}", name)

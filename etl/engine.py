@@ -87,7 +87,9 @@ class Engine:
         scratch = self.scratch
 
         def planned(item: Any) -> Iterator[Any]:
-            yield from scratch.guarded(lambda: list(plan(item))) if plan else [item]
+            made = scratch.guarded(lambda: list(plan(item))) if plan else [item]
+            scratch.save(f"plan-{name}-{item.key}", len(made))
+            yield from made
 
         def do(task: Any) -> None:
             scratch.save(f"result-{name}-{task.key}", scratch.guarded(work, task))
@@ -99,7 +101,10 @@ class Engine:
             dealt | name.title() >> beam.Map(do)
 
         self.run(build, tasks or len(items))
-        return scratch.load_all(f"result-{name}-")
+        results = scratch.load_all(f"result-{name}-")
+        if len(results) != (planned_tasks := sum(scratch.load_all(f"plan-{name}-")) if plan else len(items)):
+            raise RuntimeError(f"the runner ended with {len(results)} of {planned_tasks} tasks done")
+        return results
 
     def _local_pipeline(self, tasks: int) -> beam.Pipeline:
         """Workers are threads: Arrow, NumPy and TensorFlow release the interpreter's lock, and are imported once."""

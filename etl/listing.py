@@ -23,9 +23,13 @@ class InputFile:
     """The split that it was given for. Files that are yet to be split count as `train`."""
     identity: str
     """Its path below the pattern's fixed folder, on which its rows' splits depend. Empty for a file named alone."""
+    partners: tuple["InputFile", ...] = ()
+    """The files that it is zipped with."""
 
 
 def list_files(source: Source) -> list[InputFile]:
+    if source.zipped:
+        return zip_files([list_files(part) for part in source.zipped])
     found: dict[str, InputFile] = {}
     for split, paths in source.paths_by_split().items():
         for file in match_files(paths, split):
@@ -34,6 +38,14 @@ def list_files(source: Source) -> list[InputFile]:
                 cause = f"source.path gives this file for both {earlier.split} and {split}"
                 raise DataError(f"{storage.shown(file.path)}: {cause}. Give each split files of its own.")
     return list(found.values())
+
+
+def zip_files(parts: list[list[InputFile]]) -> list[InputFile]:
+    """Pair the files of several sources in their order."""
+    if any([file.split for file in files] != [file.split for file in parts[0]] for files in parts):
+        counts = " and ".join(str(len(files)) for files in parts)
+        raise DataError(f"source: zipped sources need the same number of files in each split, but have {counts}.")
+    return [dataclasses.replace(first, partners=tuple(others)) for first, *others in zip(*parts, strict=True)]
 
 
 def match_files(paths: str | list[str], split: str = "train") -> list[InputFile]:

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from etl.ledger import Rejections
+from etl.placing import is_field
 from etl.reading import Reading
 from etl.staging import Report
-from etl.writing import CHECK_RECORDS, CHECK_ROWS, Written
+from etl.writing import Written
 from transforms import storage
 from transforms.column import Stats
-from transforms.errors import quoted
+from transforms.errors import DataError, quoted
 from transforms.job import Job
 from transforms.prepared import FORMAT_VERSION, Manifest
 from transforms.sections import SPLITS
@@ -36,13 +37,20 @@ def make_manifest(found: Findings, folder: str) -> Manifest:
     job, run = found.job, folder.rpartition("/")[2]
     rejections = Rejections.merge([report.rejections for report in found.reports])
     read, splits = sum(report.rows_read for report in found.reports), _splits(found, run)
-    kept = sum(split["examples"] for split in splits.values())
-    if read != kept + rejections.counts.total():
-        raise RuntimeError(f"{read} rows were read, but {kept} written and {rejections.counts.total()} rejected")
+    kept, examples = sum(report.rows_kept for report in found.reports), sum(s["examples"] for s in splits.values())
+    if read != kept + rejections.counts.total() or (job.window is None and examples != kept):
+        raise RuntimeError(f"{read} rows were read, but {examples} written and {rejections.counts.total()} rejected")
+    unwindowed = {"unwindowed": sum(written.unwindowed for written in found.written)} if job.window else {}
+    if job.window and "train" not in splits:
+        cause = f"no sequence in the train split is long enough for a window of {job.window.length:,} rows"
+        raise DataError(f"window: {cause}. Shorten it, say `remainder: pad`, or check `by` and `order_by`.")
 
-    vocabularies = {name: found.stats[feature.key].get("vocabulary") for name, feature in job.features.items()}
+    check = next(written.check for written in found.written if written.check)
+    for kind in ("arrow", "tfrecord"):
+        storage.write_bytes(f"{folder}/check.{kind}", storage.read_bytes(f"{check}.{kind}"))
+    vocabularies = {name: found.stats[feature.place].get("vocabulary") for name, feature in job.features.items()}
     storage.write_json(f"{folder}/vocabularies.json", {k: v for k, v in vocabularies.items() if v is not None}, None)
-    fields = {name: found.reading.request.fields[name] for name in job.needed_fields()}
+    fields = {name: field for name, field in found.reading.request.fields.items() if is_field(name)}
     detected: dict[str, list[Any]] = {}
     for key, value in sorted({item for report in found.reports for item in report.detected}):
         detected.setdefault(key, []).append(value)
@@ -53,7 +61,7 @@ def make_manifest(found: Findings, folder: str) -> Manifest:
         "transform_graph": f"{run}/transform_graph",
         "compression": job.output.compression,
         "splits": splits,
-        "rows": {"read": read, "kept": kept, "rejected": read - kept},
+        "rows": {"read": read, "kept": kept, "rejected": read - kept} | unwindowed,
         "rejected_files": [f"{run}/{path.rpartition('/')[2]}" for path in rejections.files],
         "rejected_reasons": rejections.commonest(),
         "notes": _notes(found, splits),
@@ -61,12 +69,14 @@ def make_manifest(found: Findings, folder: str) -> Manifest:
         "conventions": found.reading.conventions,
         "fields": {name: field.describe() for name, field in fields.items()},
         "signature_names": signature_names(name for name, field in fields.items() if field.is_input),
-        "features": {name: _entry(column.type, found.stats[column.key]) for name, column in job.features.items()},
-        "heads": {name: _entry(column.type, found.stats[column.key]) for name, column in job.heads.items()},
+        "features": {name: _entry(column.type, found.stats[column.place]) for name, column in job.features.items()},
+        "heads": {name: _entry(column.type, found.stats[column.place]) for name, column in job.heads.items()},
         "records": found.layout,
-        "missing_flags": [name for name, column in job.features.items() if column.is_flagged(found.stats[column.key])],
+        "missing_flags": [
+            name for name, column in job.features.items() if column.is_flagged(found.stats[column.place])
+        ],
         "vocabularies": f"{run}/vocabularies.json",
-        "check": {"rows": f"{run}/{CHECK_ROWS}", "records": f"{run}/{CHECK_RECORDS}"},
+        "check": {"rows": f"{run}/check.arrow", "records": f"{run}/check.tfrecord"},
     }
 
 
@@ -89,8 +99,8 @@ def _splits(found: Findings, run: str) -> dict[str, Any]:
                 "files": [f"{run}/{name}" for name in shards],
                 "bytes": sum(written.sizes[split] for written in found.written),
                 "labels": {
-                    name: {state: labels[split, head.status_key, state] for state in ("missing", "unseen")}
-                    for name, head in found.job.heads.items()
+                    name: {state: labels[split, name, state] for state in ("missing", "unseen")}
+                    for name in found.job.heads
                 },
             }
     return splits
@@ -99,7 +109,9 @@ def _splits(found: Findings, run: str) -> dict[str, Any]:
 def _notes(found: Findings, splits: dict[str, Any]) -> list[str]:
     job = found.job
     notes = list(dict.fromkeys(note for report in found.reports for note in report.notes))[:_SHOWN_VALUES]
-    notes += [f"{column.key}: {note}" for column in job.columns for note in found.stats[column.key].get("notes", ())]
+    notes += [
+        f"{column.place}: {note}" for column in job.columns for note in found.stats[column.place].get("notes", ())
+    ]
     shares = job.shares()
     divided = sum(splits[split]["examples"] for split in shares if split in splits)
     for split in SPLITS:
@@ -108,7 +120,11 @@ def _notes(found: Findings, splits: dict[str, Any]) -> list[str]:
                 notes.append(f"the {split} split is empty, so the run goes on without it")
             continue
         share = splits[split]["examples"] / divided
-        if job.split.order_by and abs(share - shares.get(split, share)) > max(_SHARE_TOLERANCE, 1 / divided):
+        if (
+            job.split.order_by
+            and not job.window
+            and abs(share - shares.get(split, share)) > max(_SHARE_TOLERANCE, 1 / divided)
+        ):
             notes.append(
                 f"{split} has {share:.0%} of the rows, since many share a value of {quoted(job.split.order_by)}"
             )

@@ -1,19 +1,24 @@
-"""`prepare`: the three passes, in order."""
+"""`prepare`: the passes, in order."""
 
 import math
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from etl.derivation import first_look_with_preprocess
+from etl.in_memory import write_data
 from etl.ledger import Rejections
 from etl.listing import InputFile, list_files
 from etl.manifest import Findings, make_manifest
+from etl.placing import POSITION, Placer, is_field, placing_fields
 from etl.publishing import new_run, publish
 from etl.reading import Reading, first_look
-from etl.shuffling import plan_shards
+from etl.shuffling import ShardTask, all_parts, plan_shards
+from etl.sorting import SortTask, plan_sort, sorted_files
 from etl.sources.base import Request
-from etl.splitting import POSITION, Splitter, split_field
+from etl.splitting import Splitter
 from etl.staged import StagedFile
 from etl.staging import Report, Stager, staged_files
+from etl.windows import Cutter, OutlineTask, window_parts
 from etl.writing import ShardWriter
 from transforms import storage
 from transforms.errors import DataError, JobError, quoted
@@ -21,6 +26,9 @@ from transforms.job import Job
 from transforms.job_file import store_job
 from transforms.prepared import Manifest
 from transforms.progress import progress_bar
+
+if TYPE_CHECKING:
+    from etl.engine import Engine
 
 
 def prepare(job: Job, out: str | os.PathLike[str], options: Any = None, *, limit: int | None = None) -> Manifest:
@@ -32,63 +40,98 @@ def prepare(job: Job, out: str | os.PathLike[str], options: Any = None, *, limit
     if limit is not None and limit < 1:
         raise JobError(f"the limit is {limit}. Give a number of rows above 0.")
     out = storage.absolute(out)
-    fields = job.needed_fields()
-    files = list_files(job.source)
-    reading = first_look(files, Request(job.source, fields | split_field(job, fields)))
     with new_run(out) as folder:
         store_job(job, folder)
-        manifest = make_manifest(_run_passes(job, files, reading, folder, options, limit), folder)
-        storage.remove_folder(f"{folder}/scratch")
+        scratch = storage.make_folder(f"{folder}/scratch")
+        job, files, reading = _look_at_source(job, scratch)
+        # Beam and then TensorFlow are imported only once the cheaper checks have passed.
+        from etl.engine import Engine, Scratch
+
+        engine = Engine(options, Scratch(scratch))
+        reports, staged = _stage(job, files, reading, engine, folder, limit)
+        manifest = make_manifest(_analyze_and_write(job, reading, reports, staged, engine, folder), folder)
+        storage.remove_folder(scratch)
         publish(out, manifest)
     return manifest
 
 
-def _run_passes(
-    job: Job, files: list[InputFile], reading: Reading, folder: str, options: Any, limit: int | None
-) -> Findings:
-    # Beam and then TensorFlow are imported only once the cheaper checks have passed.
-    from etl.engine import Engine, Scratch
+def _look_at_source(job: Job, scratch: str) -> tuple[Job, list[InputFile], Reading]:
+    """The job that the workers get, which holds no data of its own; its files; and how to read them."""
+    if job.source.data is None:
+        files = list_files(job.source)
+    else:
+        files = [write_data(job.source, scratch)]
+        job = job.model_copy(update={"source": job.source.model_copy(update={"data": None, "format": "arrow"})})
+    fields = job.needed_fields()
+    request = Request(job.source, fields | placing_fields(job, fields), compact=job.preprocess is None)
+    return job, files, first_look_with_preprocess(job, files, request) if job.preprocess else first_look(files, request)
 
-    engine = Engine(options, Scratch(storage.make_folder(f"{folder}/scratch")))
-    stager = Stager(reading, storage.make_folder(f"{folder}/scratch/staged"), folder, limit)
+
+def _stage(
+    job: Job, files: list[InputFile], reading: Reading, engine: "Engine", folder: str, limit: int | None
+) -> tuple[list[Report], list[StagedFile]]:
+    placer = Placer(reading.request.fields, is_windowed=job.window is not None)
+    stager = Stager(reading, placer, storage.make_folder(f"{folder}/scratch/staged"), folder, limit)
     groups, size = stager.group(files), sum(file.size for file in files)
     with progress_bar("Reading", None if limit else size, "B"):
         most_tasks = max(len(groups), math.ceil(size / reading.request.batch_bytes))
         reports = engine.run_tasks("read", groups, stager.stage, plan=stager.cut, tasks=most_tasks)
-    staged = staged_files(reports, numbered=POSITION not in reading.request.fields)
-    splitter = _check_and_split(job, reports, staged)
-
-    from etl.analysis import analyze
-
-    fields = {name: field for name, field in reading.request.fields.items() if name != POSITION}
-    graph = f"{folder}/transform_graph"
-    stats = analyze(job, fields, staged, splitter, engine, graph)
-
-    status_keys = [head.status_key for head in job.heads.values()]
-    writer = ShardWriter(graph, folder, splitter, job.output.compression, status_keys)
-    with progress_bar("Writing", sum(file.rows for file in staged), " rows"):
-        written = engine.run_tasks("write", plan_shards(staged, job.output.shards), writer.write)
-    return Findings(job, reading, reports, stats, writer.layout(), written)
-
-
-def _check_and_split(job: Job, reports: list[Report], staged: list[StagedFile]) -> Splitter:
-    """Stop at what the first pass shows to be wrong, and settle how rows are split."""
     rejections = Rejections.merge([report.rejections for report in reports])
     rejections.refuse_if_too_many(sum(report.rows_read for report in reports), job.source.max_rejected)
-    training = [file for file in staged if file.split == "train"]
-    if not training:
-        raise DataError("source.path: the train files have no rows that can be used. Check them.")
-
     filled = {name for report in reports for name in report.filled_fields}
-    for column in job.columns:
+    if not any(report.rows_kept and report.staged[0].split == "train" for report in reports):
+        raise DataError("source.path: the train files have no rows that can be used. Check them.")
+    for column in job.columns if job.preprocess is None else ():
         if column.default is None and "" not in column.replace:
             column.require_values(len(filled.intersection(column.sources)))
 
-    splitter = Splitter.by_hash(job.shares())
-    if job.split.order_by:
+    staged = staged_files(reports, placer)
+    if placer.needs_sorting:
+        keys = {path: keys for report in reports for path, keys in report.part_keys.items()}
+        tasks = plan_sort(staged, keys, storage.make_folder(f"{folder}/scratch/sorted"))
+        with progress_bar("Sorting", sum(file.rows for file in staged), " rows"):
+            staged = sorted_files(engine.run_tasks("sort", tasks, SortTask.merge))
+        storage.remove_folder(stager.staging_folder)
+    return reports, staged
+
+
+def _analyze_and_write(
+    job: Job, reading: Reading, reports: list[Report], staged: list[StagedFile], engine: "Engine", folder: str
+) -> Findings:
+    splitter = _splitter(job, reports, [file for file in staged if file.split == "train"])
+    tasks = _shard_tasks(job, staged, splitter, engine)
+
+    from etl.analysis import analyze, describe_windows
+
+    fields = {name: field for name, field in reading.request.fields.items() if is_field(name)}
+    graph = f"{folder}/transform_graph"
+    stats = analyze(job, fields, staged, splitter, engine, graph)
+    writer = ShardWriter(job, fields, splitter, graph, folder, engine.scratch.folder)
+    with progress_bar("Writing", sum(len(block) for task in tasks for block in task.blocks), " parts"):
+        written = engine.run_tasks("write", tasks, writer.write)
+    if job.window:
+        describe_windows(graph, writer.layout())
+    return Findings(job, reading, reports, stats, writer.layout(), written)
+
+
+def _splitter(job: Job, reports: list[Report], training: list[StagedFile]) -> Splitter:
+    rows = sum(file.rows for file in training)
+    if job.order_by:
         splitter = Splitter.by_order(job.shares(), [sketch for report in reports for sketch in report.order_sketches])
-    if all(file.load(splitter)[1].all() for file in training):
-        cause = f"none of the {sum(file.rows for file in training):,} rows falls in the train split"
+    elif job.window and not job.split.by:
+        splitter = Splitter.by_count(job.shares(), rows)
+    else:
+        splitter = Splitter.by_hash(job.shares())
+    if all(file.splits(file.load(columns=[POSITION]), splitter).all() for file in training):
         groups = f", and more values of {quoted(job.split.by)}" if job.split.by else ""
+        cause = f"none of the {rows:,} rows falls in the train split"
         raise DataError(f"split: {cause}. It needs more rows{groups}, or a larger share.")
     return splitter
+
+
+def _shard_tasks(job: Job, staged: list[StagedFile], splitter: Splitter, engine: "Engine") -> list[ShardTask]:
+    if (cutter := Cutter.of(job)) is None:
+        return plan_shards(all_parts(staged), job.output.shards)
+    tasks = [OutlineTask(f"{number:06}", file, splitter) for number, file in enumerate(staged)]
+    outlines = engine.run_tasks("outline", tasks, OutlineTask.outline)
+    return plan_shards(window_parts(staged, outlines, cutter), job.output.shards, cutter.length / cutter.stride)

@@ -27,7 +27,7 @@ def encode(tensors: dict[str, Tensor]) -> pa.Array:
     rows = int(first.nrows()) if isinstance(first, tf.RaggedTensor) else len(first)
     entries: list[Piece] = []
     for name, tensor in sorted(tensors.items()):
-        kind = _SECOND_FIELD if tensor.dtype == tf.float32 else _THIRD_FIELD
+        kind = _SECOND_FIELD if tf.as_dtype(tensor.dtype) == tf.float32 else _THIRD_FIELD
         feature = _field(kind, _field(_FIRST_FIELD, [_packed(tensor, rows)]))
         entries += _field(_FIRST_FIELD, _field(_FIRST_FIELD, [name.encode()]) + _field(_SECOND_FIELD, feature))
     return _framed(_field(_FIRST_FIELD, entries), rows)

@@ -1,51 +1,14 @@
 """Which split a row belongs to."""
 
 import dataclasses
-import hashlib
 import itertools
 from collections.abc import Sequence
 
-import google_crc32c
 import numpy as np
-import pyarrow as pa
 
-from etl.cells.texts import tidy
-from transforms.fields import Field
-from transforms.job import Job
 from transforms.sections import SPLITS
 
-POSITION = "\0position"
-"""The staged column that a row's split is drawn from. No field can have this name."""
-
 _SKETCH_POINTS = 1024
-
-
-def split_field(job: Job, fields: dict[str, Field]) -> dict[str, Field]:
-    """The field that the split needs, if any, to be read beside the others."""
-    if job.split.by:
-        return {POSITION: Field(job.split.by, "text", ("split.by",))}
-    if name := job.split.order_by:
-        like = fields.get(name, Field(name, "number"))
-        words = dict.fromkeys(job.source.missing, "") | like.words
-        unit = like.time_unit or "s"
-        return {
-            POSITION: Field(
-                name, "number", ("split.order_by",), words=words, time_format=like.time_format, time_unit=unit
-            )
-        }
-    return {}
-
-
-def row_positions(identity: str, first: int, count: int) -> np.ndarray:
-    """Row numbers, counted from a start that the file's identity gives."""
-    start = int.from_bytes(hashlib.blake2b(identity.encode(errors="surrogateescape"), digest_size=8).digest()) >> 1
-    return np.arange(first, first + count, dtype=np.uint64) + np.uint64(start)
-
-
-def group_positions(groups: pa.Array) -> np.ndarray:
-    distinct = tidy(groups).dictionary_encode()
-    names = distinct.dictionary.cast(pa.binary()).to_pylist()
-    return np.fromiter(map(google_crc32c.value, names), np.uint64, len(names))[distinct.indices.to_numpy()]
 
 
 def sketch(order: np.ndarray) -> np.ndarray:
@@ -61,12 +24,17 @@ class Splitter:
 
     splits: tuple[str, ...]
     cuts: tuple[float, ...]
-    """Where each split but the first begins: a share, or a value of `order_by`."""
+    """Where each split but the first begins: a share, a value of `order_by`, or a row."""
     by_time: bool = False
 
     @classmethod
     def by_hash(cls, shares: dict[str, float]) -> "Splitter":
         return cls(tuple(shares), tuple(itertools.accumulate(shares.values()))[:-1])
+
+    @classmethod
+    def by_count(cls, shares: dict[str, float], rows: int) -> "Splitter":
+        """Cut exactly by share, in the order of the source."""
+        return cls(tuple(shares), tuple(round(share * rows) for share in cls.by_hash(shares).cuts), by_time=True)
 
     @classmethod
     def by_order(cls, shares: dict[str, float], sketches: Sequence[tuple[np.ndarray, int]]) -> "Splitter":
@@ -79,8 +47,8 @@ class Splitter:
         return cls(tuple(shares), tuple(cuts), by_time=True)
 
     def assign(self, positions: np.ndarray, offset: int) -> np.ndarray:
-        """Each row's index in `SPLITS`. `offset` is the number of rows in the file before those counted here."""
-        draws = positions if self.by_time else _uniform(positions + np.uint64(offset))
+        """Each row's index in `SPLITS`. `offset` is the number of rows before those counted here."""
+        draws = positions + offset if self.by_time else _uniform(positions + np.uint64(offset))
         return np.array([SPLITS.index(split) for split in self.splits], np.int8)[
             np.searchsorted(self.cuts, draws, "right")
         ]

@@ -1,20 +1,23 @@
 """Staged rows: checked fields in Arrow files, from which the later passes read.
 
-The rows of a file are in random order and cut into parts, so any choice of parts is a fair sample of their files.
+A file is cut into parts that can be read alone. Its rows are in random order, so that any choice of parts is a fair
+sample of their files; or, for windows, in the order of their sequences.
 """
 
 import dataclasses
 import math
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from etl.splitting import POSITION, Splitter
+from etl.placing import POSITION, is_field
+from etl.splitting import Splitter
 from transforms import storage
 from transforms.sections import SPLITS
 
+STAGED_BYTES = 12 * 2**20
 _MAX_PARTS = 64
 _MIN_PART_BYTES = 2**17
 
@@ -26,29 +29,49 @@ class StagedFile:
     """The split that its source files were given for."""
     rows: int
     size: int
-    parts: int
-    offset: int = 0
-    """The rows of its source file that other tasks read before it."""
+    part_rows: int
+    position_offset: int = 0
+    step_offset: int = 0
+    """A task counts positions and steps from 0. These say what other tasks had counted before it."""
 
-    def load(self, splitter: Splitter, parts: Iterable[int] | None = None) -> tuple[pa.Table, np.ndarray]:
-        """The fields of these parts, or of all, and each row's index in `SPLITS`."""
+    @property
+    def parts(self) -> int:
+        return math.ceil(self.rows / self.part_rows)
+
+    def load(self, parts: Iterable[int] | None = None, columns: Sequence[str] = ()) -> pa.Table:
+        """These parts or all, in these columns or all."""
         with storage.open_file(self.path) if storage.is_url(self.path) else pa.OSFile(self.path) as file:
-            reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
-            table = pa.Table.from_batches(map(reader.get_batch, range(self.parts) if parts is None else parts))
+            places = [pa.ipc.open_file(file).schema.get_field_index(name) for name in columns]
+            options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=places or None)
+            reader = pa.ipc.open_file(file, options=options)
+            return pa.Table.from_batches(map(reader.get_batch, range(self.parts) if parts is None else parts))
+
+    def splits(self, table: pa.Table, splitter: Splitter) -> np.ndarray:
+        """For each row that was loaded, its index in `SPLITS`."""
         if self.split == "train":
-            splits = splitter.assign(table[POSITION].to_numpy(), self.offset)
-        else:
-            splits = np.full(len(table), SPLITS.index(self.split), np.int8)
-        return table.drop_columns(POSITION), splits
+            return splitter.assign(table[POSITION].to_numpy(), self.position_offset)
+        return np.full(len(table), SPLITS.index(self.split), np.int8)
 
 
-def write_staged(path: str, split: str, batches: list[pa.RecordBatch]) -> StagedFile:
-    rows = pa.concat_batches(batches) if len(batches) > 1 else batches[0]
-    seed = zlib.crc32(path.rpartition("/")[2].encode())
-    rows = rows.take(np.random.default_rng(seed).permutation(len(rows)))
+def fields_of(tables: Iterable[pa.Table]) -> pa.RecordBatch:
+    batches = [
+        batch for table in tables for batch in table.select(list(filter(is_field, table.column_names))).to_batches()
+    ]
+    return joined(batches)
+
+
+def joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    return pa.concat_batches(batches) if len(batches) > 1 else batches[0]
+
+
+def shuffled(rows: pa.RecordBatch, seed: str) -> pa.RecordBatch:
+    return rows.take(np.random.default_rng(zlib.crc32(seed.encode())).permutation(len(rows)))
+
+
+def write_staged(path: str, split: str, rows: pa.RecordBatch) -> StagedFile:
     size = rows.nbytes
     part_rows = math.ceil(len(rows) / min(max(size // max(_MIN_PART_BYTES, 2**12 * rows.num_columns), 1), _MAX_PARTS))
     with storage.create(path) as file, pa.ipc.new_file(file, rows.schema) as writer:
         for start in range(0, len(rows), part_rows):
             writer.write_batch(rows.slice(start, part_rows))
-    return StagedFile(path, split, len(rows), size, math.ceil(len(rows) / part_rows))
+    return StagedFile(path, split, len(rows), size, part_rows)

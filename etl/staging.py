@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl import splitting
+from etl import sorting, splitting
 from etl.cells.converter import Converter
 from etl.ledger import Ledger, Rejections
 from etl.listing import InputFile
+from etl.placing import KEPT, POSITION, Counters, Placer, is_field
 from etl.reading import Reading, first_rows
-from etl.sources.base import Fault, Rows
-from etl.splitting import POSITION
-from etl.staged import StagedFile, write_staged
+from etl.sources.base import Rows
+from etl.staged import STAGED_BYTES, StagedFile, joined, shuffled, write_staged
 from transforms.progress import advance
 
 _MAX_FILES_IN_A_TASK = 512
@@ -44,7 +44,9 @@ class Report:
 
     group: int
     rows_read: int = 0
+    rows_kept: int = 0
     staged: list[StagedFile] = dataclasses.field(default_factory=list)
+    part_keys: dict[str, list[sorting.Key]] = dataclasses.field(default_factory=dict)
     rejections: Rejections = dataclasses.field(default_factory=Rejections)
     filled_fields: set[str] = dataclasses.field(default_factory=set)
     order_sketches: list[tuple[np.ndarray, int]] = dataclasses.field(default_factory=list)
@@ -55,6 +57,7 @@ class Report:
 @dataclasses.dataclass(frozen=True)
 class Stager:
     reading: Reading
+    placer: Placer
     staging_folder: str
     ledger_folder: str
     limit: int | None = None
@@ -83,7 +86,7 @@ class Stager:
             return
         converter = self.reading.open(file)
         spans = list(converter.reader.spans())
-        if len(spans) > 1 and (rows := first_rows(converter.reader.read(spans[0]))):
+        if len(spans) > 1 and (rows := first_rows(converter.batches(spans[0]))):
             converter.learn(rows)
         for index, span in enumerate(spans):
             yield dataclasses.replace(task, index=index, converter=converter, span=span)
@@ -91,33 +94,33 @@ class Stager:
     def stage(self, task: Task) -> Report:
         report = Report(task.group)
         waiting: list[pa.RecordBatch] = []
-
-        def flush() -> None:
-            path = f"{self.staging_folder}/{task.key}-{len(report.staged):06}.arrow"
-            report.staged.append(write_staged(path, task.files[0].split, waiting))
-            waiting.clear()
-
+        held = 0
         with Ledger(f"{self.ledger_folder}/rejected-{task.key}.jsonl") as ledger:
-            for file, rows in self._read(task, report):
+            for file, rows, in_file in self._read(task, report):
+                rows = self.placer.reject_timeless(rows, file)
                 ledger.enter(file.path, rows)
-                if len(kept := _kept(rows)):
-                    self._take_stock(kept, file, report)
-                    waiting.append(kept)
-                if sum(batch.nbytes for batch in waiting) >= self.reading.request.batch_bytes * 3 // 4:
-                    flush()
+                serial = (task.group << 44) + (task.index << 28) + report.rows_read
+                if len(batch := self.placer.place(rows, file, Counters(in_file, report.rows_kept, serial))):
+                    waiting.append(batch)
+                    held += batch.nbytes
+                report.rows_read += len(rows)
+                report.rows_kept += len(rows) - len(rows.faults)
+                if held >= STAGED_BYTES:
+                    self._write(joined(waiting), task, report)
+                    waiting, held = [], 0
         if waiting:
-            flush()
+            self._write(joined(waiting), task, report)
         report.rejections = ledger.rejections
         return report
 
-    def _read(self, task: Task, report: Report) -> Iterator[tuple[InputFile, Rows]]:
+    def _read(self, task: Task, report: Report) -> Iterator[tuple[InputFile, Rows, int]]:
+        """Rows as fields, each batch with the number of rows that this task read from its file before it."""
         for file in task.files:
             converter = task.converter or self.reading.open(file)
             before = report.rows_read
-            for rows in converter.reader.read(task.span):
-                rows = converter.convert(rows.first(self.limit - report.rows_read) if self.limit else rows)
-                yield file, self._with_positions(rows, file, report.rows_read - before)
-                report.rows_read += len(rows)
+            for rows in converter.batches(task.span):
+                rows = rows.cut(0, self.limit - report.rows_read) if self.limit else rows
+                yield file, converter.convert(rows), report.rows_read - before
                 if report.rows_read == self.limit:
                     break
             report.detected |= converter.detected().items()
@@ -126,43 +129,36 @@ class Stager:
             if report.rows_read == self.limit:
                 return
 
-    def _with_positions(self, rows: Rows, file: InputFile, first: int) -> Rows:
-        field, faults = self.reading.request.fields.get(POSITION), rows.faults
-        if field is None:
-            positions = splitting.row_positions(file.identity, first, len(rows))
-        elif field.form == "text":
-            positions = splitting.group_positions(rows.columns[POSITION])
-        else:
-            positions = rows.columns[POSITION].to_numpy()
-            timeless = np.flatnonzero(~np.isfinite(positions)).tolist() if file.split == "train" else []
-            faults = dict.fromkeys(timeless, Fault("no value to order it by", "", field.name)) | faults
-        return Rows(rows.columns | {POSITION: pa.array(positions)}, rows.places, faults)
+    def _write(self, rows: pa.RecordBatch, task: Task, report: Report) -> None:
+        name, split = f"{task.key}-{len(report.staged):06}", task.files[0].split
+        if split == "train":
+            self._take_stock(rows.filter(rows[KEPT]) if self.placer.needs_sorting else rows, report)
+        if self.placer.needs_sorting:
+            rows = sorting.in_order(rows)
+        elif not self.placer.is_windowed:
+            rows = shuffled(rows, name)
+        report.staged.append(file := write_staged(f"{self.staging_folder}/{name}.arrow", split, rows))
+        if self.placer.needs_sorting:
+            report.part_keys[file.path] = sorting.part_keys(rows, file)
 
-    def _take_stock(self, kept: pa.RecordBatch, file: InputFile, report: Report) -> None:
-        if file.split != "train":
-            return
-        for name in set(kept.column_names) - report.filled_fields:
+    def _take_stock(self, kept: pa.RecordBatch, report: Report) -> None:
+        for name in set(filter(is_field, kept.column_names)) - report.filled_fields:
             column = kept[name].flatten() if pa.types.is_nested(kept[name].type) else kept[name]
-            if pc.any(pc.not_equal(column, "") if pa.types.is_string(column.type) else pc.is_finite(column)).as_py():
+            is_number = pa.types.is_floating(column.type)
+            if pc.any(pc.is_finite(column) if is_number else pc.greater(pc.binary_length(column), 0)).as_py():
                 report.filled_fields.add(name)
-        if pa.types.is_floating(kept[POSITION].type):
+        if len(kept) and POSITION in self.placer.fields and pa.types.is_floating(kept[POSITION].type):
             report.order_sketches.append((splitting.sketch(kept[POSITION].to_numpy()), len(kept)))
 
 
-def staged_files(reports: list[Report], numbered: bool) -> list[StagedFile]:
-    """All staged files. Where rows are `numbered`, a span learns only now how many came before it in its file."""
-    files = []
-    before: collections.Counter[int] = collections.Counter()
+def staged_files(reports: list[Report], placer: Placer) -> list[StagedFile]:
+    """All staged files. A span learns only now how many rows came before it, in its file and in the source."""
+    files, kept = [], 0
+    read: collections.Counter[int] = collections.Counter()
     for report in reports:
-        files += [dataclasses.replace(file, offset=before[report.group] * numbered) for file in report.staged]
-        before[report.group] += report.rows_read
+        position = 0 if POSITION in placer.fields else kept if placer.is_windowed else read[report.group]
+        offsets = {"position_offset": position, "step_offset": read[report.group]}
+        files += [dataclasses.replace(file, **offsets) for file in report.staged]
+        read[report.group] += report.rows_read
+        kept += report.rows_kept
     return files
-
-
-def _kept(rows: Rows) -> pa.RecordBatch:
-    batch = pa.record_batch(rows.columns)
-    if not rows.faults:
-        return batch
-    keep = np.ones(len(rows), bool)
-    keep[list(rows.faults)] = False
-    return batch.filter(keep)

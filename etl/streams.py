@@ -6,6 +6,8 @@ import gzip
 import io
 import lzma
 import re
+import shutil
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -43,10 +45,24 @@ def open_plain(path: str, compression: str | None) -> Iterator[IO[bytes]]:
             "bzip2": bz2.open,
             "xz": lzma.open,
             "zstd": lambda file: io.BufferedReader(pa.CompressedInputStream(file, "zstd")),
+            "zlib": lambda file: io.BufferedReader(pa.CompressedInputStream(file, "gzip")),  # Arrow's codec reads both
             "zip": lambda file: _only_member(zipfile.ZipFile(file), path),
         }
         with openers[compression](file) as plain:
             yield plain
+
+
+@contextlib.contextmanager
+def open_seekable(path: str, compression: str | None) -> Iterator[IO[bytes]]:
+    """For formats that are read out of order. A compressed file is unpacked into a temporary one."""
+    with open_plain(path, compression) as plain:
+        if compression is None:
+            yield plain
+            return
+        with tempfile.TemporaryFile() as unpacked:
+            shutil.copyfileobj(plain, unpacked)
+            unpacked.seek(0)
+            yield unpacked
 
 
 @contextlib.contextmanager

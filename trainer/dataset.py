@@ -1,21 +1,37 @@
 """Feeds prepared shards to Keras through tf.data."""
 
+import dataclasses
 import math
 import os
 from typing import Any
 
 import tensorflow as tf
 
+from trainer.augmentation import augmented
 from trainer.inputs import Arrangement, Selection, model_inputs, parse_records, select
 from transforms.errors import JobError
+from transforms.features.image import Image
 from transforms.heads import Head
+from transforms.job import Job
 from transforms.lazy import Tensor
+from transforms.pixels import ONE_LEVEL
 from transforms.prepared import Prepared
 
 _SHARDS_AT_A_TIME = 8
 _SHUFFLED_BYTES = 64 * 2**20
 _SHUFFLED_ROWS = 50_000
 _UNBATCHED_ROWS = 256
+_BATCH_BYTES = 4 * 2**20
+_BATCHES_AHEAD = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Order:
+    """What is random in a pass over the data."""
+
+    shuffle: bool = False
+    seed: int | None = None
+    augmented_by: Job | None = None
 
 
 def load_dataset(
@@ -29,12 +45,14 @@ def load_dataset(
     stack: bool = False,
     weights: bool = True,
     seed: int | None = None,
+    augment: bool | None = None,
     drop_remainder: bool = False,
 ) -> tf.data.Dataset:
     """One pass over a split, as `(inputs, labels, weights)`: dicts by name, unless arranged otherwise.
 
-    `shuffle` is on by default for `train` alone. `inputs` and `labels` each take a name, for that tensor alone, or a
-    list, for a tuple in that order. `stack` joins the inputs into one float32 matrix, with categories one-hot.
+    `shuffle` and `augment` are on by default for `train` alone. `inputs` and `labels` each take a name, for that tensor
+    alone, or a list, for a tuple in that order.
+    `stack` joins the inputs into one float32 matrix, with categories one-hot.
     `weights=False` gives pairs. `batch_size=None` gives single examples.
     """
     if batch_size is not None and batch_size < 1:
@@ -47,11 +65,23 @@ def load_dataset(
         pair = arrangement.arrange_inputs(prepared, given), select(truth, labels, "labels")
         return (*pair, select(weight, labels, "labels")) if weights else pair
 
-    shuffle = split == "train" if shuffle is None else shuffle
+    augments = split == "train" if augment is None else augment
+    order = Order(split == "train" if shuffle is None else shuffle, seed, prepared.job if augments else None)
     if batch_size is None:
-        singles = batches(prepared, split, _UNBATCHED_ROWS, arrange, shuffle, seed).unbatch()
-        return singles.apply(tf.data.experimental.assert_cardinality(prepared.examples(split)))
-    return batches(prepared, split, batch_size, arrange, shuffle, seed, drop_remainder)
+        singles = batches(
+            prepared,
+            split,
+            1 if _is_ragged(prepared) else rows_within(prepared, split, _UNBATCHED_ROWS),
+            arrange,
+            order,
+        )
+        return singles.unbatch().apply(tf.data.experimental.assert_cardinality(prepared.examples(split)))
+    return batches(prepared, split, batch_size, arrange, order, drop_remainder)
+
+
+def rows_within(prepared: Prepared, split: str, most: int) -> int:
+    """A batch size of at most this, that large examples do not make too much for memory."""
+    return max(min(int(_BATCH_BYTES / _record_bytes(prepared, split)), most), 1)
 
 
 def training_batch(
@@ -65,30 +95,40 @@ def training_batch(
 
 
 def batches(
-    prepared: Prepared,
-    split: str,
-    size: int,
-    finish: Any,
-    shuffle: bool = False,
-    seed: int | None = None,
-    drop_remainder: bool = False,
+    prepared: Prepared, split: str, size: int, finish: Any, order: Order | None = None, drop_remainder: bool = False
 ) -> tf.data.Dataset:
     """What `finish` makes of each batch of stored values. Parsing whole batches is many times faster than records."""
+    order = order or Order()
     files, examples = prepared.shards(split), prepared.examples(split)
     compression = "GZIP" if prepared.manifest["compression"] == "gzip" else ""
-    if shuffle:
+    if order.shuffle:
         # The shards are shuffled already. This only makes each epoch differ from the last.
-        records = tf.data.Dataset.from_tensor_slices(files).shuffle(len(files), seed)
+        records = tf.data.Dataset.from_tensor_slices(files).shuffle(len(files), order.seed)
         records = records.interleave(lambda file: tf.data.TFRecordDataset(file, compression), _SHARDS_AT_A_TIME)
-        record_bytes = prepared.manifest["splits"][split]["bytes"] / examples
-        records = records.shuffle(min(math.ceil(_SHUFFLED_BYTES / record_bytes), _SHUFFLED_ROWS), seed)
+        held = min(math.ceil(_SHUFFLED_BYTES / _record_bytes(prepared, split)), _SHUFFLED_ROWS)
+        records = records.shuffle(held, order.seed)
     else:
         records = tf.data.TFRecordDataset(files, compression)
 
     @tf.autograph.experimental.do_not_convert
-    def parse(serialized: Tensor) -> Any:
-        return finish(parse_records(prepared, serialized))
+    def parse(serialized: Tensor, seed: Tensor) -> Any:
+        stored = parse_records(prepared, serialized)
+        for name, feature in order.augmented_by.features.items() if order.augmented_by else ():
+            if isinstance(feature, Image) and feature.augment:
+                step = ONE_LEVEL if prepared.stats(feature)["bits"] == 16 else 1
+                stored[name] = augmented(tf.cast(stored[name], tf.float32) / step, feature.augment, seed) * step
+        return finish(stored)
 
+    seeds = tf.data.Dataset.random(order.seed, rerandomize_each_iteration=True).batch(2, drop_remainder=True)
+    parsed = tf.data.Dataset.zip(records.batch(size, drop_remainder), seeds).map(parse, _BATCHES_AHEAD)
     count = examples // size if drop_remainder else math.ceil(examples / size)
-    parsed = records.batch(size, drop_remainder).map(parse, num_parallel_calls=tf.data.AUTOTUNE)
-    return parsed.apply(tf.data.experimental.assert_cardinality(count)).prefetch(tf.data.AUTOTUNE)
+    return parsed.apply(tf.data.experimental.assert_cardinality(count)).prefetch(_BATCHES_AHEAD)
+
+
+def _record_bytes(prepared: Prepared, split: str) -> float:
+    prepared.shards(split)
+    return prepared.manifest["splits"][split]["bytes"] / prepared.examples(split)
+
+
+def _is_ragged(prepared: Prepared) -> bool:
+    return any(None in entry["shape"] for entry in prepared.manifest["records"].values())

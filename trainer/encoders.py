@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from trainer.layers import MaskedMean, PiecewiseLinear
+from trainer.layers import EachStep, MaskedMax, MaskedMean, PiecewiseLinear
 from transforms.cleaning import exact
 from transforms.column import Stats
 from transforms.lazy import Tensor
@@ -19,6 +19,9 @@ Described = list[tuple[Any, Stats]]
 _MAX_PIECES = 2048
 _ROWS_FOR_A_PIECE = 60
 _MAX_EMBEDDING = 32
+_WORD_WIDTH = 128
+_CONVOLUTION_WIDTHS = (32, 64, 96, 128, 128, 128, 128)
+_SMALL_TENSOR = 128
 
 
 def encode_numbers(features: Described, inputs: dict[str, Tensor], examples: int) -> list[Tensor]:
@@ -54,8 +57,79 @@ def encode_times(features: Described, inputs: dict[str, Tensor], examples: int) 
     return [ops.clip(inputs[feature.name], -3, 3) for feature, _ in features]
 
 
+def encode_texts(features: Described, inputs: dict[str, Tensor], examples: int) -> list[Tensor]:
+    """The mean of the words' vectors, and the strongest matches of patterns of three words."""
+    encoded = []
+    for feature, stats in features:
+        real = inputs[feature.mask_key]
+        words = keras.layers.Embedding(stats["size"], _WORD_WIDTH)(inputs[feature.name])
+        words = keras.layers.Dropout(0.3)(words) * ops.expand_dims(real, -1)
+        patterns = keras.layers.Conv1D(_WORD_WIDTH, 3, padding="same", activation="relu")(words)
+        encoded += [MaskedMean()(words, real), MaskedMax()(patterns, real)]
+    return encoded
+
+
+def encode_arrays(features: Described, inputs: dict[str, Tensor], examples: int) -> list[Tensor]:
+    """Tensors, images and sounds, each by its shape."""
+    encoded = []
+    for feature, stats in features:
+        values, shape = inputs[feature.name], stats["shape"]
+        if feature.type == "image" and feature.scale != "standard":
+            low, high = (0, 255) if feature.scale == "none" else feature.scale
+            values = keras.layers.Rescaling(4 / (high - low), -2 * (high + low) / (high - low))(values)
+        if None in shape:
+            encoded += _encode_steps(values, inputs[feature.mask_key], math.prod(shape[1:]))
+        elif len(shape) <= 1:
+            encoded.append(3 * ops.arcsinh((values if shape else ops.expand_dims(values, -1)) / 3))
+        else:
+            stack = _convolutions([*shape, 1] if feature.type == "audio" else shape)
+            encoded.append((EachStep(stack) if len(values.shape) > len(shape) + 1 else stack)(values))
+    return encoded
+
+
+def is_learned_from_raw(stats: Stats) -> bool:
+    """Whether a feature's encoder is a network of its own, after which the trunk can be shallow."""
+    return stats["type"] == "text" or len(stats.get("shape", ())) > 1 or None in stats.get("shape", ())
+
+
+def _encode_steps(values: Tensor, real: Tensor, width: int) -> list[Tensor]:
+    """Padding is zeroed before each convolution, so that a row's result does not depend on its batch."""
+    steps = keras.layers.Reshape((-1, width))(values)
+    for dilation in (1, 2, 4):
+        convolution = keras.layers.Conv1D(64, 5, padding="same", dilation_rate=dilation, activation="relu")
+        steps = convolution(steps * ops.expand_dims(real, -1))
+    return [MaskedMean()(steps, real), MaskedMax()(steps, real)]
+
+
+def _convolutions(shape: list[int]) -> keras.Model:
+    """The last axis is the channels, and each block halves the others."""
+    if math.prod(shape) <= _SMALL_TENSOR or len(shape) > 4:
+        return keras.Sequential([keras.layers.Flatten()])
+    sides, rank = shape[:-1], len(shape) - 1
+    convolution, pool, mean = (
+        getattr(keras.layers, f"{name}{rank}D") for name in ("Conv", "MaxPooling", "GlobalAveragePooling")
+    )
+    layers = [keras.layers.Reshape(shape)]
+    for block, width in enumerate(_CONVOLUTION_WIDTHS):
+        stride = 2 if block == 0 and min(sides) > 64 else 1
+        sides = [math.ceil(side / stride / 2) for side in sides]
+        layers += [
+            convolution(width, 3 if rank > 1 else 5, stride, padding="same", use_bias=False),
+            pool(2, padding="same"),  # before the normalization, which then has less to do
+            keras.layers.BatchNormalization(momentum=0.9),
+            keras.layers.ReLU(),
+        ]
+        if max(sides) <= (4 if block < 3 else 8):
+            break
+    return keras.Sequential([*layers, mean()])
+
+
 ENCODERS: dict[str, Callable[[Described, dict[str, Tensor], int], list[Tensor]]] = {
     "number": encode_numbers,
     "category": encode_categories,
     "datetime": encode_times,
+    "text": encode_texts,
+    "tensor": encode_arrays,
+    "image": encode_arrays,
+    "audio": encode_arrays,
 }

@@ -4,60 +4,76 @@
 """
 
 import math
+from typing import Any
 
 import tensorflow as tf
 
 from transforms import cleaning
 from transforms.lazy import Tensor
 
+_LISTS = {"Bytes": tf.string, "Float": tf.float32, "Int64": tf.int64}
 
-def fields_from_examples(examples: Tensor, specs: dict[str, tf.TensorSpec]) -> dict[str, Tensor]:
-    """A field is found under its own name or under its spec's. An absent key is a missing value."""
+
+def fields_from_examples(
+    examples: Tensor, specs: dict[str, tf.TensorSpec], source_keys: dict[str, str], has_steps: bool
+) -> dict[str, Tensor]:
+    """A field is found under its own name, its spec's, or its key in the source. An absent key is a missing value.
+
+    All values of a tensor, or of a window, are one flat list.
+    """
     (features,) = _decode(examples, "Example", features=tf.string)[1]
     (entries,) = _decode(features[:, 0], "Features", feature=tf.string)[1]
     keys, values = (
         part[..., 0] for part in _decode(entries, "Features.FeatureEntry", key=tf.string, value=tf.string)[1]
     )
+    lists = {}
+    for name, spec in specs.items():
+        is_it = tf.reduce_any(tf.equal(keys[..., None], [name, spec.name, source_keys.get(name, name)]), axis=-1)
+        feature = tf.strings.reduce_join(
+            tf.where(is_it & (tf.cumsum(tf.cast(is_it, tf.int32), axis=1) == 1), values, ""), axis=1
+        )
+        messages = _decode(feature, "Feature", bytes_list=tf.string, float_list=tf.string, int64_list=tf.string)[1]
+        lists[name] = [
+            _decode(message[:, 0], f"{kind}List", value=dtype)
+            for message, (kind, dtype) in zip(messages, _LISTS.items(), strict=True)
+        ]
+
+    sizes = {name: math.prod(size or 1 for size in spec.shape[1:]) for name, spec in specs.items()}
+    longest = {
+        name: tf.maximum(tf.reduce_max([counts for counts, _ in lists[name]]) // sizes[name], 1) for name in specs
+    }
+    steps = tf.reduce_max(list(longest.values()))
     fields = {}
     for name, spec in specs.items():
-        is_it = tf.equal(keys, name) | tf.equal(keys, spec.name)
-        feature = tf.strings.reduce_join(tf.where(is_it, values, ""), axis=1)
-        fields[name] = _field(feature, name, spec)
+        varies = None in spec.shape.as_list()[1:]
+        length = 1 if not varies else steps if has_steps else longest[name]
+        flat = _field(
+            lists[name], name, spec.dtype, length * sizes[name], sizes[name] if varies and not has_steps else None
+        )
+        fields[name] = tf.reshape(flat, [tf.shape(examples)[0], *(size or length for size in spec.shape[1:])])
     return fields
 
 
-def _field(feature: Tensor, name: str, spec: tf.TensorSpec) -> Tensor:
-    size = spec.shape[1:].num_elements()
-    lists = _decode(feature, "Feature", bytes_list=tf.string, float_list=tf.string, int64_list=tf.string)[1]
+def _field(lists: list[Any], name: str, dtype: tf.DType, size: Tensor, step: int | None) -> Tensor:
+    """`size` values for each example. With `step`, an example may have any multiple of that many."""
     found = []
-    for message, kind, dtype in zip(lists, ("Bytes", "Float", "Int64"), (tf.string, tf.float32, tf.int64), strict=True):
-        counts, (values,) = _decode(message[:, 0], f"{kind}List", value=dtype)
-        fits = tf.equal(counts, 0) | tf.equal(counts, size)
-        check = tf.debugging.Assert(tf.reduce_all(fits), [f"{name} needs {size} values in an example, and got", counts])
-        with tf.control_dependencies([check]):
-            padding = tf.zeros([tf.shape(values)[0], size], dtype)
-            found.append((counts > 0, tf.concat([values, padding], axis=1)[:, :size]))
+    for counts, (values,) in lists:
+        fits = tf.equal(counts % (step or size), 0) & (counts <= size)
+        message = [f"{name} needs", step or size, "values in an example, and got", tf.boolean_mask(counts, ~fits)]
+        with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(fits), message)]):
+            padding = tf.zeros([tf.shape(values)[0], size], values.dtype)
+            found.append((tf.range(size) < counts, tf.concat([values, padding], axis=1)[:, :size]))
     (_, texts), (has_floats, floats), (has_integers, integers) = found
-
-    if spec.dtype == tf.string:
-        from_floats = tf.where(tf.math.is_nan(floats), "", _as_text(floats))
-        values = tf.where(has_floats, from_floats, tf.where(has_integers, tf.strings.as_string(integers), texts))
-    else:
-        values = tf.where(
-            has_integers, tf.cast(integers, tf.float64), cleaning.parse_numbers(cleaning.strip(texts), name)
+    if dtype == tf.string:
+        return tf.where(
+            has_floats, cleaning.number_as_text(floats), tf.where(has_integers, tf.strings.as_string(integers), texts)
         )
-        values = tf.cast(tf.where(has_floats, tf.cast(floats, tf.float64), values), spec.dtype)
-    return tf.reshape(values, [-1, *spec.shape[1:]])
-
-
-def _as_text(floats: Tensor) -> Tensor:
-    """With the fewest digits that give each float back, as a file's float is read."""
-    text = tf.strings.as_string(floats, precision=9, shortest=True)
-    for digits in (8, 7, 6):
-        shorter = tf.strings.as_string(floats, precision=digits, shortest=True)
-        text = tf.where(tf.equal(tf.strings.to_number(shorter), floats), shorter, text)
-    is_whole = tf.equal(floats, tf.round(floats)) & (tf.abs(floats) < math.ldexp(1, 63))
-    return tf.where(is_whole, tf.strings.as_string(tf.cast(tf.where(is_whole, floats, 0), tf.int64)), text)
+    distinct = cleaning.Tokens.of(tf.reshape(texts, [-1]))
+    parsed = tf.reshape(
+        distinct.spread(cleaning.parse_numbers(cleaning.strip(distinct.distinct), name)), tf.shape(texts)
+    )
+    values = tf.where(has_integers, tf.cast(integers, tf.float64), parsed)
+    return tf.cast(tf.where(has_floats, tf.cast(floats, tf.float64), values), dtype)
 
 
 def _decode(messages: Tensor, message_type: str, **fields: tf.DType) -> tuple[Tensor, list[Tensor]]:

@@ -10,12 +10,12 @@ import pyarrow as pa
 import tensorflow as tf
 
 from trainer.examples_input import fields_from_examples
-from trainer.inputs import Arrangement, Selection, model_inputs, parse_records
+from trainer.inputs import Arrangement, Selection, model_inputs, parse_records, raw_to_inputs
 from trainer.predictor import Predictor
 from transforms import storage
 from transforms.errors import DataError, quoted
 from transforms.exports import NOTES_FOLDER, export_numbers
-from transforms.graph import TransformGraph, to_tensor
+from transforms.graph import TransformGraph, export_shape, export_tensor
 from transforms.job_file import store_job
 from transforms.lazy import Tensor
 from transforms.prepared import FORMAT_VERSION, Prepared, sole_writer
@@ -42,8 +42,11 @@ def export(
 
 def publish_export(predictor: Predictor, out: str) -> str:
     prepared = predictor.prepared
-    records = tf.data.TFRecordDataset(prepared.path(prepared.manifest["check"]["records"]))
-    inputs = model_inputs(prepared, parse_records(prepared, tf.stack(list(records))))
+    records = tf.stack(list(tf.data.TFRecordDataset(prepared.path(prepared.manifest["check"]["records"]))))
+    inputs, fields = model_inputs(prepared, parse_records(prepared, records)), _check_rows(prepared, len(records))
+    if prepared.job.window:
+        steps = next(iter(fields.values())).shape[1]
+        inputs = {name: values[:, :steps] for name, values in inputs.items()}
     predictor.check_probabilities(inputs)
     expected = predictor.answers(inputs)
 
@@ -53,27 +56,31 @@ def publish_export(predictor: Predictor, out: str) -> str:
             if name.startswith(_PARTIAL):
                 storage.remove_folder(f"{exports}/{name}")
         with tempfile.TemporaryDirectory(prefix=_PARTIAL, dir=exports) as parent:
-            _save(predictor, partial := f"{parent}/export")
+            _save(predictor, inputs, partial := f"{parent}/export")
             _describe(prepared, list(expected), storage.make_folder(f"{partial}/{NOTES_FOLDER}"))
-            _check(partial, prepared, expected)
+            _check(partial, fields, expected)
             folder = f"{exports}/{max(export_numbers(out), default=0) + 1}"
             os.rename(partial, folder)
     return folder
 
 
-def _save(predictor: Predictor, folder: str) -> None:
+def _save(predictor: Predictor, inputs: dict[str, Tensor], folder: str) -> None:
     prepared = predictor.prepared
     graph = TransformGraph(prepared.path(prepared.manifest["transform_graph"]))
+    window, manifest = prepared.job.window, prepared.manifest
+    steps = [window.length if predictor.needs_fixed_steps(inputs) else None] if window else []
     specs = {
-        name: tf.TensorSpec(graph.input_specs[name].shape, graph.input_specs[name].dtype, alias)
-        for name, alias in prepared.manifest["signature_names"].items()
+        name: tf.TensorSpec(
+            [None, *steps, *export_shape(manifest["fields"][name])], manifest["fields"][name]["dtype"], alias
+        )
+        for name, alias in manifest["signature_names"].items()
     }
 
     def answer(fields: dict[str, Tensor]) -> dict[str, Tensor]:
-        return predictor.answers(model_inputs(prepared, graph(fields)))
+        return predictor.answers(raw_to_inputs(prepared, graph, fields))
 
     def answer_examples(examples: Tensor) -> dict[str, Tensor]:
-        return answer(fields_from_examples(examples, specs))
+        return answer(fields_from_examples(examples, specs, prepared.job.source.fields, has_steps=window is not None))
 
     root = tf.Module()
     root.transform = graph.saved
@@ -90,14 +97,27 @@ def _describe(prepared: Prepared, outputs: list[str], folder: str) -> None:
     manifest = prepared.manifest
     store_job(prepared.job, folder)
     copied = {key: manifest[key] for key in ("fields", "signature_names", "conventions", "heads")}
+    heads = prepared.job.heads.values() if prepared.job.window else ()
+    copied["per_step"] = [name for head in heads if head.is_per_step for name in head.output_names()]
     description = {"format_version": FORMAT_VERSION, "data_id": manifest["id"], "outputs": outputs} | copied
     storage.write_json(f"{folder}/export.json", description)
 
 
-def _check(folder: str, prepared: Prepared, expected: dict[str, Tensor]) -> None:
+def _check_rows(prepared: Prepared, examples: int) -> dict[str, Tensor]:
+    """The raw rows of the check's records, as the export takes them."""
+    manifest = prepared.manifest
+    rows = pa.ipc.open_file(storage.read_bytes(prepared.path(manifest["check"]["rows"]))).get_batch(0)
+    fields = {
+        alias: export_tensor(rows[name], manifest["fields"][name])
+        for name, alias in manifest["signature_names"].items()
+    }
+    if prepared.job.window:
+        return {alias: tf.reshape(field, [examples, -1, *field.shape[1:]]) for alias, field in fields.items()}
+    return fields
+
+
+def _check(folder: str, fields: dict[str, Tensor], expected: dict[str, Tensor]) -> None:
     """The export, loaded afresh, must answer raw rows as the model answers the stored records of those rows."""
-    rows = pa.ipc.open_file(storage.read_bytes(prepared.path(prepared.manifest["check"]["rows"]))).get_batch(0)
-    fields = {alias: to_tensor(rows[name]) for name, alias in prepared.manifest["signature_names"].items()}
     loaded = tf.saved_model.load(folder)
     served = loaded.signatures["serving_default"](**fields)
     for name, values in expected.items():

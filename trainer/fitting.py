@@ -8,8 +8,8 @@ import keras
 import numpy as np
 
 from trainer.callbacks import KeepBest, Progress
-from trainer.dataset import batches, training_batch
-from trainer.model import functional
+from trainer.dataset import Order, batches, rows_within, training_batch
+from trainer.model import functional, has_learned_encoders
 from trainer.objectives import compile_model
 from transforms import storage
 from transforms.errors import JobError
@@ -33,11 +33,13 @@ class Fitted:
 def fit(model: keras.Model, prepared: Prepared, job: Job, folder: str) -> Fitted:
     """Train in place, and end with the best weights. Checkpoints and TensorBoard logs go into the folder."""
     settings, examples = job.train, prepared.examples("train")
-    batch_size = settings.batch_size or int(np.clip(2 ** round(math.log2(examples / 100)), 16, 1024))
+    is_deep = has_learned_encoders(prepared)
+    usual_batch = int(np.clip(2 ** round(math.log2(examples / 100)), 16, 64 if is_deep else 1024))
+    batch_size = settings.batch_size or max(rows_within(prepared, "train", usual_batch), 4)
     steps = settings.steps_per_epoch or math.ceil(examples / batch_size)
     validates = prepared.examples("validation") > 0
     # With nothing to stop it, a long run would only learn the training rows by heart.
-    epochs = settings.epochs or int(np.clip(_STEP_BUDGET // steps, 3, 200 if validates else 20))
+    epochs = settings.epochs or int(np.clip(_STEP_BUDGET // steps, 3, 20 if not validates else 40 if is_deep else 200))
 
     # Keras names a variable after each output's key, and so cannot take every name that a head can have.
     keys = signature_names(job.heads)
@@ -51,8 +53,9 @@ def fit(model: keras.Model, prepared: Prepared, job: Job, folder: str) -> Fitted
         by_key = ({keys[name]: value for name, value in values.items()} for values in by_head)
         return {name: inputs[name] for name in model.input}, *by_key
 
-    training = batches(prepared, "train", batch_size, finish, shuffle=True, seed=settings.seed)
-    validation = batches(prepared, "validation", max(batch_size, _VALIDATION_BATCH), finish) if validates else None
+    training = batches(prepared, "train", batch_size, finish, Order(True, settings.seed, job))
+    validation_size = max(batch_size, rows_within(prepared, "train", _VALIDATION_BATCH))
+    validation = batches(prepared, "validation", validation_size, finish) if validates else None
     keep_best = KeepBest(storage.make_folder(f"{folder}/checkpoints"), settings.patience, _rate_decays(job))
     tensorboard = keras.callbacks.TensorBoard(f"{folder}/logs", write_graph=False)
     with Progress() as progress:

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from transforms.errors import JobError, listed, quoted, suggestion
-from transforms.features.base import MISSING_FLAGS
+from transforms.features.base import MISSING_FLAGS, WINDOW_MASK
 from transforms.graph import TransformGraph
 from transforms.lazy import Tensor
 from transforms.prepared import Prepared
@@ -34,7 +34,28 @@ def model_inputs(prepared: Prepared, stored: dict[str, Tensor]) -> dict[str, Ten
         inputs |= feature.model_inputs(stored, prepared.stats(feature))
         if name in flag_of:
             inputs[feature.missing_key] = flag_of[name]
-    return inputs
+    return inputs | ({WINDOW_MASK: stored[WINDOW_MASK]} if WINDOW_MASK in prepared.manifest["records"] else {})
+
+
+def raw_to_inputs(prepared: Prepared, graph: TransformGraph, fields: dict[str, Tensor]) -> dict[str, Tensor]:
+    """From fields as the export takes them. With windows, the graph sees each step as a row."""
+    if prepared.job.window is None:
+        return model_inputs(prepared, graph(fields))
+    first = next(iter(fields.values()))
+    steps = tf.shape(first)[:2]
+    same = [
+        tf.debugging.assert_equal(tf.shape(field)[:2], steps, "fields differ in windows or steps")
+        for field in fields.values()
+    ]
+    with tf.control_dependencies([check for check in same if check is not None]):
+        rows = {name: tf.reshape(field, [-1, *field.shape[2:]]) for name, field in fields.items()}
+    stored = {
+        key: tf.ensure_shape(
+            tf.reshape(value, [steps[0], steps[1], *value.shape[1:]]), [*first.shape[:2], *value.shape[1:]]
+        )
+        for key, value in graph(rows).items()
+    }
+    return model_inputs(prepared, stored | {WINDOW_MASK: tf.ensure_shape(tf.ones(steps), first.shape[:2])})
 
 
 def select(tensors: Mapping[str, Any], selection: Selection, argument: str) -> Any:
@@ -64,13 +85,15 @@ class Arrangement:
         selected = select(inputs, self.inputs, "inputs")
         if not self.stack:
             return selected
-        features = prepared.job.features
-        columns = [
-            features[name].as_columns(inputs, prepared.stats(features[name]))
-            if name in features
-            else inputs[name][:, None]
-            for name in as_names(list(features) if self.inputs is None else self.inputs)
-        ]
+        features, leading = prepared.job.features, 2 if prepared.job.window else 1
+        columns = []
+        for name in as_names(list(features) if self.inputs is None else self.inputs):
+            values = (
+                features[name].as_columns(inputs, prepared.stats(features[name])) if name in features else inputs[name]
+            )
+            width = values.shape[leading:].num_elements()
+            flat = tf.reshape(values, tf.concat([tf.shape(values)[:leading], [width]], axis=0))
+            columns.append(tf.ensure_shape(flat, [*values.shape[:leading], width]))
         return tf.concat(columns, axis=-1)
 
 
@@ -85,7 +108,7 @@ def load_transform(out: str | os.PathLike[str]) -> Callable[[Mapping[str, Any]],
             if name not in fields and alias not in fields:
                 raise JobError(f"the transform needs the field {quoted(name)}, and was given {listed(fields)}.")
             tensors[name] = _as_tensor(fields[name if name in fields else alias], graph.input_specs[name].dtype)
-        return model_inputs(prepared, graph(tensors))
+        return raw_to_inputs(prepared, graph, tensors)
 
     return transform
 

@@ -19,7 +19,7 @@ def training_job(prepared: Prepared, job: Job | None) -> Job:
     changed += [
         f"heads.{name}" for name in job.heads if _stored_as(job.heads[name]) != _stored_as(stored.heads.get(name))
     ]
-    changed += ["split"] * (job.split.model_dump() != stored.split.model_dump())
+    changed += [key for key in ("split", "window") if _settings(getattr(job, key)) != _settings(getattr(stored, key))]
     if changed:
         cause = f"{', '.join(changed[:5])}: not as when {storage.shown(prepared.out)} was prepared"
         raise JobError(f"{cause}. Run `fullpass prepare` again, or change only model, train and the heads' losses.")
@@ -34,7 +34,11 @@ def require_heads(job: Job) -> None:
 
 
 def _dumped(columns: dict[str, Any]) -> dict[str, Any]:
-    return {name: column.model_dump() for name, column in columns.items()}
+    return {name: column.model_dump(exclude={"augment", "decode"}) for name, column in columns.items()}
+
+
+def _settings(section: Any) -> Any:
+    return section and section.model_dump()
 
 
 def _differing(one: dict[str, Any], other: dict[str, Any]) -> list[str]:

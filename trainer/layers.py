@@ -35,3 +35,46 @@ class MaskedMean(keras.layers.Layer):
     def call(self, steps: Any, real: Any) -> Any:
         real = ops.expand_dims(real, -1)
         return ops.sum(steps * real, axis=-2) / ops.maximum(ops.sum(real, axis=-2), 1)
+
+
+@keras.saving.register_keras_serializable("fullpass")
+class MaskedMax(keras.layers.Layer):
+    """The largest of values that are never negative, over the steps that are not padding."""
+
+    def call(self, steps: Any, real: Any) -> Any:
+        return ops.max(steps * ops.expand_dims(real, -1), axis=-2)
+
+
+@keras.saving.register_keras_serializable("fullpass")
+class LastStep(keras.layers.Layer):
+    """The last step that is not padding."""
+
+    def call(self, steps: Any, real: Any) -> Any:
+        is_last = real - ops.pad(real[:, 1:], [[0, 0], [0, 1]])
+        return ops.sum(steps * ops.expand_dims(is_last, -1), axis=-2)
+
+
+@keras.saving.register_keras_serializable("fullpass")
+class EachStep(keras.layers.Layer):
+    """Applies a model to all steps of all windows at once."""
+
+    def __init__(self, inner: keras.Model, **options: Any) -> None:
+        super().__init__(**options)
+        self.inner = inner
+
+    def build(self, input_shape: Any) -> None:
+        self.inner.build((None, *input_shape[2:]))
+
+    def call(self, steps: Any, training: bool = False) -> Any:
+        encoded = self.inner(ops.reshape(steps, (-1, *steps.shape[2:])), training=training)
+        return ops.reshape(encoded, (ops.shape(steps)[0], ops.shape(steps)[1], encoded.shape[-1]))
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        return (*input_shape[:2], self.inner.compute_output_shape((None, *input_shape[2:]))[-1])
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"inner": keras.saving.serialize_keras_object(self.inner)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "EachStep":
+        return cls(**config | {"inner": keras.saving.deserialize_keras_object(config["inner"])})

@@ -9,17 +9,19 @@ import numpy as np
 from keras import ops
 
 from trainer.dataset import batches
-from trainer.encoders import ENCODERS
+from trainer.encoders import ENCODERS, is_learned_from_raw
 from trainer.inputs import model_inputs
+from trainer.layers import LastStep
 from transforms.column import Stats
 from transforms.errors import JobError, listed, quoted
+from transforms.features.base import WINDOW_MASK
 from transforms.heads import Head
 from transforms.job import Job
 from transforms.lazy import Tensor
 from transforms.prepared import Prepared
 from transforms.signature_names import signature_names
 
-_DEFAULT_DROPOUT = 0.1
+_MEMORY_WIDTH = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,14 +37,15 @@ def build_model(prepared: Prepared, job: Job) -> keras.Model:
     """An uncompiled model from a dict of inputs to a dict of predictions, both by the job's names."""
     specs = batches(prepared, "train", 1, lambda stored: model_inputs(prepared, stored)).element_spec
     layer_names = signature_names(specs)
-    inputs = {
-        name: keras.Input(specs[name].shape[1:], dtype=specs[name].dtype.name, name=layer_names[name]) for name in specs
-    }
+    # A model takes windows of any length.
+    shapes = {name: (None, *spec.shape[2:]) if job.window else spec.shape[1:] for name, spec in specs.items()}
+    inputs = {name: keras.Input(shapes[name], dtype=specs[name].dtype.name, name=layer_names[name]) for name in specs}
     if job.model.build is None:
-        return functional(inputs, _default_outputs(prepared, job, inputs))
-    heads = {name: _info(head, prepared.stats(head)) for name, head in job.heads.items()}
-    outputs = job.model.build(dict(inputs), heads)
-    _check_outputs(outputs, heads, f"model.build ({job.model.build})")
+        outputs = _default_outputs(prepared, job, inputs)
+    else:
+        heads = {name: _info(head, prepared.stats(head)) for name, head in job.heads.items()}
+        outputs = job.model.build(dict(inputs), heads)
+        _check_outputs(outputs, heads, job)
     used = _inputs_behind(list(outputs.values()))
     return functional({name: tensor for name, tensor in inputs.items() if id(tensor) in used}, outputs)
 
@@ -70,11 +73,25 @@ def _default_outputs(prepared: Prepared, job: Job, inputs: dict[str, Tensor]) ->
         encoded.append(ops.stack(flags, axis=-1))
 
     trunk = ops.concatenate(encoded, axis=-1)
-    dropout = _DEFAULT_DROPOUT if job.model.dropout is None else job.model.dropout
-    default_width = 64 if examples < 2_000 else 128 if examples < 200_000 else 256
-    for width in [default_width] * 2 if job.model.hidden is None else job.model.hidden:
-        trunk = keras.layers.Dropout(dropout)(keras.layers.Dense(width, "silu")(trunk))
-    return {name: _output_layer(head, prepared.stats(head))(trunk) for name, head in job.heads.items()}
+    is_deep = has_learned_encoders(prepared)
+    dropout = job.model.dropout if job.model.dropout is not None else 0.3 if is_deep else 0.1
+    width = 256 if is_deep or examples >= 200_000 else 128 if examples >= 2_000 else 64
+    hidden = job.model.hidden if job.model.hidden is not None else [width] * (1 if is_deep or job.window else 2)
+    for units in hidden:
+        trunk = keras.layers.Dropout(dropout)(keras.layers.Dense(units, "silu")(trunk))
+    last = trunk
+    if job.window:
+        # It looks only back, and padding comes last, so padding cannot change a real step.
+        trunk = ops.concatenate([trunk, keras.layers.GRU(_MEMORY_WIDTH, return_sequences=True)(trunk)], axis=-1)
+        last = LastStep()(trunk, inputs[WINDOW_MASK]) if WINDOW_MASK in inputs else trunk[:, -1]
+    return {
+        name: _output_layer(head, prepared.stats(head))(trunk if head.is_per_step else last)
+        for name, head in job.heads.items()
+    }
+
+
+def has_learned_encoders(prepared: Prepared) -> bool:
+    return any(map(is_learned_from_raw, prepared.manifest["features"].values()))
 
 
 def _output_layer(head: Head, stats: Stats) -> keras.layers.Layer:
@@ -83,14 +100,19 @@ def _output_layer(head: Head, stats: Stats) -> keras.layers.Layer:
     return keras.layers.Dense(stats["size"], head.activation, bias_initializer=keras.initializers.Constant(start))
 
 
-def _check_outputs(outputs: Any, heads: dict[str, HeadInfo], builder: str) -> None:
+def _check_outputs(outputs: Any, heads: dict[str, HeadInfo], job: Job) -> None:
+    builder = f"model.build ({job.model.build})"
     if not isinstance(outputs, dict) or outputs.keys() != heads.keys():
         returned = listed(outputs) if isinstance(outputs, dict) else f"a {type(outputs).__name__}"
         raise JobError(f"{builder} returned {returned}. Return a dict with one output for each head: {listed(heads)}.")
     for name, head in heads.items():
         shape = getattr(outputs[name], "shape", None)
-        if not isinstance(outputs[name], keras.KerasTensor) or shape is None or tuple(shape[1:]) != (head.size,):
-            needed = f"a Keras tensor of shape (None, {head.size})"
+        axes = (None, None, head.size) if job.window and job.heads[name].is_per_step else (None, head.size)
+        if not isinstance(outputs[name], keras.KerasTensor) or (len(shape or ()), *(shape or ())[-1:]) != (
+            len(axes),
+            head.size,
+        ):
+            needed = f"a Keras tensor of shape {axes}"
             raise JobError(f"{builder} returned shape {shape} for {quoted(name)}. That head needs {needed}.")
 
 

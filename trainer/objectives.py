@@ -33,7 +33,7 @@ class HeadLoss(keras.losses.Loss):
         else:
             # A `Loss` object, called as a function, would average over the batch before rows are masked.
             losses = getattr(self._own, "call", self._own)(head.as_given(label), prediction)
-        return per_row(losses, prediction, f"{head.key}.loss")
+        return per_row(losses, prediction, f"{head.place}.loss")
 
 
 def per_row(values: Tensor, prediction: Tensor, key: str) -> Tensor:
@@ -67,7 +67,7 @@ class ExtraMetric(keras.metrics.Metric):
             self._total.update_state(label, prediction, sample_weight=counts)
         else:
             values = self._function(label, prediction)
-            self._total.update_state(per_row(values, prediction, f"{head.key}.metrics ({self.name})"), counts)
+            self._total.update_state(per_row(values, prediction, f"{head.place}.metrics ({self.name})"), counts)
 
     def result(self) -> Tensor:
         return self._total.result()
@@ -131,4 +131,4 @@ def _keras_metric(name: str, head: Head) -> Any:
         return _instance(keras.metrics.get(name))
     except (TypeError, ValueError):
         cure = "Give a name from keras.metrics, such as Precision, or your own as file.py:name"
-        raise JobError(f"{head.key}.metrics: Keras has no metric {quoted(name)}. {cure}.") from None
+        raise JobError(f"{head.place}.metrics: Keras has no metric {quoted(name)}. {cure}.") from None

@@ -43,6 +43,14 @@ class Predictor:
             answers |= head.answers(prediction, self.prepared.stats(head))
         return answers
 
+    def needs_fixed_steps(self, inputs: dict[str, Tensor]) -> bool:
+        """Whether the model fails on windows that are one step longer than these."""
+        try:
+            self({name: tf.concat([values, values[:, :1]], axis=1) for name, values in inputs.items()})
+        except (JobError, tf.errors.InvalidArgumentError):
+            return True
+        return False
+
     def check_probabilities(self, inputs: dict[str, Tensor]) -> None:
         for name, prediction in self(inputs).items():
             activation, values = self.prepared.job.heads[name].activation, np.asarray(prediction)
@@ -83,11 +91,13 @@ class Predictor:
     def _prediction(self, name: str, output: Tensor, loss: Any) -> Tensor:
         head = self.prepared.job.heads[name]
         size = self.prepared.stats(head)["size"]
-        output = tf.cast(output[:, None] if output.shape.rank == 1 else output, tf.float32)
+        rank = 3 if self.prepared.job.window and head.is_per_step else 2
+        output = tf.cast(output[..., None] if output.shape.rank == rank - 1 else output, tf.float32)
         if head.activation and getattr(loss, "from_logits", False) and not hasattr(output, "_keras_logits"):
             output = keras.activations.get(head.activation)(output)
-        if output.shape[-1] != size:
-            raise JobError(f"the model gives {output.shape[-1]} values a row for {quoted(name)}, which needs {size}.")
+        if (output.shape.rank, output.shape[-1]) != (rank, size):
+            needed = f"[batch, steps, {size}]" if rank == 3 else f"[batch, {size}]"
+            raise JobError(f"the model's output for {quoted(name)} has the shape {output.shape}, not {needed}.")
         return output
 
 

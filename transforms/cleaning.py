@@ -101,8 +101,23 @@ def parse_numbers(texts: Tensor, key: str) -> Tensor:
 
 def text(field: Tensor, rules: Rules) -> Tokens:
     """A field as tidy texts, with the empty text for a missing one."""
-    tokens = Tokens.of(field)
-    return Tokens(rewrite(tidy(tokens.distinct), rules.rewrites()), tokens.index)
+    tokens = Tokens.of(tf.reshape(field, [-1]))
+    texts = tidy(tokens.distinct) if field.dtype == tf.string else number_as_text(tokens.distinct)
+    return Tokens(rewrite(texts, rules.rewrites()), tokens.index)
+
+
+def number_as_text(values: Tensor) -> Tensor:
+    """With the fewest digits that give each number back, as a file's number is read. NaN is the empty text."""
+    if not values.dtype.is_floating:
+        return tf.strings.as_string(values)
+    most, *fewer = (17, 16, 15) if values.dtype == tf.float64 else (9, 8, 7, 6)
+    texts = tf.strings.as_string(values, precision=most, shortest=True)
+    for digits in fewer:
+        shorter = tf.strings.as_string(values, precision=digits, shortest=True)
+        texts = tf.where(tf.equal(tf.strings.to_number(shorter, values.dtype), values), shorter, texts)
+    is_whole = tf.equal(values, tf.round(values)) & (tf.abs(values) < 2.0**63)
+    whole = tf.strings.as_string(tf.cast(tf.where(is_whole, values, tf.zeros_like(values)), tf.int64))
+    return tf.where(is_whole, whole, tf.where(tf.math.is_nan(values), "", texts))
 
 
 def numbers(field: Tensor, rules: Rules) -> Tensor:

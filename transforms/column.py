@@ -1,7 +1,7 @@
 """What features and heads have in common: each makes stored values out of fields, by statistics."""
 
 import abc
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import pydantic
 
@@ -37,9 +37,11 @@ class Column(Options, abc.ABC):
     def bind(self, name: str, source_missing: list[str]) -> None:
         """Tell the column its place in a job, and check what only that place settles."""
         self._name, self._source_missing = name, tuple(source_missing)
-        if len(self.sources) > 1 and not self.takes_several_fields:
+        if len(self.from_ or ()) > 1 and not self.takes_several_fields:
             refuse(f"a {self.type} is made from one field. Name one.", self.section, name, "from")
-        if self.form() == "number":
+        if self.form() in ("image", "audio") and (self.replace or self.default):
+            refuse(f"`replace` and `default` mean nothing for an {self.type}. Remove them.", self.section, name)
+        if self.form() in ("number", "tensor"):
             for key, values in (("replace", self.replace.values()), ("default", [self.default])):
                 for value in values:
                     if value is not None and as_number(value) is None:
@@ -50,7 +52,7 @@ class Column(Options, abc.ABC):
         return self._name
 
     @property
-    def key(self) -> str:
+    def place(self) -> str:
         """Where the job file has it."""
         return f"{self.section}.{self.name}"
 
@@ -60,28 +62,32 @@ class Column(Options, abc.ABC):
 
     def rules(self) -> cleaning.Rules:
         replace = {old: new or "" for old, new in self.replace.items()}
-        return cleaning.Rules(self.key, replace, self._source_missing, self.default)
+        return cleaning.Rules(self.place, replace, self._source_missing, self.default)
 
     def needs(self) -> list[Field]:
         """The fields that it is made from."""
         rules = self.rules()
         words = dict.fromkeys(rules.missing, "") | rules.replace
         markers = tuple(float(old) for old in words if not is_word(old))
-        if self.form() == "text":
-            words = {}
-        elif self.form() == "number":
+        if self.form() in ("number", "tensor"):
             words = {old: new for old, new in words.items() if is_word(old)}
+        elif self.form() != "time":
+            words = {}
         is_input = self.section == "features"
         return [
-            Field(name, self.form(), (self.key,), is_input, words=words, markers=markers, **self.field_options())
+            Field(name, self.form(), (self.place,), is_input, words=words, markers=markers, **self.field_options())
             for name in self.sources
         ]
 
     def field_options(self) -> dict[str, Any]:
         return {}
 
+    def adapt_to(self, fields: dict[str, Field]) -> Self:
+        """Itself, with any option that was left to the data filled in from the source's fields."""
+        return self
+
     def unusable(self, cause: str, cure: str) -> DataError:
-        return DataError(f"{self.key}: {cause}. {cure}.")
+        return DataError(f"{self.place}: {cause}. {cure}.")
 
     def require_values(self, count: int) -> None:
         if not count:

@@ -5,8 +5,10 @@ from typing import Any, Literal
 
 from transforms.errors import quoted
 
-Form = Literal["number", "text", "time", "raw"]
+Form = Literal["number", "text", "time", "tensor", "image", "audio", "raw"]
 """`raw` is a column as the file has it, for copying."""
+
+Shape = tuple[int | None, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,18 +28,36 @@ class Field:
     separator: str | None = None
     time_format: str | None = None
     time_unit: str | None = None
-    shape: tuple[int, ...] | None = ()
-    """The shape of one row's value; None until the data has shown it."""
+    shape: Shape | None = ()
+    """The shape of one row's value, or for an image what it is brought to. None until the data has shown it."""
+    takes_numbers: bool = False
+    """A text whose users can do without the detour through text, where the source holds numbers."""
+    is_class: bool = False
+    """A label, which an array may hold as a one-hot or multi-hot vector."""
+    media: Any = None
+    """For a tensor, an image or a sound: the feature whose options say how to read it."""
 
     @property
     def dtype(self) -> str:
-        return "float64" if self.form == "number" else "string"
+        return {"number": "float64", "tensor": "float32"}.get(self.form, "string")
+
+    @property
+    def tensor_shape(self) -> Shape:
+        """Of one row, as the export takes it."""
+        return self.shape or () if self.form in ("number", "tensor") else ()
 
     def shared_with(self, other: "Field") -> "Field":
         """One field that serves the users of both. Raises ValueError where none can."""
         forms = {self.form, other.form}
-        if forms == {"number", "time"}:
-            raise ValueError("as a number and as a written time")
+        joint: dict[frozenset[str], Form] = {
+            frozenset({"number", "text"}): "text",
+            frozenset({"text", "time"}): "time",
+            frozenset({"number", "tensor"}): "tensor",
+        }
+        if len(forms) > 1 and frozenset(forms) not in joint:
+            raise ValueError(f"as {self.form} and as {other.form}")
+        if self.media and other.media and self.media.reading_options() != other.media.reading_options():
+            raise ValueError("with two ways to read it")
         for word in self.words.keys() & other.words.keys():
             if self.words[word] != other.words[word]:
                 raise ValueError(f"with two meanings for {quoted(word)}")
@@ -46,7 +66,7 @@ class Field:
                 raise ValueError(f"with two values for `{option.removeprefix('time_')}`")
         return Field(
             name=self.name,
-            form=self.form if len(forms) == 1 else "time" if "time" in forms else "text",
+            form=joint.get(frozenset(forms), self.form),
             used_by=self.used_by + other.used_by,
             is_input=self.is_input or other.is_input,
             also_number=self.also_number or other.also_number or forms == {"number", "text"},
@@ -56,8 +76,11 @@ class Field:
             time_format=self.time_format or other.time_format,
             time_unit=self.time_unit or other.time_unit,
             shape=other.shape if self.shape is None else self.shape,
+            takes_numbers=self.takes_numbers and other.takes_numbers,
+            is_class=self.is_class and other.is_class,
+            media=self.media or other.media,
         )
 
     def describe(self) -> dict[str, Any]:
         """The field's entry in the manifest."""
-        return {"dtype": self.dtype, "shape": list(self.shape or ()), "input": self.is_input}
+        return {"form": self.form, "dtype": self.dtype, "shape": list(self.shape or ()), "input": self.is_input}

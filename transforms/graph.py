@@ -1,11 +1,13 @@
 """Applies the saved transform graph, with TensorFlow alone."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from transforms.lazy import Tensor, tf
+from transforms.preprocessing import rows_in
 
 
 class TransformGraph:
@@ -15,14 +17,9 @@ class TransformGraph:
 
     def __call__(self, fields: dict[str, Tensor]) -> dict[str, Tensor]:
         """What is stored for these rows. A field that is left out, as labels are in serving, counts as missing."""
-        rows = tf.shape(next(iter(fields.values())))[0]
+        rows = rows_in(next(iter(fields.values())))
 
-        def blank(spec: Any) -> Tensor:
-            return tf.fill(
-                [rows, *spec.shape[1:]], tf.constant("" if spec.dtype == tf.string else math.nan, spec.dtype)
-            )
-
-        given = {name: fields[name] if name in fields else blank(spec) for name, spec in self.input_specs.items()}
+        given = {name: _as_taken(fields.get(name), spec, rows) for name, spec in self.input_specs.items()}
         return {
             key: tf.RaggedTensor.from_value_rowids(
                 value.values, value.indices[:, 0], value.dense_shape[0], validate=False
@@ -33,12 +30,43 @@ class TransformGraph:
         }
 
 
-def to_tensor(column: Any) -> Tensor:
-    """An Arrow array of a field, which has no nulls, as a tensor."""
+def _as_taken(field: Tensor | None, spec: Any, rows: Tensor) -> Tensor:
+    if isinstance(spec, tf.RaggedTensorSpec):
+        if isinstance(field, tf.RaggedTensor):
+            return field
+        field = tf.zeros([rows, 0]) if field is None else field
+        return tf.RaggedTensor.from_tensor(tf.reshape(field, [rows, tf.reduce_prod(tf.shape(field)[1:])]))
+    if field is None:
+        return tf.fill([rows, *spec.shape[1:]], tf.constant("" if spec.dtype == tf.string else math.nan, spec.dtype))
+    return field
+
+
+def export_tensor(column: Any, entry: dict[str, Any]) -> Tensor:
+    """A field as the export takes it, by its entry in the manifest. Rows of several lengths are padded with NaN."""
+    tensor = to_tensor(column, export_shape(entry))
+    if not isinstance(tensor, tf.RaggedTensor):
+        return tensor
+    step = entry["shape"][1:]
+    padded = tensor.to_tensor(math.nan)
+    return tf.reshape(padded, [len(column), padded.shape[1] // math.prod(step), *step])
+
+
+def export_shape(entry: dict[str, Any]) -> list[int | None]:
+    return [] if entry["dtype"] == "string" else entry["shape"]
+
+
+def to_tensor(column: Any, shape: Sequence[int | None] = ()) -> Tensor:
+    """An Arrow array of a field, which has no nulls, as a tensor. Lists whose length varies stay flat."""
     import pyarrow as pa
 
     if pa.types.is_fixed_size_list(column.type):
-        return tf.reshape(to_tensor(column.flatten()), [-1, column.type.list_size])
+        return tf.constant(column.flatten().to_numpy().reshape(-1, *shape))
+    if pa.types.is_large_list(column.type):
+        return tf.RaggedTensor.from_row_lengths(
+            column.flatten().to_numpy(), column.value_lengths().to_numpy(), validate=False
+        )
+    if pa.types.is_large_binary(column.type):
+        return tf.constant(column.to_pylist(), tf.string)
     if not pa.types.is_string(column.type):
         return tf.constant(column.to_numpy())
     # Cutting one long string apart makes no Python object for each value.

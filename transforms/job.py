@@ -10,11 +10,12 @@ from pydantic_core import ErrorDetails
 from transforms.column import Column
 from transforms.errors import JobKeyError, KeyPath, quoted, suggestion
 from transforms.features import FEATURE_KINDS, Feature
-from transforms.features.base import MISSING_FLAGS
+from transforms.features.base import MISSING_FLAGS, WINDOW_MASK
 from transforms.fields import Field
 from transforms.heads import HEAD_KINDS, Head
 from transforms.options import Name, Options, refuse
-from transforms.sections import Model, Output, PathsBySplit, Source, Split, Train
+from transforms.sections import Model, Output, PathsBySplit, Source, Split, Train, Window
+from transforms.user_code import UserCode
 
 
 def _one_of(kinds: dict[str, Any]) -> Any:
@@ -51,6 +52,8 @@ class Job(Options):
     source: Source
     features: Annotated[dict[Name, AnyFeature], pydantic.Field(min_length=1)]
     heads: dict[Name, AnyHead] = {}
+    preprocess: UserCode | None = None
+    window: Window | None = None
     split: Split = pydantic.Field(default_factory=Split)
     output: Output = pydantic.Field(default_factory=Output)
     model: Model = pydantic.Field(default_factory=Model)
@@ -63,6 +66,15 @@ class Job(Options):
         except pydantic.ValidationError as error:
             raise JobKeyError([_explain(fault) for fault in error.errors()]) from None
 
+    @pydantic.field_validator("source", mode="before")
+    @classmethod
+    def _zip_a_list(cls, given: Any) -> Any:
+        """A list of sources is one source: its parts, and what they say of values and rejected rows."""
+        if not isinstance(given, list) or not given or not all(isinstance(part, dict) for part in given):
+            return given
+        merged = {key: part[key] for part in given for key in ("missing", "types", "max_rejected") if key in part}
+        return given[0] if len(given) == 1 else {"zipped": given, "path": given[0].get("path")} | merged
+
     @pydantic.model_validator(mode="after")
     def _fit_together(self) -> Self:
         for name, column in [*self.features.items(), *self.heads.items()]:
@@ -70,6 +82,7 @@ class Job(Options):
         self._check_names()
         self._check_leaks()
         self._check_shares()
+        self._check_window()
         self.needed_fields()
         return self
 
@@ -88,7 +101,17 @@ class Job(Options):
                 except ValueError as clash:
                     users = f"this and {fields[field.name].used_by[0]} use the field {quoted(field.name)} {clash}"
                     refuse(f"{users}. Give the column a second name in source.fields.", column.section, column.name)
-        return fields
+        typed = {name: Field(name, form, (f"source.types.{name}",)) for name, form in self.source.types.items()}
+        return typed | fields
+
+    @property
+    def order_by(self) -> str | None:
+        """The field by which the rows are split in time, if any."""
+        return self.split.order_by or (self.window.order_by if self.window and not self.split.by else None)
+
+    def answers(self) -> dict[str, Head]:
+        """The heads whose fields no feature may depend on."""
+        return {name: head for name, head in self.heads.items() if not (head.reconstruct or head.ahead)}
 
     def shares(self) -> dict[str, float]:
         """How the rows of the training files are divided."""
@@ -116,12 +139,26 @@ class Job(Options):
         def places(column: Column) -> set[str]:
             return {self.source.fields.get(name, name) for name in column.sources}
 
-        for head in self.heads.values():
-            for feature in [] if head.reconstruct else self.features.values():
+        for head in self.answers().values():
+            for feature in self.features.values():
                 for place in places(head) & places(feature):
-                    cause = f"it is made from {quoted(place)}, which is the label of {head.key}"
+                    cause = f"it is made from {quoted(place)}, which is the label of {head.place}"
                     cure = "Remove the feature, or say `reconstruct: true` on the head."
                     refuse(f"{cause}, so the model would be given the answer. {cure}", "features", feature.name)
+
+    def _check_window(self) -> None:
+        if self.window is None:
+            for head in self.heads.values():
+                if not head.is_per_step:
+                    refuse("`at` and `ahead` place a label in a window. Add a `window`.", "heads", head.name)
+            return
+        for name, feature in self.features.items():
+            if feature.varies_in_length():
+                refuse(
+                    "its length varies, which a window's steps cannot. Fix its length or remove it.", "features", name
+                )
+            if name in (WINDOW_MASK, "window"):
+                refuse(f"this name is kept for windows. Rename it, with `from: {name}`.", "features", name)
 
     def _check_shares(self) -> None:
         for split in self.shares().keys() & self.source.paths_by_split().keys() - {"train"}:
@@ -132,6 +169,7 @@ def _explain(fault: ErrorDetails) -> tuple[KeyPath, str]:
     """One of pydantic's findings in the words of a job file."""
     tags = {f"({name})" for name in [*FEATURE_KINDS, *HEAD_KINDS, "files", "splits"]} | {"[key]"}
     path = tuple(step for step in fault["loc"] if step not in tags)
+    path = path[:1] + path[2:] if path[:2] == ("source", "zipped") else path
     if fault["type"] == "refused":
         return path + fault["ctx"]["keys"], fault["ctx"]["message"]
     if fault["type"] == "missing":

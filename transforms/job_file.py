@@ -83,6 +83,8 @@ def _override(mapping: dict[str, Any], override: str) -> KeyPath:
         # A feature's name may hold dots of its own.
         key = max((key for key in section if dotted.startswith(f"{key}.")), key=len, default=dotted.split(".")[0])
         keys.append(key)
+        if isinstance(section.get(key), list) and keys == ["source"]:
+            raise JobError(f"--set {quoted(override)}: the source is a list. Change it in the job file.")
         dotted = dotted[len(key) + 1 :]
         if len(keys) == 2 and keys[0] in ("features", "heads") and isinstance(section.get(key), str):
             section[key] = {"type": section[key]}
@@ -128,6 +130,7 @@ class _YamlReader:
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, path)
         if isinstance(node, yaml.SequenceNode):
+            self.lines |= {(*path, index): item.start_mark.line + 1 for index, item in enumerate(node.value)}
             return [self._value(item, (*path, index)) for index, item in enumerate(node.value)]
         if getattr(node, "style", None) is None:
             if node.value in ("null", "~", ""):

@@ -1,5 +1,6 @@
 """The base of every section of a job, and the value types that sections share."""
 
+import contextlib
 import contextvars
 import datetime
 import difflib
@@ -41,6 +42,16 @@ def _paths(value: Any) -> str | list[str]:
     return resolved if isinstance(value, list | tuple) else resolved[0]
 
 
+def _number_type(value: Any) -> str:
+    import numpy as np
+
+    with contextlib.suppress(TypeError, ValueError, SyntaxError):
+        if (dtype := np.dtype(value)).kind in "fiub":
+            return dtype.str
+    refuse(f"{quoted(value)} is not a type of number. Give one as NumPy names it, such as float32, uint8 or >i2.")
+
+
+NumberType = Annotated[str, pydantic.BeforeValidator(_number_type)]
 Text = Annotated[str, pydantic.BeforeValidator(_text)]
 Texts = Annotated[list[Text], pydantic.BeforeValidator(as_list)]
 Name = Annotated[str, pydantic.Field(min_length=1, coerce_numbers_to_str=True)]

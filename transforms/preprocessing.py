@@ -1,32 +1,77 @@
 """The `preprocessing_fn` that tf.Transform analyzes and saves."""
 
+import math
 from collections.abc import Callable
 
-from transforms.column import Stats
+from transforms.column import Column, Stats
+from transforms.errors import JobError, listed, quoted
 from transforms.features.base import MISSING_FLAGS
+from transforms.fields import Field
 from transforms.job import Job
 from transforms.lazy import Tensor, tf
 
-Analyzer = Callable[[dict[str, list[Tensor]]], dict[str, Stats] | None]
+Analyzer = Callable[[list[tuple[Column, list[Tensor]]]], dict[str, Stats] | None]
 """From each column's observed tensors to its statistics, or to None while the data is yet to be read."""
 
 
-def preprocessing_fn(job: Job, analyzer: Analyzer, fields: dict[str, Tensor]) -> dict[str, Tensor]:
+def preprocessing_fn(
+    job: Job, fields: dict[str, Field], analyzer: Analyzer, inputs: dict[str, Tensor]
+) -> dict[str, Tensor]:
     """All columns share one analyzer: each further one costs seconds of graph and stage overhead.
 
     tf.Transform traces this before the full pass, to find what to analyze, and again after it, to save the graph.
     Only the second trace builds the outputs, whose number and sizes follow from the statistics.
     """
-    values = {column.key: column.clean([fields[name] for name in column.sources]) for column in job.columns}
-    stats = analyzer({column.key: column.observe(values[column.key]) for column in job.columns})
+    tensors = {name: _in_shape(inputs[name], field) for name, field in fields.items()}
+    tensors |= derived_fields(job, tensors)
+    columns = [column.adapt_to(fields) for column in job.columns]
+    values = {column.place: column.clean([tensors[name] for name in column.sources]) for column in columns}
+    stats = analyzer([(column, column.observe(values[column.place])) for column in columns])
     if stats is None:
-        return {"pending": tf.zeros(tf.shape(next(iter(fields.values())))[:1])}
+        return {"pending": tf.zeros([rows_in(next(iter(inputs.values())))])}
     outputs: dict[str, Tensor] = {}
-    for column in job.columns:
-        outputs |= column.transform(values[column.key], stats[column.key])
-    flagged = [feature for feature in job.features.values() if feature.is_flagged(stats[feature.key])]
+    for column in columns:
+        outputs |= column.transform(values[column.place], stats[column.place])
+    flagged = [feature for feature in job.features.values() if feature.is_flagged(stats[feature.place])]
     if flagged:
-        present = tf.math.is_finite(tf.stack([values[feature.key] for feature in flagged], axis=-1))
+        present = tf.math.is_finite(tf.stack([values[feature.place] for feature in flagged], axis=-1))
         outputs[MISSING_FLAGS] = tf.cast(~present, tf.int64)
     # tf.Transform gives a sparse output's values its own key, and a ragged one's a key with a suffix.
     return {key: value.to_sparse() if isinstance(value, tf.RaggedTensor) else value for key, value in outputs.items()}
+
+
+def derived_fields(job: Job, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """What the user's `preprocess` returns. A field whose length varies reaches it padded with NaN."""
+    if job.preprocess is None:
+        return {}
+    given = _Fields(
+        (name, value.to_tensor(math.nan) if isinstance(value, tf.RaggedTensor) else value)
+        for name, value in tensors.items()
+    )
+    derived = job.preprocess(given)
+    if not isinstance(derived, dict) or not all(map(tf.is_tensor, derived.values())):
+        raise JobError(f"preprocess ({job.preprocess}) must return a dict from the names of fields to tensors.")
+    for name, value in derived.items():
+        if not value.shape.rank:
+            cure = "Return one value for each row, and give it a known shape with tf.ensure_shape"
+            raise JobError(f"preprocess ({job.preprocess}) returned shape {value.shape} for {quoted(name)}. {cure}.")
+    return dict(derived)
+
+
+def rows_in(tensor: Tensor) -> Tensor:
+    return tensor.nrows(tf.int32) if isinstance(tensor, tf.RaggedTensor) else tf.shape(tensor)[0]
+
+
+class _Fields(dict[str, Tensor]):
+    def __missing__(self, name: str) -> Tensor:
+        cure = "Name it in source.types, as number or text"
+        raise LookupError(f"it is given no field {quoted(name)}, only {listed(self)}. {cure}.")
+
+
+def _in_shape(tensor: Tensor, field: Field) -> Tensor:
+    """A tensor whose length varies comes in as flat lists."""
+    if not isinstance(tensor, tf.RaggedTensor):
+        return tensor
+    step = [size or 1 for size in field.tensor_shape[1:]]
+    steps = tf.reshape(tensor.values, [-1, *step])
+    return tf.RaggedTensor.from_row_splits(steps, tensor.row_splits // math.prod(step), validate=False)

@@ -2,16 +2,21 @@
 
 import codecs
 import math
+import re
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from transforms.errors import quoted, suggestion
-from transforms.options import Name, Names, Options, Paths, Share, Texts, as_list, refuse
+from transforms.options import Name, Names, NumberType, Options, Paths, Share, Texts, as_list, refuse
 from transforms.user_code import UserCode
 
 SPLITS = ("train", "validation", "test")
+FORMATS = ("csv", "jsonl", "parquet", "arrow", "tfrecord", "hdf5", "numpy", "binary", "text", "files")
+PATTERN_FIELD = r"\{([^{}]+)\}"
+IN_MEMORY = "(in memory)"
+"""What a stored job has in place of `source.data`."""
 OPTIMIZERS = (
     *("adadelta", "adafactor", "adagrad", "adam", "adamax", "adamw", "ftrl"),
     *("lamb", "lion", "muon", "nadam", "rmsprop", "sgd"),
@@ -30,8 +35,10 @@ class Source(Options):
     path: Annotated[
         Annotated[Paths, pydantic.Tag("(files)")] | Annotated[PathsBySplit, pydantic.Tag("(splits)")],
         pydantic.Discriminator(lambda value: "(splits)" if isinstance(value, dict | PathsBySplit) else "(files)"),
-    ]
-    format: Literal["csv", "jsonl", "parquet"] | None = None
+    ] = []
+    data: Annotated[Any, pydantic.PlainSerializer(lambda _: IN_MEMORY, when_used="json")] = None
+    zipped: "list[Source]" = []
+    format: Name | None = None
     columns: Names | None = None
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
@@ -40,7 +47,39 @@ class Source(Options):
     comment: Name | None = None
     missing: Texts = []
     fields: dict[Name, Name] = {}
+    example: Literal["row", "file"] | None = None
+    pattern: Name | None = None
+    decode: UserCode | None = None
+    dtype: NumberType | None = None
+    width: PositiveInt | None = None
+    header_bytes: NonNegativeInt | None = None
+    types: dict[Name, Literal["number", "text"]] = {}
     max_rejected: Share = 0.01
+
+    @pydantic.model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if not self.path and self.data is None:
+            refuse("this key is required. Add it.", "path")
+        if self.path and self.data is not None:
+            refuse("the rows come from `path` or from `data`. Keep one.", "data")
+        if self.format == "binary" and not (self.dtype and self.width):
+            refuse("a binary file needs `dtype` and `width`, the values in a row. Add them.", "format")
+        return self
+
+    @pydantic.field_validator("format")
+    @classmethod
+    def _known_format(cls, given: str | None) -> str | None:
+        if given is not None and given not in FORMATS:
+            refuse(f"{quoted(given)} is not a format.{suggestion(given, FORMATS)} Choose from: {', '.join(FORMATS)}.")
+        return given
+
+    @pydantic.field_validator("pattern")
+    @classmethod
+    def _has_fields(cls, given: str | None) -> str | None:
+        names = re.findall(PATTERN_FIELD, given or "")
+        if given and (not names or len(set(names)) < len(names)):
+            refuse('name each field once, in braces, as in "{digit}_{speaker}.wav".')
+        return given
 
     @pydantic.field_validator("delimiter")
     @classmethod
@@ -93,6 +132,14 @@ class Split(Options):
 
     def stated_shares(self) -> dict[str, float]:
         return {split: share for split in SPLITS if (share := getattr(self, split)) is not None}
+
+
+class Window(Options):
+    length: PositiveInt
+    stride: PositiveInt | None = None
+    by: Name | None = None
+    order_by: Name | None = None
+    remainder: Literal["drop", "pad"] = "drop"
 
 
 class Output(Options):

@@ -9,6 +9,9 @@ from typing import Any
 
 import numpy as np
 
+_VALUES_AT_A_TIME = 2**17  # so that they stay in the processor's cache
+_MIN_ROWS_AT_A_TIME = 256
+
 _as_fractions = np.frompyfunc(Fraction, 1, 1)
 
 
@@ -17,6 +20,8 @@ def merge(summaries: Sequence[Any]) -> Any:
     first = summaries[0]
     if isinstance(first, tuple):
         return tuple(merge(same_place) for same_place in zip(*summaries, strict=True))
+    if isinstance(first, frozenset):
+        return first.union(*summaries)
     return sum(summaries) if isinstance(first, int) else type(first).merge(summaries)
 
 
@@ -36,26 +41,39 @@ class Moments:
 
     @classmethod
     def of(cls, matrix: np.ndarray) -> "Moments":
-        finite = np.isfinite(matrix)
-        count = finite.sum(axis=0)
-        matrix = np.where(finite, matrix, np.nan) if count.sum() < matrix.size else matrix
+        step = max(_VALUES_AT_A_TIME // max(matrix.shape[1], 1), _MIN_ROWS_AT_A_TIME)
         low = np.fmin.reduce(matrix, axis=0, initial=np.inf).astype(np.float64)
         high = np.fmax.reduce(matrix, axis=0, initial=-np.inf).astype(np.float64)
+        if np.any(low == -np.inf) or np.any(high == np.inf):
+            return cls.of(np.where(np.isinf(matrix), np.nan, matrix))
 
         # Deviations from a rough mean, in units of a power of two, neither cancel nor overflow when squared.
-        unit = np.ldexp(1.0, np.frexp(np.where(count > 0, np.maximum(abs(low), abs(high)), 1))[1] - 1)
-        deviations = np.divide(matrix, unit, dtype=np.float64)
-        deviations[~finite] = 0
-        centre = np.where(low == high, low / unit, deviations.sum(axis=0) / np.maximum(count, 1))
-        deviations -= centre
-        deviations[~finite] = 0
-        first = _as_fractions(deviations.sum(axis=0))
-        second = _as_fractions(np.square(deviations, out=deviations).sum(axis=0))
+        unit = np.ldexp(1.0, np.frexp(np.where(low <= high, np.maximum(abs(low), abs(high)), 1))[1] - 1)
+        centre = _rough_mean(matrix[:: max(len(matrix) // _MIN_ROWS_AT_A_TIME, 1)], unit, low, high)
+        count = np.full(matrix.shape[1], len(matrix))
+        sums = np.zeros((2, matrix.shape[1]))
+        for start in range(0, len(matrix), step):
+            deviations = np.divide(matrix[start : start + step], unit, dtype=np.float64)
+            deviations -= centre
+            if (gaps := np.isnan(deviations)).any():
+                deviations[gaps] = 0
+                count -= gaps.sum(axis=0)
+            sums += deviations.sum(axis=0), np.einsum("ij,ij->j", deviations, deviations)
+        first, second = _as_fractions(sums)
 
         n, centre, unit = count.astype(object), _as_fractions(centre), _as_fractions(unit)
         total = (n * centre + first) * unit
         squares = (n * centre**2 + 2 * centre * first + second) * unit**2
         return cls(len(matrix), count, total, squares, low, high)
+
+    @classmethod
+    def of_levels(cls, whole: np.ndarray, one: int) -> "Moments":
+        """Of `whole / one` along the last axis, for whole numbers from 0 to 65,535 such as pixels."""
+        matrix, levels = whole.reshape(-1, whole.shape[-1]), np.arange(2**16)
+        tallies = np.stack([np.bincount(column, minlength=len(levels)) for column in matrix.T])
+        total, squares = ((tallies @ levels**power).astype(object) / Fraction(one**power) for power in (1, 2))
+        low, high = (tallies > 0).argmax(axis=1), levels[-1] - (tallies > 0)[:, ::-1].argmax(axis=1)
+        return cls(len(matrix), tallies.sum(axis=1), total, squares, low / one, high / one)
 
     @classmethod
     def merge(cls, parts: Sequence["Moments"]) -> "Moments":
@@ -80,6 +98,13 @@ class Moments:
         }
         missing = self.rows * self.count.size - int(self.count.sum())
         return {key: values.reshape(shape).tolist() for key, values in found.items()} | {"missing": missing}
+
+
+def _rough_mean(some_rows: np.ndarray, unit: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """In units. It lies within each column's range, and is the value itself where that is constant."""
+    present = np.count_nonzero(~np.isnan(some_rows), axis=0)
+    mean = np.nansum(some_rows / unit, axis=0) / np.maximum(present, 1)
+    return np.where(low <= high, np.clip(mean, np.minimum(low, high) / unit, high / unit), 0)
 
 
 def _root(value: Fraction) -> float:

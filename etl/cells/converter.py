@@ -1,20 +1,26 @@
 """Converts the rows of one file into fields, and finds the rows that cannot be used."""
 
-import dataclasses
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.cells import numbers, texts, times
+from etl.cells import images, media, numbers, sounds, tensors, texts, times
 from etl.cells.arrays import AmbiguityError, Reasons, WrongTypeError, flags, is_list, matches, meant, simplified
+from etl.cells.nested import hot_classes, single_values
+from etl.path_fields import fields_in_path
 from etl.sources.base import Fault, Reader, Rows
 from transforms import storage
 from transforms.calendar import PER_SECOND
 from transforms.errors import DataError, quoted
 from transforms.fields import Field
 from transforms.spelling import NUMBER
+
+_FILES_AT_A_TIME = 64
+_SHOWN_BYTES = 256
 
 Conventions = dict[str, Any]
 """How a file writes its values: `decimal`, and `day_first:FIELD` for each field of dates."""
@@ -30,27 +36,49 @@ class Converter:
         if reader.request.source.decimal:
             self.conventions["decimal"] = reader.request.source.decimal
 
+    def batches(self, span: Any = None) -> Iterator[Rows]:
+        """The reader's rows with the fields from the file's path, few at a time where each may grow into an image."""
+        request = self.reader.request
+        in_path = {request.column_of(field) for field in request.fields.values()}.intersection(request.path_fields)
+        cells = fields_in_path(request.source.pattern or "", self.reader.file.path) if in_path else {}
+        for rows in self.reader.read(span):
+            rows = Rows(
+                rows.columns | {name: pa.repeat(cells[name], len(rows)) for name in in_path}, rows.places, rows.faults
+            )
+            media = [rows.columns[request.column_of(field)] for field in request.fields.values() if field.media]
+            step = _FILES_AT_A_TIME if any(map(_may_hold_files, media)) else max(len(rows), 1)
+            yield from (rows.cut(start, start + step) for start in range(0, len(rows), step))
+
     def convert(self, rows: Rows) -> Rows:
         request = self.reader.request
-        simple = {name: simplified(column) for name, column in rows.columns.items()}
         self.learn(rows)
-        columns, faults = {}, dict(rows.faults)
+        columns, reasons, faults = {}, {}, dict(rows.faults)
         for name, field in request.fields.items():
-            column, damaged = simple[request.column_of(field)]
-            try:
-                columns[name], reasons = self._field(column, field)
-            except WrongTypeError as needed:
-                cause = f"the column {quoted(request.column_of(field))} holds {column.type}, and {field.used_by[0]}"
-                raise DataError(f"{self._file}: {cause} needs {needed}. Choose another type or column.") from None
-            except AmbiguityError as doubt:
-                line = rows.places[flags(pc.match_substring(column, doubt.value)).argmax()]
-                place = f"{self._file}, row {line}: {quoted(doubt.value)} in {quoted(field.name)}"
-                raise DataError(f"{place} {doubt.explanation}.") from None
-            for cells, reason in damaged + reasons:
+            with self.explained(rows, field) as column:
+                columns[name], reasons[name] = self._field(column, field)
+        for name, field in request.fields.items():
+            if field.form == "image" and field.media.raw:
+                reasons[name] += images.raw_size_faults(field, columns, name)
+            for cells, reason in reasons[name]:
                 for row in np.flatnonzero(cells).tolist():
                     if row not in faults:
-                        faults[row] = Fault(reason, _shown(column, row), field.name)
+                        faults[row] = Fault(reason, _shown(rows.columns[request.column_of(field)], row), field.name)
         return Rows(columns, rows.places, faults)
+
+    @contextlib.contextmanager
+    def explained(self, rows: Rows, field: Field) -> Iterator[pa.Array]:
+        """A field's column. What is wrong with it as a whole becomes an error that names the place."""
+        name = self.reader.request.column_of(field)
+        column = rows.columns[name]
+        try:
+            yield column
+        except WrongTypeError as needed:
+            cause = f"the column {quoted(name)} holds {column.type}, and {field.used_by[0]} needs {needed}"
+            raise DataError(f"{self._file}: {cause}. Choose another type or column.") from None
+        except AmbiguityError as doubt:
+            line = rows.places[flags(pc.match_substring(_plain(column), doubt.value)).argmax()]
+            place = f"{self._file}, row {line}: {quoted(doubt.value)} in {quoted(field.name)}"
+            raise DataError(f"{place} {doubt.explanation}.") from None
 
     @property
     def _file(self) -> str:
@@ -69,7 +97,8 @@ class Converter:
     def learn(self, rows: Rows) -> None:
         """Settle the conventions that are still open, as far as these rows call for any."""
         request = self.reader.request
-        written = [(field, simplified(rows.columns[request.column_of(field)])[0]) for field in request.fields.values()]
+        fields = [field for field in request.fields.values() if field.form in ("number", "time") or field.also_number]
+        written = [(field, _plain(rows.columns[request.column_of(field)])) for field in fields]
         written = [(field, column) for field, column in written if pa.types.is_string(column.type)]
         found: Conventions = {}
         if "decimal" not in self.conventions:
@@ -82,15 +111,30 @@ class Converter:
         self.conventions |= {key: value for key, value in found.items() if value is not None}
 
     def _field(self, column: pa.Array, field: Field) -> tuple[pa.Array, Reasons]:
+        path = self.reader.file.path
         if field.form == "raw":
-            return pc.utf8_trim_whitespace(column) if pa.types.is_string(column.type) else column, []
+            return _kept_as_it_is(column), []
+        if field.form == "image":
+            return images.read_images(column, field, path, self.reader.request.compact)
+        if field.form == "audio":
+            return sounds.read_sounds(column, field, path)
+        if field.form == "tensor" or field.shape:
+            return tensors.read_tensors(column, field, path)
+        column, reasons = hot_classes(column) if field.is_class else column, []
+        if not field.separator:
+            column, reasons = single_values(
+                column, "values; a list needs `separator`" if field.form == "text" else "numbers"
+            )
+        column, damaged = simplified(column)
+        values, unreadable = self._single(column, field)
+        return values, reasons + damaged + unreadable
+
+    def _single(self, column: pa.Array, field: Field) -> tuple[pa.Array, Reasons]:
         if field.form == "time":
             moments, reasons = self._times(column, field)
             return moments.as_iso(), reasons
         if field.form == "text":
             return self._numeric_text(column, field) if field.also_number else self._texts(column, field)
-        if field.shape or is_list(column):
-            return self._vectors(column, field)
         values, reasons = self._instants(column, field) if field.time_unit else self._numbers(column, field)
         return pa.array(values), reasons
 
@@ -138,25 +182,30 @@ class Converter:
         is_word = flags(meant(typed, dict.fromkeys(field.words, "")).is_null())
         return pc.if_else(is_word | (plain == values), typed, texts.read_texts(pa.array(values))[0]), reasons
 
-    def _vectors(self, column: pa.Array, field: Field) -> tuple[pa.Array, Reasons]:
-        size = field.shape[0] if field.shape else 0
-        if not size or not (is_list(column) or column.null_count == len(column)):
-            raise WrongTypeError(f"lists of {size} numbers" if size else "single numbers")
-        matrix = np.full((len(column), size), np.nan)
-        reasons: Reasons = []
-        if is_list(column):
-            fits = flags(pc.equal(pc.list_value_length(column), size))
-            items = simplified(column.filter(fits).flatten())[0]
-            values, item_reasons = numbers.read_numbers(items, dataclasses.replace(field, shape=()), ".")
-            matrix[fits] = values.reshape(-1, size)
-            reasons.append((flags(column.is_valid()) & ~fits, f"not a list of {size} numbers, as the first row has"))
-            for cells, reason in item_reasons:
-                rows = np.zeros(len(column), bool)
-                rows[fits] = cells.reshape(-1, size).any(axis=1)
-                reasons.append((rows, reason))
-        return pa.FixedSizeListArray.from_arrays(matrix.ravel(), size), reasons
+
+def _plain(column: pa.Array) -> pa.Array:
+    """Its single values as `string` or a type of number, for a look at how they are written."""
+    if is_list(column) and media.is_text_or_bytes(column.type.value_type):
+        with contextlib.suppress(WrongTypeError):
+            column = single_values(column)[0]
+    return simplified(column)[0]
+
+
+def _may_hold_files(column: pa.Array) -> bool:
+    return any(kind in str(column.type) for kind in ("string", "binary", "uint8"))
+
+
+def _kept_as_it_is(column: pa.Array) -> pa.Array:
+    column = _plain(column)
+    with contextlib.suppress(WrongTypeError):
+        single, reasons = single_values(column)
+        column = column if any(rows.any() for rows, _ in reasons) else single
+    return pc.utf8_trim_whitespace(column) if pa.types.is_string(column.type) else column
 
 
 def _shown(column: pa.Array, row: int) -> str:
     cell = column[row : row + 1]
+    if cell.nbytes > _SHOWN_BYTES and "string" not in str(cell.type):
+        return f"({cell.nbytes:,} bytes)"
+    cell = _plain(cell)
     return str((cell if pa.types.is_nested(cell.type) else cell.cast(pa.string()))[0].as_py())

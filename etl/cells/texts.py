@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.cells.arrays import Reasons, WrongTypeError, flags, is_list, simplified
+from etl.cells.nested import Nested
 from transforms.spelling import WHOLE_WITH_POINT, as_text
 
 
@@ -16,7 +17,7 @@ def read_texts(array: pa.Array, separator: str | None = None) -> tuple[pa.Array,
     if is_list(array) and separator:
         return _from_lists(array, separator)
     if pa.types.is_nested(kind):
-        raise WrongTypeError("single values" + "; a list needs `separator`" * is_list(array))
+        raise WrongTypeError("single values")
     if pa.types.is_floating(kind):
         distinct = array.cast(pa.float32()).dictionary_encode() if kind == pa.float16() else array.dictionary_encode()
         # NumPy prints the fewest digits that give the stored value back, so a float32 0.1 is `0.1`.
@@ -45,8 +46,9 @@ def composed(texts: pa.Array) -> pa.Array:
 
 
 def _from_lists(lists: pa.Array, separator: str) -> tuple[pa.Array, Reasons]:
-    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
-    items, reasons = simplified(lists.flatten())
+    nested = Nested.of(lists)
+    lengths = nested.sizes
+    items, reasons = simplified(nested.values)
     items, _ = read_texts(items)
     offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
     joined = pc.binary_join(pa.ListArray.from_arrays(offsets, items), separator)

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 
 from etl.column_names import find_columns, missing_column
 from etl.listing import InputFile
+from etl.path_fields import pattern_names
 from transforms.fields import Field
 from transforms.sections import Source
 
@@ -22,6 +24,10 @@ class Request:
     fields: dict[str, Field]
     """By the name that each gets in the result. `Field.name` is its name in the source."""
     is_training: bool = True
+    is_first_look: bool = False
+    """Whether a key that no row has is taken for a mistake in the job, as opposed to missing values."""
+    compact: bool = False
+    """Whether images may be brought to their final size at once."""
     labels: tuple[str, ...] = ()
     """Columns that are not read, and that a file with no header may lack."""
     batch_bytes: int = 16 * 2**20
@@ -29,10 +35,15 @@ class Request:
     def column_of(self, field: Field) -> str:
         return self.source.fields.get(field.name, field.name)
 
-    @property
+    @functools.cached_property
     def columns(self) -> dict[str, str]:
         """The wanted columns, each with a key of the job that wants it."""
-        return {self.column_of(field): field.used_by[0] for field in reversed(self.fields.values())}
+        named = {self.column_of(field): field.used_by[0] for field in reversed(self.fields.values())}
+        return {name: user for name, user in named.items() if name not in self.path_fields}
+
+    @functools.cached_property
+    def path_fields(self) -> list[str]:
+        return pattern_names(self.source.pattern)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,9 +67,11 @@ class Rows:
     def __len__(self) -> int:
         return len(self.places)
 
-    def first(self, count: int) -> "Rows":
-        faults = {index: fault for index, fault in self.faults.items() if index < count}
-        return Rows({name: column[:count] for name, column in self.columns.items()}, self.places[:count], faults)
+    def cut(self, start: int, stop: int) -> "Rows":
+        faults = {index - start: fault for index, fault in self.faults.items() if start <= index < stop}
+        return Rows(
+            {name: column[start:stop] for name, column in self.columns.items()}, self.places[start:stop], faults
+        )
 
 
 class Reader(abc.ABC):
@@ -67,6 +80,8 @@ class Reader(abc.ABC):
     extensions: ClassVar[tuple[str, ...]]
     options: ClassVar[tuple[str, ...]] = ()
     """The keys of `source` that this format has and others lack."""
+    has_fixed_types: ClassVar[bool] = False
+    """Whether a column keeps its type from row to row."""
 
     def __init__(self, file: InputFile, request: Request) -> None:
         self.file = file

@@ -16,7 +16,7 @@ from etl.sources.base import Fault, Reader, Request, Rows
 from etl.text.encoding import DAMAGE
 from etl.text.json_array import array_elements
 from etl.text.records import Syntax
-from etl.text.text_file import ByteRange, Run, TextFile
+from etl.text.text_file import ByteRange, TextFile
 from transforms import storage
 from transforms.errors import DataError, quoted
 from transforms.spelling import as_text
@@ -36,7 +36,10 @@ class JsonlReader(Reader):
         self._is_array = not self._skip and next(self._text.blocks(4096), "").lstrip().startswith("[")
         self._keys = self._find_keys()
         fields = request.fields.values()
-        self._scalars = {request.column_of(f) for f in fields if f.shape == () and not f.separator and f.form != "raw"}
+        may_be_lists = {
+            request.column_of(f) for f in fields if f.shape != () or f.separator or f.is_class or f.form == "raw"
+        }
+        self._scalars = self._keys.keys() - may_be_lists
 
     def spans(self) -> Iterator[ByteRange | None]:
         if self._text.can_be_cut and not self._is_array:
@@ -56,7 +59,8 @@ class JsonlReader(Reader):
                 places, texts = zip(*batch, strict=True)
                 yield pa.array([text + "\n" for text in texts], pa.large_binary()), np.array(places)
         else:
-            batches = map(self._lines, self._text.runs(Syntax(), size, self._skip, span))
+            runs = self._text.runs(Syntax(), size, self._skip, span)
+            batches = (run.filled_lines(self.request.source.comment) for run in runs)
             yield from (batch for batch in batches if len(batch[0]))
 
     def _find_keys(self) -> dict[str, str]:
@@ -77,19 +81,11 @@ class JsonlReader(Reader):
             if len(found) == len(wanted):
                 break
         for name in [name for name in wanted if name not in found] if present else ():
-            if not found or (self.request.is_training and not self.file.identity):
+            if not found or self.request.is_first_look:
                 raise missing_column(name, wanted[name], list(present), path)
             self.notes.append(f"no row of {storage.shown(path)} has the key {quoted(name)}, so it counts as missing")
         keys = list(present)
         return {name: keys[found[name]] if name in found else name for name in wanted}
-
-    def _lines(self, run: Run) -> tuple[pa.Array, np.ndarray]:
-        """The lines that are neither blank nor comments, and their numbers."""
-        lines = run.records.as_array()
-        is_row = pc.match_substring_regex(lines, r"[^\s\x1a]")
-        if comment := self.request.source.comment:
-            is_row = pc.and_not(is_row, pc.starts_with(lines, comment))
-        return lines.filter(is_row), run.first_line + pc.indices_nonzero(is_row).to_numpy().astype(np.int64)
 
     def _parse_in_bulk(self, lines: pa.Array) -> dict[str, pa.Array] | None:
         """The columns, if every line is an object and each key keeps the type that it has in the first rows."""
@@ -97,7 +93,7 @@ class JsonlReader(Reader):
         if DAMAGE.encode() in data.to_pybytes() or not pc.all(pc.match_substring_regex(lines, r"^\s*\{")).as_py():
             return None
         sample = [row for row in map(_parse, lines[:_SAMPLED_ROWS].to_pylist()) if isinstance(row, dict)]
-        exact = {self.request.column_of(field) for field in self.request.fields.values() if field.form != "number"}
+        exact = {self.request.column_of(field) for field in self.request.fields.values() if field.dtype == "string"}
         types = {key: _arrow_type([row.get(key) for row in sample], name in exact) for name, key in self._keys.items()}
         try:
             table = pyarrow.json.read_json(
@@ -159,6 +155,8 @@ def _arrow_type(values: list[Any], exact: bool) -> pa.DataType:
 
 def _cell(value: Any, key: str, is_scalar: bool) -> Any:
     if isinstance(value, list) and not is_scalar:
+        if value and all(isinstance(item, list) for item in value):
+            value = [item for inner in value for item in _cell(inner, key, is_scalar)]
         return [_cell(item, key, is_scalar=True) for item in value]
     if isinstance(value, list | dict):
         raise ValueError(f"{quoted(key)} holds a nested value")

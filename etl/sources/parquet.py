@@ -6,7 +6,6 @@ import io
 from collections.abc import Iterator
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from etl import streams
@@ -25,6 +24,7 @@ class RowGroups:
 
 class ParquetReader(Reader):
     extensions = (".parquet", ".parq", ".pq", ".pqt")
+    has_fixed_types = True
 
     def __init__(self, file: InputFile, request: Request) -> None:
         super().__init__(file, request)
@@ -63,11 +63,9 @@ class ParquetReader(Reader):
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
-        with streams.open_plain(self.file.path, self._compression) as stream:
-            # Parquet is read from its end, which a compressed stream cannot do.
-            seekable = pa.BufferReader(stream.read()) if self._compression else stream
+        with streams.open_seekable(self.file.path, self._compression) as stream:
             yield pq.ParquetFile(
-                seekable,
+                stream,
                 buffer_size=io.DEFAULT_BUFFER_SIZE * 32,
                 pre_buffer=False,
                 coerce_int96_timestamp_unit="us",

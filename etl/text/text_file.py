@@ -6,6 +6,10 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from etl import streams
 from etl.text.encoding import Utf8Stream, declared_encoding, ensure_utf8
 from etl.text.records import Records, Syntax, find_records
@@ -30,6 +34,14 @@ class Run:
     records: Records
     first_line: int
     is_last: bool
+
+    def filled_lines(self, comment: str | None) -> tuple[pa.Array, np.ndarray]:
+        """Where each line is a record: those that are neither blank nor comments, and their numbers."""
+        lines = self.records.as_array()
+        is_row = pc.match_substring_regex(lines, r"[^\s\x1a]")
+        if comment:
+            is_row = pc.and_not(is_row, pc.starts_with(lines, comment))
+        return lines.filter(is_row), self.first_line + pc.indices_nonzero(is_row).to_numpy().astype(np.int64)
 
 
 class TextFile:

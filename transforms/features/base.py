@@ -1,10 +1,13 @@
 """What every kind of feature does beyond what a head does."""
 
+import math
 from typing import ClassVar
 
 from transforms.column import Column, Stats
+from transforms.errors import JobError
 from transforms.lazy import Tensor, tf
 
+WINDOW_MASK = "window_mask"
 MISSING_FLAGS = "missing/features"
 """The key of one stored vector with all features' flags. Under keys of their own they would double a record."""
 
@@ -26,19 +29,27 @@ class Feature(Column):
         """Whether the model is told where a value was missing, which it can learn only if training has such rows."""
         return self.fills_missing and stats["missing"] > 0
 
+    def varies_in_length(self) -> bool:
+        """Whether the job says that it is padded per batch."""
+        return False
+
     def model_inputs(self, stored: dict[str, Tensor], stats: Stats) -> dict[str, Tensor]:
         """A batch of stored values as the model takes them, in training and in the export alike."""
-        inputs = {self.name: stored[self.name]}
-        value = inputs[self.name]
-        if isinstance(value, tf.RaggedTensor):
-            lengths = value.row_lengths()
-            longest = tf.maximum(tf.reduce_max(lengths), 1)
-            shape = tf.stack([value.nrows(), longest, *value.shape[2:]])
-            inputs[self.name] = tf.ensure_shape(value.to_tensor(shape=shape), [None, None, *value.shape[2:]])
-            inputs[self.mask_key] = tf.ensure_shape(tf.sequence_mask(lengths, longest, tf.float32), [None, None])
-        return inputs
+        value = stored[self.name]
+        if not isinstance(value, tf.RaggedTensor):
+            return {self.name: value}
+        step = stats.get("shape", [None])[1:]
+        lengths = value.row_lengths() // math.prod(step)
+        steps = tf.RaggedTensor.from_row_lengths(tf.reshape(value.values, [-1, *step]), lengths, validate=False)
+        longest = tf.maximum(tf.reduce_max(lengths), 1)
+        padded = steps.to_tensor(shape=tf.stack([steps.nrows(), longest, *step]))
+        return {
+            self.name: tf.ensure_shape(padded, [None, None, *step]),
+            self.mask_key: tf.ensure_shape(tf.sequence_mask(lengths, longest, tf.float32), [None, None]),
+        }
 
     def as_columns(self, inputs: dict[str, Tensor], stats: Stats) -> Tensor:
-        """Its float32 columns in a stacked matrix."""
-        value = inputs[self.name]
-        return value[:, None] if value.shape.rank == 1 else value
+        """Its float32 values for a stacked matrix, which flattens them."""
+        if self.mask_key in inputs:
+            raise JobError(f"stack=True cannot take {self.place}, whose length varies. Leave it out with inputs=.")
+        return inputs[self.name]

@@ -43,6 +43,9 @@ class Category(Feature):
     def field_options(self) -> dict[str, Any]:
         return {"separator": self.separator}
 
+    def varies_in_length(self) -> bool:
+        return bool(self.separator)
+
     def clean(self, fields: list[Tensor]) -> Tokens:
         parts = [cleaning.text(field, self.rules()) for field in fields]
         if len(parts) == 1:

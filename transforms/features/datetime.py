@@ -68,7 +68,7 @@ class Datetime(Feature):
             seconds = cleaning.numbers(fields[0], self.rules()) / exact(calendar.PER_SECOND[self.unit])
             return calendar.to_wall_clock(seconds, self.timezone)
         tokens = cleaning.text(fields[0], self.rules())
-        seconds, has_zone = calendar.parse_iso(tokens.distinct, self.key)
+        seconds, has_zone = calendar.parse_iso(tokens.distinct, self.place)
         return tokens.spread(tf.where(has_zone, calendar.to_wall_clock(seconds, self.timezone), seconds))
 
     def observe(self, values: Tensor) -> list[Tensor]:

@@ -35,7 +35,7 @@ class Number(Feature):
         return "number"
 
     def clean(self, fields: list[Tensor]) -> Tensor:
-        return cleaning.numbers(fields[0], self.rules())
+        return tf.reshape(cleaning.numbers(fields[0], self.rules()), [-1])
 
     def observe(self, values: Tensor) -> list[Tensor]:
         return [values]

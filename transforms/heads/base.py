@@ -41,6 +41,8 @@ class Head(Column):
     class_weight: Literal["balanced"] | None = None
     missing: Texts = []
     reconstruct: bool = False
+    at: Literal["last"] | None = None
+    ahead: pydantic.PositiveInt | None = None
 
     @pydantic.model_validator(mode="after")
     def _suitable_loss(self) -> Self:
@@ -49,6 +51,17 @@ class Head(Column):
             hint = suggestion(self.loss, self.losses)
             refuse(f"{quoted(self.loss)} is not a loss for a {self.type} head.{hint} {choices}", "loss")
         return self
+
+    @pydantic.model_validator(mode="after")
+    def _one_place_in_time(self) -> Self:
+        if self.at and self.ahead:
+            refuse("the label is at the window's last row or ahead of it. Keep one of `at` and `ahead`.", "ahead")
+        return self
+
+    @property
+    def is_per_step(self) -> bool:
+        """With windows: whether each step has a label, as opposed to the window as a whole."""
+        return not (self.at or self.ahead)
 
     @property
     def label_key(self) -> str:

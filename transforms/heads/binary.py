@@ -1,6 +1,6 @@
 """A head with two classes, or with soft labels between them."""
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -27,6 +27,9 @@ class Binary(Head):
 
     def form(self) -> Form:
         return "text"
+
+    def field_options(self) -> dict[str, Any]:
+        return {"takes_numbers": True, "is_class": True}
 
     def clean(self, fields: list[Tensor]) -> Tokens:
         return cleaning.text(fields[0], self.rules())

@@ -1,7 +1,7 @@
 """A head with one class for each row: named in the data, or a range of a number."""
 
 import itertools
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pydantic
@@ -44,6 +44,9 @@ class Multiclass(Head, ClassOptions):
     def form(self) -> Form:
         return "number" if self.bins else "text"
 
+    def field_options(self) -> dict[str, Any]:
+        return {"is_class": not self.bins}
+
     def fixed_classes(self) -> list[str] | None:
         if self.classes or not self.bins:
             return self.classes
@@ -53,7 +56,7 @@ class Multiclass(Head, ClassOptions):
     def clean(self, fields: list[Tensor]) -> Tokens:
         if not self.bins:
             return cleaning.text(fields[0], self.rules())
-        values = cleaning.numbers(fields[0], self.rules())
+        values = tf.reshape(cleaning.numbers(fields[0], self.rules()), [-1])
         index = scaling.count_edges_below(cleaning.fill_missing(values, 0), self.bins) + 1
         names = tf.constant(["", *(self.fixed_classes() or ())])
         return Tokens(names, index * tf.cast(tf.math.is_finite(values), tf.int64))

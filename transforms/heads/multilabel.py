@@ -30,7 +30,7 @@ class Multilabel(Head, ClassOptions):
         return "text"
 
     def field_options(self) -> dict[str, Any]:
-        return {"separator": self.separator}
+        return {"separator": self.separator, "is_class": True}
 
     def clean(self, fields: list[Tensor]) -> Tokens:
         return cleaning.text(fields[0], self.rules())

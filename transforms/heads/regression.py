@@ -60,6 +60,8 @@ class Regression(Head):
         return {"shape": None}
 
     def clean(self, fields: list[Tensor]) -> Tensor:
+        if any(isinstance(field, tf.RaggedTensor) for field in fields):
+            raise self.unusable("its field varies in length from row to row", "A label needs one size")
         parts = [cleaning.numbers(field, self.rules()) for field in fields]
         return tf.concat([tf.reshape(part, [-1, part.shape[1:].num_elements()]) for part in parts], axis=1)
 
@@ -68,7 +70,8 @@ class Regression(Head):
 
     def summarize(self, *observed: np.ndarray) -> tuple[Any, ...]:
         (values,) = observed
-        samples = tuple(Sample.of(column, max(_SAMPLED_VALUES // values.shape[1], 1024)) for column in values.T)
+        size = max(_SAMPLED_VALUES // values.shape[1], 1024)
+        samples = tuple(Sample.of(column, size) for column in values.T)
         logs = [Moments.of(scaling.signed_log(values))] if self.scaling == "log" else []
         return Moments.of(values), samples, *logs
 

@@ -1,0 +1,62 @@
+"""Sounds of any usual format, as the 16-bit WAV at one rate that the export takes."""
+
+import functools
+import io
+import math
+import struct
+import wave
+
+import numpy as np
+import pyarrow as pa
+import soundfile
+
+from etl.cells import media
+from etl.cells.arrays import Reasons
+from transforms.features.audio import Audio
+from transforms.fields import Field
+
+_MAX_SAMPLES = 2**27
+_FILTER_SECONDS = 0.1  # read beyond the cut, so that resampling sees what follows it
+
+
+def read_sounds(column: pa.Array, field: Field, listing: str) -> tuple[pa.Array, Reasons]:
+    contents, reasons = media.each_file(column, listing, functools.partial(_as_wav, field.media))
+    return media.as_bytes_column(contents), reasons
+
+
+def _as_wav(feature: Audio, content: bytes) -> bytes:
+    _refuse_cut_wav(content)
+    try:
+        with soundfile.SoundFile(io.BytesIO(content)) as sound:
+            rate = sound.samplerate
+            frames = (
+                min(math.ceil((feature.seconds + _FILTER_SECONDS) * rate), sound.frames)
+                if feature.seconds
+                else sound.frames
+            )
+            if frames * sound.channels > _MAX_SAMPLES:
+                raise media.UnreadableError(f"it has more than {_MAX_SAMPLES:,} samples; see `seconds`")
+            samples = sound.read(frames, "float32", always_2d=True)
+    except soundfile.LibsndfileError as error:
+        raise media.UnreadableError(f"the sound cannot be decoded: {error.error_string.rstrip('.')}") from None
+    if not len(samples) or not np.isfinite(samples).all():
+        raise media.UnreadableError("it has no samples, or some that are not numbers")
+    if rate != feature.rate:
+        from scipy.signal import resample_poly
+
+        samples = resample_poly(samples, feature.rate, rate)
+    # The channels stay apart, since mixing them is a step of the graph.
+    levels = np.clip(np.round(samples[: feature.samples] * 2**15), -(2**15), 2**15 - 1).astype("<i2")
+    buffer = io.BytesIO()
+    with wave.open(buffer, "wb") as file:
+        file.setparams((levels.shape[1], 2, feature.rate, len(levels), "NONE", ""))
+        file.writeframes(levels.tobytes())
+    return buffer.getvalue()
+
+
+def _refuse_cut_wav(content: bytes) -> None:
+    """libsndfile would read what there is. Programs that stream a WAV leave a size of nearly 2 or 4 GB in it."""
+    if content.startswith(b"RIFF") and len(content) >= 8:
+        (size,) = struct.unpack_from("<I", content, 4)
+        if len(content) + 64 < size < 2**31 - 2**20:
+            raise media.UnreadableError("the WAV file is cut short")

@@ -1,0 +1,116 @@
+"""What the formats that hold arrays share: slices, and reading by ranges of rows or by whole files."""
+
+import abc
+import contextlib
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from etl import streams
+from etl.cells.arrays import WrongTypeError
+from etl.cells.nested import from_numpy
+from etl.listing import InputFile
+from etl.sources.base import Reader, Request, Rows
+from etl.sources.selectors import Selector, described, find_selector
+from transforms import storage
+from transforms.errors import DataError, quoted
+
+
+@dataclasses.dataclass(frozen=True)
+class RowRange:
+    rows: range
+    size: int
+
+
+class ArrayReader(Reader):
+    options: ClassVar[tuple[str, ...]] = ("example",)
+    has_fixed_types = True
+    can_be_cut = True
+
+    def __init__(self, file: InputFile, request: Request) -> None:
+        super().__init__(file, request)
+        self._is_one_example = request.source.example == "file"
+        self.rows, self.batch_rows = 1, 1
+        # A file that is one example is opened only once, to read it.
+        if not self._is_one_example:
+            with self._arrays() as arrays:
+                self._plan(arrays)
+
+    @abc.abstractmethod
+    def open_arrays(self) -> contextlib.AbstractContextManager[Mapping[str, Any]]:
+        """By name, each with a `shape` and a `dtype`. A slice reads those rows, and `()` all of the array."""
+
+    def spans(self) -> Iterator[RowRange | None]:
+        if self._is_one_example or not self.can_be_cut:
+            yield None
+            return
+        for start in range(0, self.rows, self.batch_rows):
+            rows = range(self.rows)[start : start + self.batch_rows]
+            yield RowRange(rows, self.file.size * len(rows) // self.rows)
+
+    def read(self, span: RowRange | None) -> Iterator[Rows]:
+        with self._arrays() as arrays:
+            if self._is_one_example:
+                selectors = self._selectors(arrays)
+                whole = {name: np.asarray(arrays[name][()]) for name in {each.array for each in selectors.values()}}
+                columns = {
+                    text: self._column(text, each.apply(whole[each.array])[None]) for text, each in selectors.items()
+                }
+                yield Rows(columns, np.ones(1, np.int64))
+                return
+            rows = span.rows if span else range(self.rows)
+            for batch in (rows[start : start + self.batch_rows] for start in range(0, len(rows), self.batch_rows)):
+                loaded = {
+                    (name, first): arrays[name][first + batch.start : first + batch.stop]
+                    for name, first in sorted({(each.array, first) for first, each in self._by_rows.values()})
+                }
+                columns = {
+                    text: self._column(text, each.apply(loaded[each.array, first]))
+                    for text, (first, each) in self._by_rows.items()
+                }
+                yield Rows(columns, np.arange(batch.start + 1, batch.stop + 1))
+
+    @contextlib.contextmanager
+    def _arrays(self) -> Iterator[Mapping[str, Any]]:
+        with streams.explained(self.file.path), self.open_arrays() as arrays:
+            yield arrays
+
+    def _selectors(self, arrays: Mapping[str, Any]) -> dict[str, Selector]:
+        wanted = reversed(self.request.columns.items())
+        return {text: find_selector(text, user, arrays, self.file.path) for text, user in wanted}
+
+    def _plan(self, arrays: Mapping[str, Any]) -> None:
+        name = storage.shown(self.file.path)
+        self._by_rows: dict[str, tuple[int, Selector]] = {}
+        counts = {}
+        for text, selector in self._selectors(arrays).items():
+            try:
+                rows, of_a_batch = selector.by_rows(arrays[selector.array].shape[0])
+            except IndexError:
+                cause = f"{quoted(text)} has no first axis that counts examples. It has: {described(arrays)}"
+                raise DataError(f"{name}: {cause}. Begin a slice with `:`, or say `example: file`.") from None
+            self._by_rows[text], counts[text] = (rows.start, of_a_batch), len(rows)
+        if len(set(counts.values())) > 1:
+            lengths = ", ".join(f"{quoted(text)} has {count:,}" for text, count in counts.items())
+            raise DataError(f"{name}: its arrays differ in rows: {lengths}. If it is one example, say `example: file`.")
+        used = [arrays[name] for name in {selector.array for _, selector in self._by_rows.values()}]
+        row_bytes = sum(math.prod(array.shape[1:]) * max(array.dtype.itemsize, 4) for array in used)
+        row_bytes += 2**14 * sum(array.dtype.kind == "O" for array in used)  # a guess at a cell of any length
+        self.rows = next(iter(counts.values()), 0)
+        self.batch_rows = max(self.request.batch_bytes // max(row_bytes, 64), 1)
+
+    def _column(self, text: str, values: np.ndarray) -> pa.Array:
+        try:
+            return from_numpy(values)
+        except (WrongTypeError, pa.ArrowException, ValueError):
+            cure = (
+                f"Name one of its columns: {', '.join(values.dtype.names)}"
+                if values.dtype.names
+                else "Use another array"
+            )
+            cause = f"{quoted(text)} holds {values.dtype}, and a field holds real numbers or text"
+            raise DataError(f"{storage.shown(self.file.path)}: {cause}. {cure}.") from None

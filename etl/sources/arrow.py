@@ -1,0 +1,52 @@
+"""Arrow's file format, also known as Feather. Arrays and data frames from Python are read by way of it."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from etl import streams
+from etl.listing import InputFile
+from etl.sources.base import Reader, Request, Rows
+
+
+@dataclasses.dataclass(frozen=True)
+class Batches:
+    numbers: range
+    first_row: int
+    size: int
+
+
+class ArrowReader(Reader):
+    extensions = (".arrow", ".feather")
+    has_fixed_types = True
+
+    def __init__(self, file: InputFile, request: Request) -> None:
+        super().__init__(file, request)
+        with self._open() as reader:
+            self._places, self._count = self.locate(reader.schema.names), reader.num_record_batches
+
+    def spans(self) -> Iterator[Batches]:
+        start = first_row = rows = size = 0
+        with self._open() as reader:
+            for number in range(self._count):
+                batch = reader.get_batch(number)
+                rows, size = rows + len(batch), size + batch.nbytes
+                if size >= self.request.batch_bytes or number + 1 == self._count:
+                    yield Batches(range(start, number + 1), first_row, size)
+                    start, first_row, size = number + 1, rows, 0
+
+    def read(self, span: Batches | None) -> Iterator[Rows]:
+        row = span.first_row if span else 0
+        with self._open() as reader:
+            for batch in filter(len, map(reader.get_batch, span.numbers if span else range(self._count))):
+                columns = {name: batch.column(place) for name, place in self._places.items()}
+                yield Rows(columns, np.arange(row + 1, row + 1 + len(batch)))
+                row += len(batch)
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[pa.ipc.RecordBatchFileReader]:
+        with streams.open_seekable(self.file.path, streams.compression_of(self.file.path)) as stream:
+            yield pa.ipc.open_file(stream)

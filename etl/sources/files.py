@@ -1,0 +1,50 @@
+"""One row for each file: its `content` and `path`, and whatever the user's `decode` makes of its bytes."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from etl import streams
+from etl.cells.arrays import WrongTypeError
+from etl.cells.nested import from_numpy
+from etl.sources.base import Fault, Reader, Rows
+from transforms import storage
+from transforms.errors import DataError, JobError, quoted
+
+
+class FilesReader(Reader):
+    extensions = (
+        *(".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
+        *(".wav", ".flac", ".ogg", ".mp3", ".aiff", ".aif"),
+    )
+    options = ("decode",)
+
+    def read(self, span: None) -> Iterator[Rows]:
+        path, decode = self.file.path, self.request.source.decode
+        with streams.explained(path):
+            content = storage.read_bytes(path)
+        cells: dict[str, Any] = {"content": content, "path": os.fsencode(path).decode(errors="replace")}
+        try:
+            decoded = decode(content) if decode else {}
+        except DataError as error:
+            blanks = dict.fromkeys(self.request.columns, pa.nulls(1))
+            yield Rows(blanks, np.ones(1, np.int64), {0: Fault(str(error), os.path.basename(path))})
+            return
+        if not isinstance(decoded, dict):
+            raise JobError(f"source.decode ({decode}) returned a {type(decoded).__name__}. Return a dict of fields.")
+        cells |= decoded
+        names = list(cells)
+        places = self.locate(names, "\nsource.pattern takes fields from a file's path.")
+        yield Rows(
+            {name: self._column(name, cells[names[place]]) for name, place in places.items()}, np.ones(1, np.int64)
+        )
+
+    def _column(self, name: str, cell: Any) -> pa.Array:
+        try:
+            return pa.array([cell]) if isinstance(cell, bytes | str | None) else from_numpy(np.asarray(cell)[None])
+        except (WrongTypeError, pa.ArrowException, ValueError):
+            cause = f"source.decode gave a {type(cell).__name__} for {quoted(name)}"
+            raise DataError(f"{storage.shown(self.file.path)}: {cause}. Return arrays, numbers or text.") from None

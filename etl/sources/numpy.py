@@ -1,0 +1,88 @@
+"""NumPy's `.npy` and `.npz`. Nothing is ever unpickled."""
+
+import contextlib
+import io
+import math
+import zipfile
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+
+from etl import streams
+from etl.listing import InputFile
+from etl.sources.arrays import ArrayReader
+from etl.sources.base import Request
+from transforms import storage
+from transforms.errors import DataError
+
+
+class NumpyReader(ArrayReader):
+    extensions = (".npy", ".npz")
+
+    def __init__(self, file: InputFile, request: Request) -> None:
+        self._compression = streams.compression_of(file.path)
+        self.can_be_cut = self._compression is None
+        super().__init__(file, request)
+
+    @contextlib.contextmanager
+    def open_arrays(self) -> Iterator[dict[str, Any]]:
+        path = self.file.path
+        with contextlib.ExitStack() as stack:
+            if self._compression != "zip":
+                yield {"data": _npy(stack.enter_context(streams.open_plain(path, self._compression)), path)}
+                return
+            archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(storage.open_file(path))))
+            names = [name for name in archive.namelist() if name.endswith(".npy")]
+            yield {name.removesuffix(".npy"): _npy(stack.enter_context(archive.open(name)), path) for name in names}
+
+
+class StreamedArray:
+    """An array that begins at a stream's current place, read without holding or mapping all of it."""
+
+    def __init__(
+        self, stream: IO[bytes], shape: tuple[int, ...], dtype: np.dtype, path: str, by_column: bool = False
+    ) -> None:
+        self.shape, self.dtype = shape, dtype
+        self._stream, self._start, self._path = stream, stream.tell(), path
+        self._by_column = by_column and len(shape) > 1
+        self._whole: np.ndarray | None = None
+
+    def __getitem__(self, rows: slice | tuple[()]) -> np.ndarray:
+        if self.dtype.hasobject:
+            cure = "Save it with a type of number or of text, such as float32 or U20"
+            raise DataError(
+                f"{storage.shown(self._path)} holds pickled Python objects, which are never loaded. {cure}."
+            )
+        if not isinstance(rows, slice):
+            return self._values(0, math.prod(self.shape)).reshape(self.shape, order="F" if self._by_column else "C")
+        width, count = math.prod(self.shape[1:]), rows.stop - rows.start
+        if not self._by_column:
+            return self._values(rows.start * width, count * width).reshape(count, *self.shape[1:])
+        if not isinstance(self._stream, io.BufferedReader):
+            # Going back in a compressed stream means reading it again.
+            self._whole = self[()] if self._whole is None else self._whole
+            return self._whole[rows]
+        columns = [self._values(column * self.shape[0] + rows.start, count) for column in range(width)]
+        return np.concatenate(columns).reshape((count, *self.shape[1:]), order="F")
+
+    def _values(self, first: int, count: int) -> np.ndarray:
+        if self._stream.tell() != (place := self._start + first * self.dtype.itemsize):
+            self._stream.seek(place)
+        data = self._stream.read(count * self.dtype.itemsize)
+        if len(data) < count * self.dtype.itemsize:
+            cause = f"is cut short: it should hold {list(self.shape)} of {self.dtype}"
+            raise DataError(f"{storage.shown(self._path)} {cause}. Copy or write it again.")
+        return np.frombuffer(data, self.dtype)
+
+
+def _npy(stream: IO[bytes], path: str) -> StreamedArray:
+    try:
+        version = np.lib.format.read_magic(stream)
+        read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+        shape, by_column, dtype = read_header(stream, max_header_size=2**20)
+    except ValueError as error:
+        raise DataError(f"{storage.shown(path)} is not a whole NumPy file: {error}. Check `format`.") from None
+    if version == (3, 0) and dtype.names:
+        dtype.names = tuple(name.encode("latin-1").decode() for name in dtype.names)  # its header is in UTF-8
+    return StreamedArray(stream, shape, dtype, path, by_column)

@@ -1,0 +1,38 @@
+"""Lines of text, each as the field `line`. Blank lines are not rows."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etl.listing import InputFile
+from etl.sources.base import Fault, Reader, Request, Rows
+from etl.text.encoding import DAMAGE
+from etl.text.records import Syntax
+from etl.text.text_file import ByteRange, TextFile
+
+
+class TextReader(Reader):
+    extensions = (".txt", ".text", ".log")
+    options = ("encoding", "skip", "comment")
+
+    def __init__(self, file: InputFile, request: Request) -> None:
+        super().__init__(file, request)
+        self._names = list(self.locate(["line"], "\nIf it is a table, say `format: csv`."))
+        self._text = TextFile(file.path, request.source.encoding)
+        self.detected = self._text.detected
+        self._skip = request.source.skip or 0
+
+    def spans(self) -> Iterator[ByteRange | None]:
+        yield from (
+            self._text.ranges(Syntax(), self.request.batch_bytes, self._skip) if self._text.can_be_cut else [None]
+        )
+
+    def read(self, span: ByteRange | None) -> Iterator[Rows]:
+        for run in self._text.runs(Syntax(), self.request.batch_bytes, self._skip, span):
+            lines, places = run.filled_lines(self.request.source.comment)
+            texts = pc.utf8_rtrim(lines.cast(pa.string()), "\r\n")
+            damaged = pc.indices_nonzero(pc.match_substring(texts, DAMAGE)).to_pylist()
+            faults = {row: Fault("it is not valid text; see `encoding`", texts[row].as_py()) for row in damaged}
+            if len(texts):
+                yield Rows(dict.fromkeys(self._names, texts), places, faults)

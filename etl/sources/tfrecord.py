@@ -1,0 +1,141 @@
+"""TFRecord files of `Example`s or `SequenceExample`s, whose types are found from the records."""
+
+import contextlib
+import dataclasses
+import struct
+from collections.abc import Iterator
+from typing import IO
+
+import google_crc32c
+import numpy as np
+import pyarrow as pa
+
+from etl import streams
+from etl.column_names import find_columns, missing_column
+from etl.listing import InputFile
+from etl.sources.base import Fault, Reader, Request, Rows
+from transforms import storage
+from transforms.errors import DataError, quoted
+
+MAX_RECORD_BYTES = 2**30
+_HEADER, _CHECKSUM = struct.Struct("<QI"), struct.Struct("<I")
+_SEQUENCES = "\0sequences"
+_SEARCHED_BYTES = 2**26
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordRange:
+    start: int
+    size: int
+    first_row: int
+
+
+class TfrecordReader(Reader):
+    extensions = (".tfrecord", ".tfrecords", ".tfrec", ".tfr", ".record", ".records")
+    has_fixed_types = True
+
+    def __init__(self, file: InputFile, request: Request) -> None:
+        super().__init__(file, request)
+        with streams.open_plain(file.path, None) as stream:
+            head = stream.read(_HEADER.size)
+        # A record's length may look like any magic number, and its checksum tells.
+        is_plain = not head or (len(head) == _HEADER.size and _masked_crc(head[:8]) == _HEADER.unpack(head)[1])
+        self._compression = (
+            None if is_plain else streams.compression_of(file.path) or ("zlib" if head[:1] == b"x" else None)
+        )
+        self._keys = self._find_keys()
+
+    def spans(self) -> Iterator[RecordRange | None]:
+        if self._compression:
+            yield None
+            return
+        with streams.open_plain(self.file.path, None) as stream:
+            start, first_row = 0, 1
+            for records in self._batches(stream, self.request.batch_bytes, first_row):
+                size = sum(map(len, records)) + len(records) * (_HEADER.size + _CHECKSUM.size)
+                yield RecordRange(start, size, first_row)
+                start, first_row = start + size, first_row + len(records)
+
+    def read(self, span: RecordRange | None) -> Iterator[Rows]:
+        row = span.first_row if span else 1
+        with streams.open_plain(self.file.path, self._compression) as stream:
+            if span:
+                stream.seek(span.start)
+            for records in self._batches(stream, span.size if span else self.request.batch_bytes, row):
+                for count, columns in _decoded(records):
+                    found = {name: (columns or {}).get(key, pa.nulls(count)) for name, key in self._keys.items()}
+                    faults = {} if columns is not None else {0: Fault("it is not a tf.train.Example", "")}
+                    yield Rows(found, np.arange(row, row + count), faults)
+                    row += count
+                if span:
+                    return
+
+    def _find_keys(self) -> dict[str, str]:
+        wanted, path = self.request.columns, self.file.path
+        present: dict[str, pa.DataType] = {}
+        searched = 0
+        with streams.open_plain(path, self._compression) as stream:
+            for records in self._batches(stream, 2**18, 1):
+                present |= {
+                    key: array.type for _, columns in _decoded(records) for key, array in (columns or {}).items()
+                }
+                searched += sum(map(len, records))
+                if len(find_columns(wanted, list(present), path)) == len(wanted) or searched > _SEARCHED_BYTES:
+                    break
+        keys, found = list(present), find_columns(wanted, list(present), path)
+        for name in [name for name in reversed(wanted) if name not in found] if searched else ():
+            if not found or self.request.is_first_look:
+                kinds = ", ".join(
+                    str(kind).rpartition(": ")[2].strip(">").removeprefix("large_") for kind in present.values()
+                )
+                raise missing_column(name, wanted[name], keys, path, f"\nThey hold: {kinds or 'nothing'}.")
+            self.notes.append(f"the first records of {storage.shown(path)} lack the key {quoted(name)}")
+        return {name: keys[found[name]] if name in found else name for name in wanted}
+
+    def _batches(self, stream: IO[bytes], size: int, row: int) -> Iterator[list[bytes]]:
+        records: list[bytes] = []
+        held = 0
+        while header := stream.read(_HEADER.size):
+            length, checksum = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
+            is_sound = checksum == _masked_crc(header[:8]) and length <= MAX_RECORD_BYTES
+            record, footer = (stream.read(length), stream.read(_CHECKSUM.size)) if is_sound else (b"", b"")
+            if footer != _CHECKSUM.pack(_masked_crc(record)):
+                state = (
+                    "is not a TFRecord file"
+                    if row == 1 and not is_sound
+                    else f"is damaged or cut short at record {row:,}"
+                )
+                raise DataError(
+                    f"{storage.shown(self.file.path)} {state}. Check `path` and `format`, or write it again."
+                )
+            records.append(record)
+            row, held = row + 1, held + length + _HEADER.size + _CHECKSUM.size
+            if held >= size:
+                yield records
+                records, held = [], 0
+        if records:
+            yield records
+
+
+def _decoded(records: list[bytes]) -> Iterator[tuple[int, dict[str, pa.Array] | None]]:
+    """Runs of records in which each key has one type, with their columns; None for a record that is no Example."""
+    from tfx_bsl.coders.sequence_example_coder import SequenceExamplesToRecordBatchDecoder
+
+    # On the wire, an Example is a SequenceExample with a context alone.
+    with contextlib.suppress(RuntimeError, UnicodeDecodeError):
+        batch = SequenceExamplesToRecordBatchDecoder(_SEQUENCES).DecodeBatch(records)
+        columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+        if (sequences := columns.pop(_SEQUENCES, None)) is not None:
+            columns = dict(zip(sequences.type.names, sequences.flatten(), strict=True)) | columns
+        yield len(records), columns
+        return
+    if len(records) == 1:
+        yield 1, None
+    else:
+        yield from _decoded(records[: len(records) // 2])
+        yield from _decoded(records[len(records) // 2 :])
+
+
+def _masked_crc(data: bytes) -> int:
+    crc = google_crc32c.value(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF

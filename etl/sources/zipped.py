@@ -1,0 +1,66 @@
+"""Several files of arrays, matched row by row."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+
+from etl.column_names import MissingColumnError
+from etl.listing import InputFile
+from etl.sources.arrays import ArrayReader, RowRange
+from etl.sources.base import Reader, Request, Rows
+from transforms import storage
+from transforms.errors import DataError, JobError, quoted
+
+
+class ZippedReader(Reader):
+    extensions = ()
+    has_fixed_types = True
+
+    def __init__(self, file: InputFile, request: Request, open_part: Callable[[InputFile, Request], Reader]) -> None:
+        super().__init__(file, request)
+        members = list(zip([file, *file.partners], request.source.zipped, strict=True))
+
+        def reader_of(index: int, names: list[str]) -> ArrayReader:
+            member, source = members[index]
+            fields = {key: field for key, field in request.fields.items() if field.name in names}
+            reader = open_part(member, dataclasses.replace(request, source=source, fields=fields))
+            if not isinstance(reader, ArrayReader):
+                raise JobError(
+                    f"source: {storage.shown(member.path)} cannot be zipped. Only hdf5, numpy and binary can."
+                )
+            return reader
+
+        owned: dict[int, list[str]] = {}
+        for name, user in request.columns.items():
+            owners = [index for index, (_, source) in enumerate(members) if name in source.fields]
+            owners = owners or [index for index in range(len(members)) if _opens(reader_of, index, name)]
+            if len(owners) != 1:
+                cause = f"{'several' if owners else 'none'} of the zipped files have the field {quoted(name)} ({user})"
+                raise MissingColumnError(f"source: {cause}. Name it under `fields` of the one that should.", name)
+            owned.setdefault(owners[0], []).append(name)
+        self._parts = [reader_of(index, names) for index, names in sorted(owned.items())]
+        if len({part.rows for part in self._parts}) > 1:
+            lengths = ", ".join(f"{storage.shown(part.file.path)} has {part.rows:,}" for part in self._parts)
+            raise DataError(f"source: zipped files must have the same number of rows, but {lengths}. Check them.")
+        batch_rows = min(part.batch_rows for part in self._parts)
+        for part in self._parts:
+            part.batch_rows = batch_rows
+
+    def spans(self) -> Iterator[RowRange | None]:
+        yield from self._parts[0].spans() if all(part.can_be_cut for part in self._parts) else [None]
+
+    def read(self, span: RowRange | None) -> Iterator[Rows]:
+        for batches in zip(*(part.read(span) for part in self._parts), strict=True):
+            columns = {
+                field.name: rows.columns[part.request.column_of(field)]
+                for part, rows in zip(self._parts, batches, strict=True)
+                for field in part.request.fields.values()
+            }
+            yield Rows(columns, batches[0].places)
+
+
+def _opens(reader_of: Callable[[int, list[str]], Reader], index: int, name: str) -> bool:
+    try:
+        next(reader_of(index, [name]).read(None), None)
+    except MissingColumnError:
+        return False
+    return True

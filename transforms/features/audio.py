@@ -1,0 +1,81 @@
+"""A sound, as a log-mel spectrogram that is standardized for each band."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pydantic
+
+from transforms import scaling
+from transforms.column import Stats
+from transforms.features.base import Feature
+from transforms.features.tensor import flattened
+from transforms.fields import Form
+from transforms.lazy import Tensor, tf
+from transforms.summaries import Moments
+
+FRAME_SECONDS, HOP_SECONDS = 0.025, 0.010
+LOWEST_HERTZ = 20.0
+POWER_FLOOR = 1e-6
+
+
+class Audio(Feature):
+    """Channels are averaged. With `seconds`, a clip is cut or filled with silence; without, its length varies."""
+
+    type: Literal["audio"]
+    rate: Annotated[int, pydantic.Field(ge=1000, le=384_000)] = 16_000
+    seconds: Annotated[float, pydantic.Field(ge=FRAME_SECONDS)] | None = None
+    mels: Annotated[int, pydantic.Field(ge=1, le=512)] = 40
+
+    @property
+    def samples(self) -> int | None:
+        return round(self.seconds * self.rate) if self.seconds else None
+
+    def form(self) -> Form:
+        return "audio"
+
+    def field_options(self) -> dict[str, Any]:
+        return {"media": self}
+
+    def reading_options(self) -> tuple[Any, ...]:
+        return self.rate, self.seconds
+
+    def varies_in_length(self) -> bool:
+        return self.seconds is None
+
+    def clean(self, fields: list[Tensor]) -> Tensor:
+        frame, hop = round(FRAME_SECONDS * self.rate), round(HOP_SECONDS * self.rate)
+        points = 2 ** (frame - 1).bit_length()
+        bands = tf.signal.linear_to_mel_weight_matrix(
+            self.mels, points // 2 + 1, self.rate, LOWEST_HERTZ, self.rate / 2
+        )
+
+        def spectrogram(content: Tensor) -> Tensor:
+            sound, rate = tf.audio.decode_wav(content)
+            message = [f"{self.place} needs a WAV file at {self.rate} Hz, and got", rate]
+            with tf.control_dependencies([tf.debugging.Assert(tf.equal(rate, self.rate), message)]):
+                mono = tf.reduce_mean(sound, axis=1)[: self.samples]
+            mono = tf.pad(mono, [[0, tf.maximum((self.samples or frame) - tf.size(mono), 0)]])
+            spectrum = tf.signal.stft(mono, frame, hop, points)
+            power = tf.square(tf.math.real(spectrum)) + tf.square(tf.math.imag(spectrum))
+            return tf.ensure_shape(tf.math.log(power @ bands + POWER_FLOOR), [frames, self.mels])
+
+        frames = 1 + (self.samples - frame) // hop if self.samples else None
+        shape = [frames, self.mels]
+        spec = tf.TensorSpec(shape) if frames else tf.RaggedTensorSpec(shape, tf.float32, ragged_rank=0)
+        return tf.map_fn(spectrogram, fields[0], fn_output_signature=spec, parallel_iterations=1)
+
+    def observe(self, values: Tensor) -> list[Tensor]:
+        return [values if self.seconds else values.values]
+
+    def summarize(self, *observed: np.ndarray) -> tuple[Moments, frozenset[Any]]:
+        (values,) = observed
+        return Moments.of(values.reshape(-1, self.mels)), frozenset([values.shape[1] if self.seconds else None])
+
+    def settle(self, summary: tuple[Moments, frozenset[Any]]) -> Stats:
+        moments, (frames,) = summary
+        return moments.describe([self.mels]) | {"shape": [frames, self.mels]}
+
+    def transform(self, values: Tensor, stats: Stats) -> dict[str, Tensor]:
+        dense = values if self.seconds else tf.ensure_shape(values.values, [None, self.mels])
+        scaled = scaling.scale_values(tf.cast(dense, tf.float64), "standard", stats)
+        return {self.name: scaled if self.seconds else flattened(values.with_values(scaled))}

@@ -1,0 +1,112 @@
+"""An array of numbers, of one shape or with a first axis whose length varies."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import pydantic
+
+from transforms import cleaning, scaling
+from transforms.column import Stats
+from transforms.features.base import Feature
+from transforms.fields import Form
+from transforms.lazy import Tensor, tf
+from transforms.options import Name, NumberType, as_list, refuse
+from transforms.summaries import Moments
+from transforms.user_code import UserCode
+
+
+class TensorFeature(Feature):
+    type: Literal["tensor"]
+    shape: Annotated[list[pydantic.PositiveInt | None], pydantic.BeforeValidator(as_list)] | None = None
+    axis: Annotated[list[int], pydantic.BeforeValidator(as_list)] | None = [-1]
+    scale: Literal["standard", "minmax", "log", "none"] = "standard"
+    dtype: NumberType | None = None
+    key: Name | None = None
+    decode: UserCode | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check_axes(self) -> Self:
+        if self.shape and None in self.shape[1:]:
+            refuse("only the first axis may vary in length. Put `null` first, or fix the others.", "shape")
+        if self.axis and 0 in self.axis:
+            refuse("as in Keras, axis 0 is the batch. Count from 1, or from -1 at the end.", "axis")
+        return self
+
+    def form(self) -> Form:
+        return "tensor"
+
+    def field_options(self) -> dict[str, Any]:
+        return {"shape": None if self.shape is None else tuple(self.shape), "media": self}
+
+    def reading_options(self) -> tuple[Any, ...]:
+        return self.shape, self.dtype, self.key, str(self.decode)
+
+    def varies_in_length(self) -> bool:
+        return None in (self.shape or ())
+
+    def clean(self, fields: list[Tensor]) -> Tensor:
+        """Steps at the end that are all NaN are padding, which is how a batch of several lengths is served."""
+        (field,) = fields
+        if not isinstance(field, tf.RaggedTensor) and not field.shape[1:].is_fully_defined():
+            field = tf.RaggedTensor.from_tensor(field)
+        if not isinstance(field, tf.RaggedTensor):
+            return self._rewritten(field)
+        steps, rows = field.values, field.value_rowids()
+        is_real = ~tf.reduce_all(tf.math.is_nan(steps), axis=list(range(1, steps.shape.rank)))
+        places = tf.range(tf.size(rows, tf.int64))
+        last_real = tf.math.unsorted_segment_max(tf.where(is_real, places, -1), rows, field.nrows())
+        kept = places <= tf.gather(last_real, rows)
+        steps, rows = tf.boolean_mask(steps, kept), tf.boolean_mask(rows, kept)
+        return tf.RaggedTensor.from_value_rowids(self._rewritten(steps), rows, field.nrows(), validate=False)
+
+    def _rewritten(self, values: Tensor) -> Tensor:
+        rules = self.rules()
+        return cleaning.numbers(values, rules) if rules.rewrites() or values.dtype != tf.float32 else values
+
+    def observe(self, values: Tensor) -> list[Tensor]:
+        is_ragged = isinstance(values, tf.RaggedTensor)
+        return [values.values if is_ragged else values, tf.constant(int(is_ragged), tf.int64)]
+
+    def summarize(self, *observed: np.ndarray) -> tuple[Moments, frozenset[Any]]:
+        values, is_ragged = observed
+        shape = (None, *values.shape[1:]) if is_ragged else values.shape[1:]
+        kept = self._kept_axes(shape, values.ndim)
+        ordered = np.moveaxis(values, kept, range(-len(kept), 0))
+        matrix = ordered.reshape(-1, math.prod(values.shape[axis] for axis in kept))
+        return Moments.of(scaling.signed_log(matrix) if self.scale == "log" else matrix), frozenset([shape])
+
+    def settle(self, summary: tuple[Moments, frozenset[Any]]) -> Stats:
+        moments, (shape,) = summary
+        self.require_values(int(moments.count.sum()))
+        sizes = shape if None in shape else (None, *shape)
+        stats = moments.describe([sizes[axis] for axis in self._kept_axes(shape, len(sizes))]) | {"shape": list(shape)}
+        if self.scale == "log":
+            stats |= {"log_mean": stats.pop("mean"), "log_std": stats.pop("std")}
+            stats |= {key: (np.sign(stats[key]) * np.expm1(np.abs(stats[key]))).tolist() for key in ("min", "max")}
+        return stats
+
+    def transform(self, values: Tensor, stats: Stats) -> dict[str, Tensor]:
+        is_ragged = isinstance(values, tf.RaggedTensor)
+        dense = values.values if is_ragged else values
+        kept = self._kept_axes(stats["shape"], dense.shape.rank)
+        spread = [size if axis in kept else 1 for axis, size in enumerate(dense.shape)]
+        terms = {key: np.reshape(stats[key], spread) for key in stats.keys() - {"shape", "missing", "notes", "type"}}
+        scaled = scaling.scale_values(tf.cast(dense, tf.float64), self.scale, terms)
+        return {self.name: flattened(values.with_values(scaled)) if is_ragged else scaled}
+
+    def _kept_axes(self, shape: Any, rank: int) -> list[int]:
+        """The axes with statistics of their own, in an array whose first axis counts rows, or all rows' steps."""
+        if not self.states("axis") and tuple(shape) in ((), (None,)):
+            return []
+        axes = sorted({axis if axis > 0 else axis + len(shape) + 1 for axis in self.axis or ()})
+        if any(not 1 <= axis <= len(shape) or shape[axis - 1] is None for axis in axes):
+            cure = "Name axes of fixed length, counting the batch as 0, or use `axis: null`"
+            raise self.unusable(f"`axis` is {self.axis}, and one row has the shape {list(shape)}", cure)
+        return [axis - (len(shape) + 1 - rank) for axis in axes]
+
+
+def flattened(steps: Tensor) -> Tensor:
+    """Each row's steps as one flat list, which is all that a `tf.train.Example` can hold."""
+    size = steps.values.shape[1:].num_elements()
+    return tf.RaggedTensor.from_row_splits(tf.reshape(steps.values, [-1]), steps.row_splits * size, validate=False)
