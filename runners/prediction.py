@@ -21,6 +21,7 @@ from transforms.fields import Field
 from transforms.progress import advance, progress_bar
 from transforms.sections import Source
 
+_GATHERED_BYTES = 2**20
 _COPIED, _ERROR = "\0keep:", "\0error"
 
 
@@ -110,7 +111,7 @@ def _batches(reading: Reading, files: list[InputFile], placer: Placer) -> Iterat
         error = pa.array(errors, pa.string())
         keys = dict(zip((ENTITY, ORDER), placer.sequence_keys(rows, file), strict=True)) if placer.is_windowed else {}
         batch = pa.record_batch(rows.columns | keys | {_ERROR: error, KEPT: error.is_null()})
-        if waiting and (batch.schema != waiting[0].schema or held > 2**20):
+        if waiting and (batch.schema != waiting[0].schema or held > _GATHERED_BYTES):
             yield pa.concat_batches(waiting)
             waiting, held = [], 0
         waiting.append(batch)

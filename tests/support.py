@@ -83,7 +83,7 @@ def read(path, features, batch_bytes=2**24, in_spans=False, heads=None, **source
     for file in files:
         converter = reading.open(file)
         for span in list(converter.reader.spans()) if in_spans else [None]:
-            for rows in map(converter.convert, converter.reader.read(span)):
+            for rows in map(converter.convert, converter.batches(span)):
                 kept = [index for index in range(len(rows)) if index not in rows.faults]
                 for name, column in rows.columns.items():
                     cells = column.to_pylist()
@@ -102,3 +102,16 @@ def write(path, content):
 
 def snapshot(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def answers(folder, fields):
+    """What an export answers, through stock TensorFlow."""
+    import tensorflow as tf
+
+    loaded = tf.saved_model.load(str(folder))
+    serve = loaded.signatures["serving_default"]
+    specs = serve.structured_input_signature[1]
+    return {
+        name: value.numpy()
+        for name, value in serve(**{k: tf.constant(v, specs[k].dtype) for k, v in fields.items()}).items()
+    }

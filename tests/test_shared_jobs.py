@@ -5,6 +5,10 @@ import json
 import pandas as pd
 import pytest
 
+import transforms
+from etl.listing import list_files
+from etl.reading import first_look
+from etl.sources.base import Request
 from runners import cli
 
 
@@ -35,3 +39,15 @@ def test_natality(shared, tmp_path):
 
 def test_taxi(shared, tmp_path):
     assert run_job(shared, "taxi", tmp_path)["fare"]["mae"] <= 2.0
+
+
+def test_every_shared_job_finds_its_fields(shared):
+    """Training them all takes too long for here; `benchmarks.quality` does that."""
+    paths = sorted((shared / "jobs").glob("*.yaml"))
+    assert len(paths) >= 17
+    for path in paths:
+        job = transforms.load_job(path)
+        fields = {name: field for name, field in job.needed_fields().items() if name != "speed"}
+        files = list_files(job.source)
+        _, rows = next(first_look(files, Request(job.source, fields)).rows(files))
+        assert (rows.columns.keys(), rows.faults) == (fields.keys(), {}), path.name

@@ -22,7 +22,9 @@ from transforms.prepared import sole_writer
 @pytest.fixture
 def small_pieces(monkeypatch):
     """Makes a small file behave as a large one: many spans, staged parts, blocks and shards."""
-    monkeypatch.setattr(preparation, "Request", lambda *given: dataclasses.replace(Request(*given), batch_bytes=30_000))
+    monkeypatch.setattr(
+        preparation, "Request", lambda *a, **k: dataclasses.replace(Request(*a, **k), batch_bytes=30_000)
+    )
     monkeypatch.setattr("etl.staged._MIN_PART_BYTES", 2**10)
     monkeypatch.setattr(shuffling, "_BLOCK_BYTES", 50_000)
 

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import trainer
-from tests.support import write
+from tests.support import answers, write
 from transforms import DataError, JobError
 
 TENSORFLOW_ALONE = """
@@ -32,16 +32,6 @@ def raw_fields(shop, split="test"):
             rows[name].astype(str) if shop.manifest["fields"][name]["dtype"] == "string" else rows[name] * 1.0
         ).tolist()
         for name, alias in shop.manifest["signature_names"].items()
-    }
-
-
-def answers(folder, fields):
-    loaded = tf.saved_model.load(str(folder))
-    serve = loaded.signatures["serving_default"]
-    specs = serve.structured_input_signature[1]
-    return {
-        name: value.numpy()
-        for name, value in serve(**{k: tf.constant(v, specs[k].dtype) for k, v in fields.items()}).items()
     }
 
 
