@@ -26,7 +26,12 @@ from transforms import storage
 
 WORKERS = 2
 FRAME_WIDTH, WINDOW = 87, 2000
-ANALYZER = "import tensorflow_transform as tft\ndef centre(fields): return {'centred': fields['n0'] - tft.mean(fields['n0'])}\n"
+ANALYZER = """
+import tensorflow_transform as tft
+
+def centre(fields):
+    return {"centred": fields["n0"] - tft.mean(fields["n0"])}
+"""
 
 
 def prepare(folder: Path, job: dict[str, Any], rows: int) -> Measurement:

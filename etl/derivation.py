@@ -1,6 +1,7 @@
 """With `preprocess`, tells the source's fields from derived ones, and finds those that the features depend on."""
 
 import dataclasses
+from typing import Any
 
 from etl.column_names import MissingColumnError
 from etl.listing import InputFile
@@ -42,7 +43,7 @@ def first_look_with_preprocess(job: Job, files: list[InputFile], request: Reques
 def _inputs_of_features(job: Job, fields: dict[str, Field], absent: dict[str, MissingColumnError]) -> set[str]:
     from etl.transform_library import tft
 
-    def for_features(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    def for_features(tensors: Any) -> dict[str, Tensor]:
         derived = derived_fields(job, tensors)
         for name in absent.keys() - derived.keys():
             raise DataError(f"{absent[name]}\nNor does preprocess return it, only {listed(derived)}.")

@@ -157,8 +157,10 @@ def staged_files(reports: list[Report], placer: Placer) -> list[StagedFile]:
     read: collections.Counter[int] = collections.Counter()
     for report in reports:
         position = 0 if POSITION in placer.fields else kept if placer.is_windowed else read[report.group]
-        offsets = {"position_offset": position, "step_offset": read[report.group]}
-        files += [dataclasses.replace(file, **offsets) for file in report.staged]
+        files += [
+            dataclasses.replace(file, position_offset=position, step_offset=read[report.group])
+            for file in report.staged
+        ]
         read[report.group] += report.rows_read
         kept += report.rows_kept
     return files

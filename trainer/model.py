@@ -36,7 +36,8 @@ class HeadInfo:
 def build_model(prepared: Prepared, job: Job) -> keras.Model:
     """An uncompiled model from a dict of inputs to a dict of predictions, both by the job's names."""
     specs = batches(prepared, "train", 1, lambda stored: model_inputs(prepared, stored)).element_spec
-    layer_names = signature_names(specs)
+    # The suffix keeps a feature called `dense` apart from the layer that Keras calls so.
+    layer_names = {name: f"{plain}_input" for name, plain in signature_names(specs).items()}
     # A model takes windows of any length.
     shapes = {name: (None, *spec.shape[2:]) if job.window else spec.shape[1:] for name, spec in specs.items()}
     inputs = {name: keras.Input(shapes[name], dtype=specs[name].dtype.name, name=layer_names[name]) for name in specs}

@@ -12,7 +12,7 @@ import numpy as np
 _VALUES_AT_A_TIME = 2**17  # so that they stay in the processor's cache
 _MIN_ROWS_AT_A_TIME = 256
 
-_as_fractions = np.frompyfunc(Fraction, 1, 1)
+_as_fractions: Any = np.frompyfunc(Fraction, 1, 1)
 
 
 def merge(summaries: Sequence[Any]) -> Any:
@@ -59,7 +59,7 @@ class Moments:
                 deviations[gaps] = 0
                 count -= gaps.sum(axis=0)
             sums += deviations.sum(axis=0), np.einsum("ij,ij->j", deviations, deviations)
-        first, second = _as_fractions(sums)
+        first, second = _as_fractions(sums[0]), _as_fractions(sums[1])
 
         n, centre, unit = count.astype(object), _as_fractions(centre), _as_fractions(unit)
         total = (n * centre + first) * unit
@@ -71,7 +71,7 @@ class Moments:
         """Of `whole / one` along the last axis, for whole numbers from 0 to 65,535 such as pixels."""
         matrix, levels = whole.reshape(-1, whole.shape[-1]), np.arange(2**16)
         tallies = np.stack([np.bincount(column, minlength=len(levels)) for column in matrix.T])
-        total, squares = ((tallies @ levels**power).astype(object) / Fraction(one**power) for power in (1, 2))
+        total, squares = (_as_fractions((tallies @ levels**power).astype(object)) / one**power for power in (1, 2))
         low, high = (tallies > 0).argmax(axis=1), levels[-1] - (tallies > 0)[:, ::-1].argmax(axis=1)
         return cls(len(matrix), tallies.sum(axis=1), total, squares, low / one, high / one)
 

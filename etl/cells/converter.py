@@ -120,7 +120,8 @@ class Converter:
             return sounds.read_sounds(column, field, path)
         if field.form == "tensor" or field.shape:
             return tensors.read_tensors(column, field, path)
-        column, reasons = hot_classes(column) if field.is_class else column, []
+        column = hot_classes(column) if field.is_class else column
+        reasons: Reasons = []
         if not field.separator:
             column, reasons = single_values(
                 column, "values; a list needs `separator`" if field.form == "text" else "numbers"

@@ -17,6 +17,7 @@ from transforms.fields import Field, Shape
 def take_apart(column: pa.Array, field: Field, listing: str) -> tuple[Nested, Reasons]:
     nested = Nested.of(column)
     holds_files = field.media and media.is_text_or_bytes(nested.values.type) and nested.sizes.max(initial=0) <= 1
+    holds_files = holds_files and nested.shapes.shape[1] <= 1
     if not holds_files:
         return nested, []
     bare = bool(field.media.dtype or field.media.decode)

@@ -1,5 +1,7 @@
 """The source formats. A new format is one file here, one entry below, and its name in `transforms.sections`."""
 
+import re
+
 from etl.listing import InputFile
 from etl.sources.arrow import ArrowReader
 from etl.sources.base import Reader, Request
@@ -37,10 +39,8 @@ def format_by_extension(path: str) -> str | None:
     """Also for shards that are named like `train.tfrecord-00000-of-00004.gz`."""
     name = path.lower()
     name = name.rpartition(".")[0] if name.endswith(COMPRESSED_SUFFIXES) else name
-    names = (name, name.split("-of-")[0].rstrip("0123456789").removesuffix("-"))
-    return next(
-        (key for key, reader in READERS.items() if any(each.endswith(reader.extensions) for each in names)), None
-    )
+    name = re.sub(r"-\d+-of-\d+$", "", name)
+    return next((format_ for format_, reader in READERS.items() if name.endswith(reader.extensions)), None)
 
 
 def format_of(path: str, source: Source) -> str | None:

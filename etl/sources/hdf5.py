@@ -20,7 +20,7 @@ class Hdf5Reader(ArrayReader):
         with contextlib.ExitStack() as stack:
             is_plain = not compression and not storage.is_url(path)
             source = path if is_plain else stack.enter_context(streams.open_seekable(path, compression))
-            yield datasets_in(stack.enter_context(h5py.File(source, "r", locking=False)))
+            yield datasets_in(stack.enter_context(h5py.File(source, "r")))
 
 
 def datasets_in(file: Any) -> dict[str, Any]:

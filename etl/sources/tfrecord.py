@@ -19,7 +19,8 @@ from transforms.errors import DataError, quoted
 
 MAX_RECORD_BYTES = 2**30
 _HEADER, _CHECKSUM = struct.Struct("<QI"), struct.Struct("<I")
-_SEQUENCES = "\0sequences"
+_SEQUENCES = "##sequences##"
+_ZLIB_STARTS = (b"x\x01", b"x\x5e", b"x\x9c", b"x\xda")
 _SEARCHED_BYTES = 2**26
 
 
@@ -41,7 +42,7 @@ class TfrecordReader(Reader):
         # A record's length may look like any magic number, and its checksum tells.
         is_plain = not head or (len(head) == _HEADER.size and _masked_crc(head[:8]) == _HEADER.unpack(head)[1])
         self._compression = (
-            None if is_plain else streams.compression_of(file.path) or ("zlib" if head[:1] == b"x" else None)
+            None if is_plain else streams.compression_of(file.path) or ("zlib" if head[:2] in _ZLIB_STARTS else None)
         )
         self._keys = self._find_keys()
 

@@ -235,14 +235,19 @@ def test_the_shared_sequence_examples_equal_tensorflows_parse(shared):
         tf.train.SequenceExample.FromString(record)
         for record in tf.data.TFRecordDataset(str(path), "GZIP").as_numpy_iterator()
     ]
-    lists = parsed[0].feature_lists.feature_list
-    names = [name for name in lists if lists[name].feature[0].WhichOneof("kind") != "bytes_list"]
-    assert names
-    for name in names:
-        steps = [record.feature_lists.feature_list[name].feature for record in parsed]
-        expected = [
-            [value for step in row for value in (*step.float_list.value, *step.int64_list.value)] for row in steps
-        ]
-        width = len(expected[0]) // len(steps[0])
-        table = read(path, {name: {"type": "tensor", "shape": [None, width]}}, format="tfrecord")
-        assert table.values[name] == [np.float32(row).tolist() for row in expected]
+    steps = [
+        [step.bytes_list.value[0].decode() for step in row.feature_lists.feature_list["s"].feature] for row in parsed
+    ]
+    features = {
+        "f": "number",
+        "i": "category",
+        "s": {"type": "category", "separator": "|"},
+        "t": {"type": "tensor", "shape": [None]},
+    }
+    table = read(path, features, format="tfrecord", fields={"t": "s"})
+    assert table.values == {
+        "f": [next(iter(row.context.feature["f"].float_list.value), None) for row in parsed],
+        "i": ["".join(map(str, row.context.feature["i"].int64_list.value)) for row in parsed],
+        "s": ["|".join(row) for row in steps],
+        "t": [list(map(float, row)) for row in steps],
+    }

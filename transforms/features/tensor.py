@@ -79,7 +79,7 @@ class TensorFeature(Feature):
     def settle(self, summary: tuple[Moments, frozenset[Any]]) -> Stats:
         moments, (shape,) = summary
         self.require_values(int(moments.count.sum()))
-        sizes = shape if None in shape else (None, *shape)
+        sizes: Any = shape if None in shape else (None, *shape)
         stats = moments.describe([sizes[axis] for axis in self._kept_axes(shape, len(sizes))]) | {"shape": list(shape)}
         if self.scale == "log":
             stats |= {"log_mean": stats.pop("mean"), "log_std": stats.pop("std")}
