@@ -53,11 +53,14 @@ def _packed(tensor: Tensor, rows: int) -> Piece:
 
 def _varints(values: np.ndarray) -> np.ndarray:
     unsigned = values.astype(np.int64, copy=False).view(np.uint64)
-    width = max(-(-int(unsigned.max(initial=0)).bit_length() // 7), 1)
+    largest = int(unsigned.max(initial=0))
+    width = max(-(-largest.bit_length() // 7), 1)
+    rest = unsigned.astype(np.min_scalar_type(largest))
     encoded = np.empty((len(values), width), np.uint8)
-    for place in range(width):
-        encoded[:, place] = (unsigned >> np.uint64(7 * place)).astype(np.uint8) | 0x80
-    encoded[:, -1] &= 0x7F
+    for place in range(width - 1):
+        encoded[:, place] = rest.astype(np.uint8) | 0x80
+        rest >>= 7
+    encoded[:, -1] = rest
     return encoded
 
 

@@ -70,7 +70,9 @@ def _decoded(content: bytes) -> str:
         except UnicodeDecodeError:
             text = content.decode("cp1252", "replace")
     # YAML forbids tabs in indentation, and takes a no-break space for part of a key.
-    return re.sub(r"(?m)^[ \t\xa0]+", lambda indent: indent[0].replace("\xa0", " ").expandtabs(4), text)
+    step = min(map(len, re.findall(r"(?m)^ +(?=[^\s#])", text)), default=2)
+    text = re.sub(r"(?m)^[ \t\xa0]+", lambda indent: indent[0].replace("\xa0", " ").expandtabs(step), text)
+    return text.replace(":\xa0", ": ")
 
 
 def _override(mapping: dict[str, Any], override: str) -> KeyPath:

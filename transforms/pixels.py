@@ -69,9 +69,7 @@ def as_png(image: Tensor) -> Tensor:
 def _fitted(image: Tensor, shape: Shape, step: int) -> Tensor:
     """Resized as Pillow's bilinear filter does, and rounded to the source's own depth."""
     has_size = tf.reduce_all(tf.equal(tf.shape(image)[:2], shape[:2]))
-    image = tf.cond(
-        has_size, lambda: tf.cast(image, tf.float32), lambda: tf.image.resize(image, shape[:2], antialias=True)
-    )
+    image = tf.cond(has_size, lambda: tf.cast(image, tf.float32), lambda: _resized(image, shape))
     present = tf.shape(image)[2]
     colour = tf.gather(image, tf.minimum(tf.range(3), present - 1), axis=2) if image.shape[2] != 3 else image
     if shape[2] == 1:
@@ -79,3 +77,11 @@ def _fitted(image: Tensor, shape: Shape, step: int) -> Tensor:
     elif shape[2] == 4:
         colour = tf.concat([colour, tf.where(present == 4, image[..., -1:], 65_535 / step)], axis=2)
     return tf.ensure_shape(tf.cast(tf.round(colour), tf.int32) * step, shape)
+
+
+def _resized(image: Tensor, shape: Shape) -> Tensor:
+    """`tf.image.resize` with `antialias`, without its float copy of the whole image."""
+    scale = tf.constant(shape[:2], tf.float32) / tf.cast(tf.shape(image)[:2], tf.float32)
+    options = {"size": shape[:2], "scale": scale, "translation": [0.0, 0.0], "kernel_type": "triangle"}
+    resized = tf.raw_ops.ScaleAndTranslate(images=image[None], **options)[0]
+    return tf.ensure_shape(resized, [*shape[:2], image.shape[2]])
