@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions, StandardOptions
+from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from transforms import storage
@@ -110,9 +110,8 @@ class Engine:
         """Workers are threads: Arrow, NumPy and TensorFlow release the interpreter's lock, and are imported once."""
         stated = self.options.get_all_options(drop_default=True)
         # The option's default is 1, so only its presence tells that 1 was asked for.
-        asked = self.options.view_as(DirectOptions).direct_num_workers
-        was_asked = "direct_num_workers" in stated or any("direct_num_workers" in flag for flag in self.options._flags)
-        workers = (asked if was_asked else 0) or _usable_cores()
+        was_asked = any("direct_num_workers" in given for given in [*self.options._flags, *self.options._all_options])
+        workers = (stated.get("direct_num_workers", 1) if was_asked else 0) or _usable_cores()
         stated |= {"runner": None, "direct_num_workers": max(min(workers, tasks), 1)}
         return beam.Pipeline(FnApiRunner(), PipelineOptions([], **stated))
 

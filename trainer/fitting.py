@@ -10,13 +10,14 @@ import numpy as np
 from trainer.callbacks import KeepBest, Progress
 from trainer.dataset import Order, batches, rows_within, training_batch
 from trainer.model import functional, has_learned_encoders
-from trainer.objectives import compile_model
+from trainer.objectives import compile_model, try_objectives
 from transforms import storage
 from transforms.errors import JobError
 from transforms.job import Job
 from transforms.lazy import Tensor
 from transforms.prepared import Prepared
 from transforms.signature_names import signature_names
+from transforms.user_code import UserCode
 
 _STEPS_PER_EXECUTION = 32
 _STEP_BUDGET = 25_000
@@ -30,8 +31,8 @@ class Fitted:
     history: dict[str, list[float | None]]
 
 
-def fit(model: keras.Model, prepared: Prepared, job: Job, folder: str) -> Fitted:
-    """Train in place, and end with the best weights. Checkpoints and TensorBoard logs go into the folder."""
+def fit(model: keras.Model, prepared: Prepared, job: Job, checkpoints: str, logs: str) -> Fitted:
+    """Train in place, and end with the best weights."""
     settings, examples = job.train, prepared.examples("train")
     is_deep = has_learned_encoders(prepared)
     usual_batch = int(np.clip(2 ** round(math.log2(examples / 100)), 16, 64 if is_deep else 1024))
@@ -40,6 +41,12 @@ def fit(model: keras.Model, prepared: Prepared, job: Job, folder: str) -> Fitted
     validates = prepared.examples("validation") > 0
     # With nothing to stop it, a long run would only learn the training rows by heart.
     epochs = settings.epochs or int(np.clip(_STEP_BUDGET // steps, 3, 20 if not validates else 40 if is_deep else 200))
+
+    if any(head.metrics or isinstance(head.loss, UserCode) for head in job.heads.values()):
+        first = next(
+            iter(batches(prepared, "train", 2, lambda stored: training_batch(prepared, job.heads, stored)[1:]))
+        )
+        try_objectives(prepared, job, *first)
 
     # Keras names a variable after each output's key, and so cannot take every name that a head can have.
     keys = signature_names(job.heads)
@@ -56,8 +63,8 @@ def fit(model: keras.Model, prepared: Prepared, job: Job, folder: str) -> Fitted
     training = batches(prepared, "train", batch_size, finish, Order(True, settings.seed, job))
     validation_size = max(batch_size, rows_within(prepared, "train", _VALIDATION_BATCH))
     validation = batches(prepared, "validation", validation_size, finish) if validates else None
-    keep_best = KeepBest(storage.make_folder(f"{folder}/checkpoints"), settings.patience, _rate_decays(job))
-    tensorboard = keras.callbacks.TensorBoard(f"{folder}/logs", write_graph=False)
+    keep_best = KeepBest(storage.make_folder(checkpoints), settings.patience, _rate_decays(job))
+    tensorboard = keras.callbacks.TensorBoard(logs, write_graph=False)
     with Progress() as progress:
         history = twin.fit(
             training.repeat() if settings.steps_per_epoch else training,

@@ -122,6 +122,23 @@ def check_objectives(job: Job) -> None:
         extra_metrics(head, {})
 
 
+def try_objectives(prepared: Prepared, job: Job, labels: dict[str, Tensor], weights: dict[str, Tensor]) -> None:
+    """Call each loss and metric once. Inside `fit`, a failure would come wrapped in pages of traceback."""
+    for name, head in job.heads.items():
+        stats = prepared.stats(head)
+        label = tf.cast(labels[name], tf.float32)
+        guess = tf.fill([*weights[name].shape, stats["size"]], 1 / (stats["size"] + 1))
+        try:
+            HeadLoss(head, stats)(label, guess, weights[name])
+            for metric in extra_metrics(head, stats):
+                metric.update_state(label, guess, weights[name])
+        except JobError:
+            raise
+        except Exception as error:
+            shapes = f"labels of shape {label.shape} and predictions of shape {guess.shape}"
+            raise JobError(f"{head.place}: its loss or a metric fails on {shapes}: {error}") from error
+
+
 def _instance(given: Any) -> Any:
     return given() if isinstance(given, type) else given
 

@@ -13,6 +13,7 @@ from trainer.model import build_model
 from trainer.predictor import Predictor
 from trainer.saving import save_model
 from transforms import storage
+from transforms.exports import export_numbers
 from transforms.job import Job
 from transforms.prepared import Prepared, sole_writer
 
@@ -31,7 +32,9 @@ def train(
     keras.utils.set_random_seed(job.train.seed)
     model = build_model(prepared, job)
     with sole_writer(folder := f"{target}/model"):
-        fitted = fit(model, prepared, job, folder)
+        # Each training logs under its export's number, so that TensorBoard shows them side by side.
+        logs = f"{folder}/logs/{max(export_numbers(target), default=0) + 1}"
+        fitted = fit(model, prepared, job, f"{folder}/checkpoints", logs)
         metrics = evaluate(model, prepared, job)
         publish_export(Predictor(model, prepared, Arrangement()), target)
         save_model(model, prepared, job, fitted, metrics, folder)

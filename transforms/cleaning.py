@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from transforms import spelling
+from transforms.errors import JobError
 from transforms.lazy import Tensor, tf
 
 
@@ -99,9 +100,16 @@ def parse_numbers(texts: Tensor, key: str) -> Tensor:
     return tf.strings.to_number(tf.where(finite, texts, "nan"), tf.float64)
 
 
+def one_per_row(field: Tensor, key: str) -> Tensor:
+    """Of shape `[batch]`. What `preprocess` returns may have any shape."""
+    if isinstance(field, tf.RaggedTensor) or field.shape[1:].num_elements() != 1:
+        raise JobError(f"{key} needs one value a row, and its field has the shape {field.shape}. Use a tensor.")
+    return field if field.shape.rank == 1 else tf.reshape(field, [-1])
+
+
 def text(field: Tensor, rules: Rules) -> Tokens:
     """A field as tidy texts, with the empty text for a missing one."""
-    tokens = Tokens.of(tf.reshape(field, [-1]))
+    tokens = Tokens.of(one_per_row(field, rules.key))
     texts = tidy(tokens.distinct) if field.dtype == tf.string else number_as_text(tokens.distinct)
     return Tokens(rewrite(texts, rules.rewrites()), tokens.index)
 

@@ -4,6 +4,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -172,3 +173,27 @@ def test_predict_gives_each_row_its_step_or_the_window_that_ends_with_it(trained
     assert found["then_probability"][12] == pytest.approx(served(trained, rows[5:13])["then_probability"][0], abs=1e-5)
     for start, stop in ((8, 16), (16, 19), (28, 30)):
         np.testing.assert_allclose(found["y"][start:stop], served(trained, rows[start:stop])["y"][0], atol=1e-5)
+
+
+def test_windows_of_images_and_tensors_train_reload_and_serve_examples(tmp_path):
+    rng = np.random.default_rng(0)
+    data = {
+        "frame": rng.integers(0, 256, (12, 8, 8, 3), np.uint8),
+        "grid": rng.normal(size=(12, 2, 3)).astype(np.float32),
+        "y": rng.normal(size=12),
+    }
+    features = {"frame": {"type": "image", "raw": {"shape": [8, 8, 3]}, "augment": "flip"}, "grid": "tensor"}
+    heads = {"y": {"type": "regression", "scale": "none", "at": "last"}}
+    sections = {"window": {"length": 12}, "split": {"train": 1}, "train": {"epochs": 1}}
+    etl.prepare(transforms.Job(source={"data": data}, features=features, heads=heads, **sections), tmp_path)
+    trainer.train(tmp_path)
+    ((inputs, _, _),) = trainer.load_dataset(tmp_path, augment=False)
+    ((matrix, _, _),) = trainer.load_dataset(tmp_path, augment=False, stack=True)
+    np.testing.assert_array_equal(matrix[0, :, -6:], np.reshape(inputs["grid"], (12, 6)))
+
+    record = tf.train.Example()
+    record.features.feature["frame"].bytes_list.value.extend(frame.tobytes() for frame in data["frame"])
+    record.features.feature["grid"].float_list.value.extend(data["grid"].ravel())
+    loaded = tf.saved_model.load(str(tmp_path / "export/1"))
+    found = loaded.signatures["serving_examples"](examples=tf.constant([record.SerializeToString()]))
+    np.testing.assert_allclose(found["y"], trainer.load_model(tmp_path)(inputs)["y"][:, 0], atol=1e-5)

@@ -12,6 +12,7 @@ import trainer
 import transforms
 from tests.support import prepare_frame, snapshot, write
 from transforms import DataError, JobError
+from transforms.user_code import UserCode
 
 OWN_CODE = """
 import keras
@@ -183,6 +184,11 @@ def test_a_job_or_model_that_does_not_fit_the_data_is_refused(own, tmp_path):
         **PLAIN, model={"build": lambda i, heads: dict.fromkeys(heads, i["x"])}
     ).model.build
     with pytest.raises(JobError, match=r"returned shape \(None,\) for 'z'.*\(None, 1\)"):
+        trainer.train(out, job)
+
+    job = transforms.load_job(stored)
+    job.heads["a"].loss = UserCode.of(lambda true, predicted: keras.ops.mean(true - predicted))
+    with pytest.raises(JobError, match=r"heads\.a\.loss gave values of shape \(\), so rows cannot be weighted"):
         trainer.train(out, job)
 
     etl.prepare(transforms.load_job(stored), out)

@@ -27,6 +27,7 @@ FEATURES = {
     "words": {"type": "text", "max_length": 4},
     "grid": "tensor",
     "cube": {"type": "tensor", "from": "grid", "axis": [1, 2], "scale": "minmax"},
+    "logs": {"type": "tensor", "from": "grid", "scale": "log"},
     "steps": {"type": "tensor", "shape": [None, 2]},
     "packed": {"type": "tensor", "dtype": "<i2", "axis": None},
     "photo": {"type": "image", "size": [12, 16], "augment": ["flip", "crop", "rotate", "color"]},
@@ -131,6 +132,7 @@ EXPECTED = {
     "words": (lambda data: token_ids(data["words"]), 0),
     "grid": (lambda data: standard(data["grid"].astype(float), (0, 1)), 1e-5),
     "cube": (lambda data: minmax(data["grid"].astype(float)), 1e-5),
+    "logs": (lambda data: standard(np.sign(data["grid"]) * np.log1p(abs(data["grid"].astype(float))), (0, 1)), 1e-5),
     "steps": (lambda data: standard_steps(data["steps"]), 1e-5),
     "steps_mask": (lambda data: padded([np.ones(len(row)) for row in data["steps"]]), 0),
     "packed": (

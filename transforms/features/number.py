@@ -35,7 +35,7 @@ class Number(Feature):
         return "number"
 
     def clean(self, fields: list[Tensor]) -> Tensor:
-        return tf.reshape(cleaning.numbers(fields[0], self.rules()), [-1])
+        return cleaning.numbers(cleaning.one_per_row(fields[0], self.place), self.rules())
 
     def observe(self, values: Tensor) -> list[Tensor]:
         return [values]

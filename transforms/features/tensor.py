@@ -68,23 +68,22 @@ class TensorFeature(Feature):
         is_ragged = isinstance(values, tf.RaggedTensor)
         return [values.values if is_ragged else values, tf.constant(int(is_ragged), tf.int64)]
 
-    def summarize(self, *observed: np.ndarray) -> tuple[Moments, frozenset[Any]]:
+    def summarize(self, *observed: np.ndarray) -> tuple[Any, ...]:
         values, is_ragged = observed
         shape = (None, *values.shape[1:]) if is_ragged else values.shape[1:]
         kept = self._kept_axes(shape, values.ndim)
         ordered = np.moveaxis(values, kept, range(-len(kept), 0))
         matrix = ordered.reshape(-1, math.prod(values.shape[axis] for axis in kept))
-        return Moments.of(scaling.signed_log(matrix) if self.scale == "log" else matrix), frozenset([shape])
+        logs = [Moments.of(scaling.signed_log(matrix.astype(np.float64)))] if self.scale == "log" else []
+        return Moments.of(matrix), frozenset([shape]), *logs
 
-    def settle(self, summary: tuple[Moments, frozenset[Any]]) -> Stats:
-        moments, (shape,) = summary
+    def settle(self, summary: tuple[Any, ...]) -> Stats:
+        moments, (shape,), *logs = summary
         self.require_values(int(moments.count.sum()))
-        sizes: Any = shape if None in shape else (None, *shape)
-        stats = moments.describe([sizes[axis] for axis in self._kept_axes(shape, len(sizes))]) | {"shape": list(shape)}
-        if self.scale == "log":
-            stats |= {"log_mean": stats.pop("mean"), "log_std": stats.pop("std")}
-            stats |= {key: (np.sign(stats[key]) * np.expm1(np.abs(stats[key]))).tolist() for key in ("min", "max")}
-        return stats
+        sizes = shape if None in shape else (None, *shape)
+        kept = [sizes[axis] for axis in self._kept_axes(shape, len(sizes))]
+        stats = moments.describe(kept) | {"shape": list(shape)}
+        return stats | {f"log_{key}": log.describe(kept)[key] for log in logs for key in ("mean", "std")}
 
     def transform(self, values: Tensor, stats: Stats) -> dict[str, Tensor]:
         is_ragged = isinstance(values, tf.RaggedTensor)

@@ -56,7 +56,7 @@ class Multiclass(Head, ClassOptions):
     def clean(self, fields: list[Tensor]) -> Tokens:
         if not self.bins:
             return cleaning.text(fields[0], self.rules())
-        values = tf.reshape(cleaning.numbers(fields[0], self.rules()), [-1])
+        values = cleaning.numbers(cleaning.one_per_row(fields[0], self.place), self.rules())
         index = scaling.count_edges_below(cleaning.fill_missing(values, 0), self.bins) + 1
         names = tf.constant(["", *(self.fixed_classes() or ())])
         return Tokens(names, index * tf.cast(tf.math.is_finite(values), tf.int64))
