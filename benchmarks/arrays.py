@@ -25,6 +25,7 @@ from benchmarks.measure import Measurement, machine, measure
 from transforms import storage
 
 WORKERS = 2
+PILLOW_SECONDS = 130  # at least two minutes, by a short trial
 FRAME_WIDTH, WINDOW = 87, 2000
 ANALYZER = """
 import tensorflow_transform as tft
@@ -115,7 +116,7 @@ def images(folder: Path, scale: float) -> None:
         grainy = np.clip(np.asarray(smooth) + rng.normal(0, 6, (375, 500, 3)), 0, 255).astype(np.uint8)
         Image.fromarray(grainy).save(folder / f"{number}.jpg", quality=90)
     paths = [folder / f"{number}.jpg" for number in range(200)]
-    count = round(120 * scale * by_hand.resize_images(paths * 5, WORKERS))
+    count = round(PILLOW_SECONDS * scale * by_hand.resize_images(paths * 25, WORKERS))
     paths = [paths[index % len(paths)] for index in range(count)]
     (folder / "list.csv").write_text("photo\n" + "".join(f"{path.name}\n" for path in paths))
     theirs = by_hand.resize_images(paths, WORKERS)
