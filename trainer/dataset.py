@@ -14,7 +14,6 @@ from transforms.features.image import Image
 from transforms.heads import Head
 from transforms.job import Job
 from transforms.lazy import Tensor
-from transforms.pixels import ONE_LEVEL
 from transforms.prepared import Prepared
 
 _SHARDS_AT_A_TIME = 8
@@ -115,7 +114,7 @@ def batches(
         stored = parse_records(prepared, serialized)
         for name, feature in order.augmented_by.features.items() if order.augmented_by else ():
             if isinstance(feature, Image) and feature.augment:
-                step = ONE_LEVEL if prepared.stats(feature)["bits"] == 16 else 1
+                step = feature.one_level(prepared.stats(feature))
                 stored[name] = augmented(tf.cast(stored[name], tf.float32) / step, feature.augment, seed) * step
         return finish(stored)
 
@@ -126,7 +125,7 @@ def batches(
 
 
 def _record_bytes(prepared: Prepared, split: str) -> float:
-    prepared.shards(split)
+    prepared.require_split(split)
     return prepared.manifest["splits"][split]["bytes"] / prepared.examples(split)
 
 

@@ -46,10 +46,13 @@ class Prepared:
     def examples(self, split: str) -> int:
         return self.manifest["splits"].get(split, {}).get("examples", 0)
 
-    def shards(self, split: str) -> list[str]:
+    def require_split(self, split: str) -> None:
         if not self.examples(split):
             present = listed(name for name in self.manifest["splits"] if self.examples(name))
             raise DataError(f"{storage.shown(self.out)} has no examples in a split {quoted(split)}. It has {present}.")
+
+    def shards(self, split: str) -> list[str]:
+        self.require_split(split)
         files = [self.path(name) for name in self.manifest["splits"][split]["files"]]
         for file in files:
             if not storage.exists(file):

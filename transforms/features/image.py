@@ -123,11 +123,11 @@ class Image(Feature):
         return {self.name: tf.cast(levels, tf.int64)}
 
     def model_inputs(self, stored: dict[str, Tensor], stats: Stats) -> dict[str, Tensor]:
-        return {self.name: self.normalized(self.levels(stored[self.name], stats), stats)}
+        return {self.name: self.normalized(tf.cast(stored[self.name], tf.float32) / self.one_level(stats), stats)}
 
-    def levels(self, stored: Tensor, stats: Stats) -> Tensor:
-        """Float32 from 0 to 255."""
-        return tf.cast(stored, tf.float32) / (pixels.ONE_LEVEL if stats["bits"] == 16 else 1)
+    def one_level(self, stats: Stats) -> int:
+        """One step of an 8-bit pixel, in the numbers that are stored."""
+        return pixels.ONE_LEVEL if stats["bits"] == 16 else 1
 
     def normalized(self, levels: Tensor, stats: Stats) -> Tensor:
         if self.scale == "standard":
