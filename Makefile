@@ -3,13 +3,17 @@ BIN := .venv/bin
 READY := .venv/.ready
 TOOLS ?= ../shared/tools
 
-.PHONY: demo test lint bench constraints
+.PHONY: demo flink-demo test lint bench constraints
 
 demo: $(READY)
 	$(BIN)/python examples/penguins/get_data.py out/demo
 	$(BIN)/fullpass run examples/penguins/job.yaml --out out/demo
 	$(BIN)/fullpass predict out/demo examples/penguins/new_penguins.csv --output out/demo/predictions.csv --keep name
 	@$(BIN)/python examples/penguins/show_predictions.py out/demo/predictions.csv
+
+flink-demo: $(READY)
+	$(BIN)/python examples/penguins/get_data.py out/demo
+	$(BIN)/python -m runners.flink_cluster $(BIN)/fullpass prepare examples/penguins/job.yaml --out out/flink-demo
 
 test: $(READY)
 	$(BIN)/pytest

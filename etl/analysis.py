@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import os
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -14,21 +15,27 @@ import tensorflow as tf
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.public import tfxio
 
-from etl.engine import Engine, Scratch
+from etl.engines.base import Engine
+from etl.engines.scratch import Scratch
 from etl.placing import POSITION
 from etl.splitting import Splitter
 from etl.staged import StagedFile, fields_of
+from etl.transform_bridge import working_in
 from etl.transform_library import metadata_io, tft, tft_beam
-from transforms import summaries
+from transforms import storage, summaries
 from transforms.column import Column, Stats
+from transforms.errors import RunnerError
 from transforms.fields import Field
 from transforms.job import Job
 from transforms.lazy import Tensor
+from transforms.local_copies import LocalCopy, written_locally
 from transforms.preprocessing import preprocessing_fn
 from transforms.progress import advance, progress_bar
 
 _PIXELS_AT_A_TIME = 2**22
-_STATISTICS = "statistics"
+_STATISTICS, _SAVED_MODEL, _ROWS_SEEN = "statistics", "saved-model", "rows-seen"
+_PASS = "analyze"
+_TRACED_METADATA = ".tft_metadata"
 
 
 def analyze(
@@ -43,22 +50,48 @@ def analyze(
     )
     step = max(_PIXELS_AT_A_TIME // pixels, 1) if pixels else None
 
+    assets: dict[str, str] = {}
+    scratch.make_group(_PASS)
+
     def build(pipeline: beam.Pipeline) -> None:
-        with tft_beam.Context(temp_dir=f"{scratch.folder}/transform"):
-            read = beam.FlatMap(_training_rows, splitter, step).with_output_types(_StagedBatch)
-            batches = engine.spread(pipeline, "analyze", files) | "ReadTrain" >> read
-            transform_fn = (batches, _adapter(fields)) | tft_beam.AnalyzeDataset(preprocess)
-            transform_fn | tft_beam.WriteTransformFn(graph)
+        with working_in(f"{scratch.folder}/transform"):
+            read = beam.FlatMap(_training_rows, splitter, step, scratch).with_output_types(_StagedBatch)
+            batches = engine.spread(pipeline, _PASS, files) | "ReadTrain" >> read
+            saved_model, metadata = (batches, _adapter(fields)) | tft_beam.AnalyzeDataset(preprocess)
+            saved_model | "NoteGraph" >> beam.Map(functools.partial(scratch.save, _SAVED_MODEL))
+        assets.update(metadata.asset_map)
 
     with progress_bar("Analyzing", sum(file.rows for file in files), " rows"):
-        engine.run(build, len(files))
+        engine.run(_PASS, build, len(files))
+    read, seen = scratch.load_all(_PASS), scratch.load(_ROWS_SEEN)
+    if len(read) != len(files) or sum(read) != seen:
+        cause = f"the runner analyzed {seen:,} of {sum(read):,} rows, from {len(read):,} of {len(files):,} pieces"
+        raise RunnerError(f"{cause}. Nothing was published. Run it again.")
+    _write_graph(scratch.load(_SAVED_MODEL), assets, graph)
     return scratch.load(_STATISTICS)
 
 
 def describe_windows(graph: str, layout: dict[str, Any]) -> None:
     """The graph transforms rows, and the shards hold windows of them. The feature spec must be that of the shards."""
     spec = {key: tf.io.FixedLenFeature(entry["shape"], entry["dtype"]) for key, entry in layout.items()}
-    metadata_io.write_metadata(tft.DatasetMetadata.from_feature_spec(spec), f"{graph}/transformed_metadata")
+    _write_metadata(tft.DatasetMetadata.from_feature_spec(spec), graph)
+
+
+def _write_graph(saved_model: str, assets: dict[str, str], graph: str) -> None:
+    """As `WriteTransformFn` lays it out. That renames folders, which a store cannot do, and fails on a second try."""
+    with LocalCopy(saved_model) as path:
+        names = [name for name in storage.files_below(path) if not name.startswith(_TRACED_METADATA)]
+        storage.copy_folder(path, f"{graph}/{tft.TFTransformOutput.TRANSFORM_FN_DIR}", names)
+        folder = _write_metadata(metadata_io.read_metadata(f"{path}/{_TRACED_METADATA}"), graph)
+    if assets:
+        storage.write_json(f"{folder}/{tft.TFTransformOutput.ASSET_MAP}", assets)
+
+
+def _write_metadata(metadata: Any, graph: str) -> str:
+    folder = storage.make_folder(f"{graph}/{tft.TFTransformOutput.TRANSFORMED_METADATA_DIR}")
+    with written_locally(f"{folder}/schema.pbtxt") as path:
+        metadata_io.write_metadata(metadata, os.path.dirname(path))
+    return folder
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,13 +131,14 @@ class _AddressCoder(beam.coders.Coder):
 beam.coders.registry.register_coder(_StagedBatch, _AddressCoder)
 
 
-def _training_rows(file: StagedFile, splitter: Splitter, step: int | None) -> Iterator[pa.RecordBatch]:
-    splits = file.splits(file.load(columns=[POSITION]), splitter)
+def _training_rows(file: StagedFile, splitter: Splitter, step: int | None, scratch: Scratch) -> Iterator[pa.RecordBatch]:
+    splits = file.splits(scratch.guarded(file.load, None, [POSITION]), splitter)
     for start in range(0, file.rows, step or file.rows):
         stop = min(start + (step or file.rows), file.rows)
         if not splits[start:stop].all():
             yield _Address(file, splitter, start, stop).load()
         advance(stop - start)
+    scratch.save(f"{_PASS}/{os.path.basename(file.path)}", int((splits == 0).sum()))
 
 
 def _in_lists(column: pa.Array) -> pa.Array:
@@ -130,10 +164,10 @@ def _adapter(fields: dict[str, Field]) -> Any:
     return tfxio.TensorAdapterConfig(pa.schema(types), representations)
 
 
-def _statistics(scratch: Scratch, observed: list[tuple[Column, list[Tensor]]]) -> dict[str, Stats] | None:
+def _statistics(scratch: Scratch, rows: Tensor, observed: list[tuple[Column, list[Tensor]]]) -> dict[str, Stats] | None:
     """One analyzer for all columns. Its result is the name of the file that holds their statistics."""
     widths = [(column, len(tensors)) for column, tensors in observed]
-    tensors = [tensor for _, of_column in observed for tensor in of_column]
+    tensors = [rows[None], *(tensor for _, of_column in observed for tensor in of_column)]
     (name,) = tft.experimental.ptransform_analyzer(tensors, _Summarize(widths, scratch), [tf.string], [[]], name="all")
     known = tf.get_static_value(name)
     return scratch.load(_STATISTICS) if known == _STATISTICS.encode() else None
@@ -154,6 +188,8 @@ class _Summarize(tft_beam.experimental.PTransformAnalyzer):
             scratch.save(_STATISTICS, {column.place: stats[index] for index, column in enumerate(columns)})
             return np.array(_STATISTICS.encode(), object)
 
+        count = beam.Map(lambda arrays: int(arrays[0][0])) | beam.CombineGlobally(sum)
+        batches | "CountRows" >> count | "NoteRows" >> beam.Map(functools.partial(scratch.save, _ROWS_SEEN))
         return (
             batches
             | "Summarize" >> beam.FlatMap(_summarize, self._widths, scratch).with_output_types(tuple[int, Any])
@@ -167,7 +203,7 @@ class _Summarize(tft_beam.experimental.PTransformAnalyzer):
 def _summarize(
     arrays: Sequence[np.ndarray], widths: list[tuple[Column, int]], scratch: Scratch
 ) -> Iterator[tuple[int, Any]]:
-    start = 0
+    start = 1
     for key, (column, width) in enumerate(widths):
         yield key, scratch.guarded(column.summarize, *arrays[start : start + width])
         start += width

@@ -1,6 +1,7 @@
 """Finds the files that a source's paths name."""
 
 import dataclasses
+import fnmatch
 import glob
 import os
 import re
@@ -51,8 +52,11 @@ def zip_files(parts: list[list[InputFile]]) -> list[InputFile]:
 def match_files(paths: str | list[str], split: str = "train") -> list[InputFile]:
     """The files in the order of their patterns, and sorted within each."""
     files = []
-    for pattern in [paths] if isinstance(paths, str) else paths:
-        folder, sizes = _match_url(pattern) if storage.is_url(pattern) else _match_local(pattern)
+    patterns = [paths] if isinstance(paths, str) else paths
+    urls = list(filter(storage.is_url, patterns))
+    on_stores = dict(zip(urls, storage.for_each(_match_url, urls), strict=True))
+    for pattern in patterns:
+        folder, sizes = on_stores.get(pattern) or _match_local(pattern)
         matched = []
         for path, size in sorted(sizes.items()):
             below = path.removeprefix(folder).lstrip("/")
@@ -79,9 +83,20 @@ def _match_local(pattern: str) -> tuple[str, dict[str, int]]:
 
 
 def _match_url(pattern: str) -> tuple[str, dict[str, int]]:
-    folder = re.split(r"[*?\[]", pattern)[0].rpartition("/")[0]
-    try:
-        entries = storage.beam_files().match([pattern + "**" if pattern.endswith("/") else pattern])[0].metadata_list
-    except (OSError, ValueError) as error:
-        raise DataError(f"{pattern} cannot be listed: {error}") from error
-    return folder, {entry.path: entry.size_in_bytes for entry in entries}
+    """As on a disk: what exists is taken literally, and a folder stands for all files below it."""
+    if storage.exists(pattern):
+        return os.path.dirname(pattern), {pattern: storage.size_of(pattern)}
+    below = storage.objects_at(f"{pattern}/")
+    if below or not (wildcard := re.search(r"[*?\[]", pattern)):
+        return pattern if below else os.path.dirname(pattern), below
+    fixed, wanted = pattern[: wildcard.start()], pattern.split("/")
+    objects = storage.objects_at(fixed)
+    return os.path.dirname(fixed), {url: size for url, size in objects.items() if _fits(url.split("/"), wanted)}
+
+
+def _fits(names: list[str], pattern: list[str]) -> bool:
+    if not names or not pattern:
+        return not names and not pattern
+    if pattern[0] == "**":
+        return not pattern[1:] or any(_fits(names[skipped:], pattern[1:]) for skipped in range(len(names)))
+    return fnmatch.fnmatchcase(names[0], pattern[0]) and _fits(names[1:], pattern[1:])

@@ -1,16 +1,22 @@
 """`prepare`: the passes, in order."""
 
+import contextlib
+import functools
 import math
 import os
+import tempfile
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from etl.derivation import first_look_with_preprocess
+from etl.engines import DryRunEnd, check_submission, is_dry_run, open_engine
+from etl.fetching import fetch_rows
 from etl.in_memory import write_data
 from etl.ledger import Rejections
 from etl.listing import InputFile, list_files
 from etl.manifest import Findings, make_manifest
 from etl.placing import POSITION, Placer, is_field, placing_fields
-from etl.publishing import new_run, publish
+from etl.publishing import new_run
 from etl.reading import Reading, first_look
 from etl.shuffling import ShardTask, all_parts, plan_shards
 from etl.sorting import SortTask, plan_sort, sorted_files
@@ -28,43 +34,57 @@ from transforms.prepared import Manifest
 from transforms.progress import progress_bar
 
 if TYPE_CHECKING:
-    from etl.engine import Engine
+    from etl.engines.base import Engine
 
 
 def prepare(job: Job, out: str | os.PathLike[str], options: Any = None, *, limit: int | None = None) -> Manifest:
     """Read the job's source, and write shards, the transform graph and the manifest under `out`.
 
     `options` are Beam's `PipelineOptions`. `limit` reads only that many rows: of each split's files, where the
-    source gives files by split. Returns the manifest.
+    source gives files by split. Returns the manifest, which is empty after a dry run.
     """
     if limit is not None and limit < 1:
         raise JobError(f"the limit is {limit}. Give a number of rows above 0.")
     out = storage.absolute(out)
-    with new_run(out) as folder:
+    check_submission(options, [("--out", out), *(("source.path", path) for path in job.source.all_paths())])
+    if is_dry_run(options):
+        with tempfile.TemporaryDirectory(prefix="fullpass-") as folder, contextlib.suppress(DryRunEnd):
+            _prepare(job, folder, options, limit)
+        return {}
+    return _prepare(job, out, options, limit)
+
+
+def _prepare(job: Job, out: str, options: Any, limit: int | None) -> Manifest:
+    with new_run(out) as (folder, publish):
         store_job(job, folder)
         scratch = storage.make_folder(f"{folder}/scratch")
-        job, files, reading = _look_at_source(job, scratch)
-        # Beam and then TensorFlow are imported only once the cheaper checks have passed.
-        from etl.engine import Engine, Scratch
-
-        engine = Engine(options, Scratch(scratch))
-        reports, staged = _stage(job, files, reading, engine, folder, limit)
-        manifest = make_manifest(_analyze_and_write(job, reading, reports, staged, engine, folder), folder)
+        with contextlib.ExitStack() as stack:
+            # Beam and then TensorFlow are imported only once the cheaper checks have passed.
+            engine = functools.cache(lambda: stack.enter_context(open_engine(options, scratch)))
+            job, files = _source_files(job, scratch, engine)
+            reading = _look_at_source(job, files)
+            reports, staged = _stage(job, files, reading, engine(), folder, limit)
+            manifest = make_manifest(_analyze_and_write(job, reading, reports, staged, engine(), folder), folder)
         storage.remove_folder(scratch)
-        publish(out, manifest)
+        publish(manifest)
     return manifest
 
 
-def _look_at_source(job: Job, scratch: str) -> tuple[Job, list[InputFile], Reading]:
-    """The job that the workers get, which holds no data of its own; its files; and how to read them."""
-    if job.source.data is None:
-        files = list_files(job.source)
+def _source_files(job: Job, scratch: str, engine: Callable[[], "Engine"]) -> tuple[Job, list[InputFile]]:
+    """The job that the workers get, which holds neither data nor long lists of paths, and its files."""
+    if job.source.data is not None:
+        files, source = [write_data(job.source, scratch)], job.source.model_copy(update={"data": None, "format": "arrow"})
+    elif job.source.read:
+        files, source = fetch_rows(job.source, engine())
     else:
-        files = [write_data(job.source, scratch)]
-        job = job.model_copy(update={"source": job.source.model_copy(update={"data": None, "format": "arrow"})})
+        files, source = list_files(job.source), job.source.without_lists()
+    return job.model_copy(update={"source": source}), files
+
+
+def _look_at_source(job: Job, files: list[InputFile]) -> Reading:
     fields = job.needed_fields()
     request = Request(job.source, fields | placing_fields(job, fields), compact=job.preprocess is None)
-    return job, files, first_look_with_preprocess(job, files, request) if job.preprocess else first_look(files, request)
+    return first_look_with_preprocess(job, files, request) if job.preprocess else first_look(files, request)
 
 
 def _stage(

@@ -8,33 +8,38 @@ import contextlib
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from transforms import storage
 from transforms.errors import DataError
-from transforms.prepared import Manifest, manifest_path, read_versioned, sole_writer
+from transforms.locks import sole_writer
+from transforms.prepared import Manifest, manifest_path, read_versioned
 
 _RUN_FOLDER = re.compile(r"run-[0-9a-f]{16}")
 
 
 @contextlib.contextmanager
-def new_run(out: str) -> Iterator[str]:
-    """A folder for this run. On leaving, only the run that the manifest names is kept."""
+def new_run(out: str) -> Iterator[tuple[str, Callable[[Manifest], None]]]:
+    """A folder for this run, and the function that publishes it. Only the run that the manifest names is kept."""
     data = f"{out}/data"
     created = [folder for folder in (data, out) if not storage.is_url(folder) and not os.path.exists(folder)]
-    with sole_writer(data):
+    with sole_writer(data) as confirm:
         _remove_unpublished(out)
+        run = storage.make_folder(f"{data}/run-{uuid.uuid4().hex[:16]}")
+
+        def publish(manifest: Manifest) -> None:
+            storage.remove_partial(run)
+            confirm()
+            storage.write_json(manifest_path(out), manifest)
+
         try:
-            yield storage.make_folder(f"{data}/run-{uuid.uuid4().hex[:16]}")
+            yield run, publish
         finally:
+            confirm()
             _remove_unpublished(out)
             for folder in created:
                 with contextlib.suppress(OSError):
                     os.rmdir(folder)
-
-
-def publish(out: str, manifest: Manifest) -> None:
-    storage.write_json(manifest_path(out), manifest)
 
 
 def _remove_unpublished(out: str) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from transforms.errors import JobError, quoted, suggestion
 
 _OWN_FLAGS = ("--out", "--runner", "--workers", "--limit", "--set", "--epochs", "--job-dir", "--verbose")
+_WORKER_FLAGS = {"FlinkRunner": ["--parallelism"], "DataflowRunner": ["--num_workers", "--max_num_workers"]}
 
 
 def beam_options(runner: str | None, workers: int | None, flags: list[str]) -> Any:
@@ -22,15 +23,18 @@ def beam_options(runner: str | None, workers: int | None, flags: list[str]) -> A
         if name not in known and not is_value:
             hint = suggestion(name, [*_OWN_FLAGS, *known])
             raise JobError(f"{quoted(name)} is a flag of neither this command nor Beam.{hint}")
+    full_name = ""
     if runner:
         names = {
             name.lower().removesuffix("runner"): name for name in [*StandardOptions.KNOWN_RUNNER_NAMES, "FnApiRunner"]
         }
-        full_name = runner if "." in runner else names.get(runner.lower().removesuffix("runner"))
-        if full_name is None:
+        full_name = runner if "." in runner else names.get(runner.lower().removesuffix("runner"), "")
+        if not full_name:
             raise JobError(f"--runner {quoted(runner)} is not a Beam runner.{suggestion(runner.lower(), names)}")
         flags = [*flags, f"--runner={full_name}"]
-    return PipelineOptions([*flags, *([f"--direct_num_workers={workers}"] if workers else [])])
+    if workers:
+        flags = [*flags, *(f"{flag}={workers}" for flag in _WORKER_FLAGS.get(full_name, ["--direct_num_workers"]))]
+    return PipelineOptions(flags)
 
 
 def _beam_flags(base: Any) -> set[str]:

@@ -3,17 +3,20 @@
 import dataclasses
 import math
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
 
 from trainer.augmentation import augmented
 from trainer.inputs import Arrangement, Selection, model_inputs, parse_records, select
+from transforms import storage
 from transforms.errors import JobError
 from transforms.features.image import Image
 from transforms.heads import Head
 from transforms.job import Job
 from transforms.lazy import Tensor
+from transforms.local_copies import LocalCopy
 from transforms.prepared import Prepared
 
 _SHARDS_AT_A_TIME = 8
@@ -100,14 +103,21 @@ def batches(
     order = order or Order()
     files, examples = prepared.shards(split), prepared.examples(split)
     compression = "GZIP" if prepared.manifest["compression"] == "gzip" else ""
+    shards, is_fetched = tf.data.Dataset.from_tensor_slices(files), storage.is_url(prepared.out)
+
+    @tf.autograph.experimental.do_not_convert
+    def read(file: Tensor) -> tf.data.Dataset:
+        return tf.data.TFRecordDataset(_fetched(file) if is_fetched else file, compression)
+
     if order.shuffle:
         # The shards are shuffled already. This only makes each epoch differ from the last.
-        records = tf.data.Dataset.from_tensor_slices(files).shuffle(len(files), order.seed)
-        records = records.interleave(lambda file: tf.data.TFRecordDataset(file, compression), _SHARDS_AT_A_TIME)
+        records = shards.shuffle(len(files), order.seed).interleave(
+            read, _SHARDS_AT_A_TIME, num_parallel_calls=_SHARDS_AT_A_TIME if is_fetched else None
+        )
         held = min(math.ceil(_SHUFFLED_BYTES / _record_bytes(prepared, split)), _SHUFFLED_ROWS)
         records = records.shuffle(held, order.seed)
     else:
-        records = tf.data.TFRecordDataset(files, compression)
+        records = shards.flat_map(read)
 
     @tf.autograph.experimental.do_not_convert
     def parse(serialized: Tensor, seed: Tensor) -> Any:
@@ -122,6 +132,16 @@ def batches(
     parsed = tf.data.Dataset.zip(records.batch(size, drop_remainder), seeds).map(parse, _BATCHES_AHEAD)
     count = examples // size if drop_remainder else math.ceil(examples / size)
     return parsed.apply(tf.data.experimental.assert_cardinality(count)).prefetch(_BATCHES_AHEAD)
+
+
+def _fetched(url: Tensor) -> tf.data.Dataset:
+    """The path of a shard's local copy, which lasts while the shard is read. TensorFlow reaches few stores itself."""
+
+    def fetch(encoded: bytes) -> Iterator[str]:
+        with LocalCopy(encoded.decode()) as path:
+            yield path
+
+    return tf.data.Dataset.from_generator(fetch, output_signature=tf.TensorSpec([], tf.string), args=[url])
 
 
 def _record_bytes(prepared: Prepared, split: str) -> float:

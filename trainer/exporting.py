@@ -14,14 +14,15 @@ from trainer.inputs import Arrangement, Selection, model_inputs, parse_records, 
 from trainer.predictor import Predictor
 from transforms import storage
 from transforms.errors import DataError, quoted
-from transforms.exports import NOTES_FOLDER, export_numbers
+from transforms.exports import MODEL_FILE, NOTES_FOLDER, export_numbers
 from transforms.graph import TransformGraph, export_shape, export_tensor
 from transforms.job_file import store_job
 from transforms.lazy import Tensor
-from transforms.prepared import FORMAT_VERSION, Prepared, sole_writer
+from transforms.local_copies import LocalCopy
+from transforms.locks import sole_writer
+from transforms.prepared import FORMAT_VERSION, Prepared
 
 _TOLERANCE = 1e-3
-_PARTIAL = ".partial-"
 
 
 def export(
@@ -42,7 +43,8 @@ def export(
 
 def publish_export(predictor: Predictor, out: str) -> str:
     prepared = predictor.prepared
-    records = tf.stack(list(tf.data.TFRecordDataset(prepared.path(prepared.manifest["check"]["records"]))))
+    with LocalCopy(prepared.path(prepared.manifest["check"]["records"])) as path:
+        records = tf.stack(list(tf.data.TFRecordDataset(path)))
     inputs, fields = model_inputs(prepared, parse_records(prepared, records)), _check_rows(prepared, len(records))
     if prepared.job.window:
         steps = next(iter(fields.values())).shape[1]
@@ -51,17 +53,24 @@ def publish_export(predictor: Predictor, out: str) -> str:
     expected = predictor.answers(inputs)
 
     exports = f"{out}/export"
-    with sole_writer(exports):
-        for name in storage.names_in(exports):
-            if name.startswith(_PARTIAL):
-                storage.remove_folder(f"{exports}/{name}")
-        with tempfile.TemporaryDirectory(prefix=_PARTIAL, dir=exports) as parent:
+    with sole_writer(exports) as confirm:
+        storage.remove_partial(exports)
+        with tempfile.TemporaryDirectory(prefix=storage.PARTIAL, dir=None if storage.is_url(out) else exports) as parent:
             _save(predictor, inputs, partial := f"{parent}/export")
             _describe(prepared, list(expected), storage.make_folder(f"{partial}/{NOTES_FOLDER}"))
             _check(partial, fields, expected)
-            folder = f"{exports}/{max(export_numbers(out), default=0) + 1}"
-            os.rename(partial, folder)
+            confirm()
+            _put_in_place(partial, folder := f"{exports}/{max(export_numbers(out), default=0) + 1}")
     return folder
+
+
+def _put_in_place(partial: str, folder: str) -> None:
+    if not storage.is_url(folder):
+        os.rename(partial, folder)
+        return
+    storage.remove_folder(folder)
+    storage.copy_folder(partial, folder, set(storage.files_below(partial)) - {MODEL_FILE})
+    storage.copy_folder(partial, folder, [MODEL_FILE])
 
 
 def _save(predictor: Predictor, inputs: dict[str, Tensor], folder: str) -> None:

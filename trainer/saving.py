@@ -16,16 +16,16 @@ from transforms import storage
 from transforms.errors import DataError
 from transforms.job import Job
 from transforms.job_file import load_job, store_job
-from transforms.prepared import FORMAT_VERSION, Prepared, read_versioned
+from transforms.local_copies import LocalCopy, written_locally
+from transforms.prepared import FORMAT_VERSION, Prepared, manifest_path, read_versioned
 
 
 def save_model(model: keras.Model, prepared: Prepared, job: Job, fitted: Fitted, metrics: Metrics, folder: str) -> None:
     for layer in model.layers if job.model.build else ():
         _allow_saving(layer)
-    with warnings.catch_warnings(action="ignore"):
-        model.save(partial := f"{folder}/partial.keras")
-    store_job(job, folder)
-    os.replace(partial, f"{folder}/model.keras")
+    with written_locally(f"{folder}/model.keras") as path, warnings.catch_warnings(action="ignore"):
+        model.save(path)
+        store_job(job, folder)
     source = {"format_version": FORMAT_VERSION, "data": prepared.out, "data_id": prepared.manifest["id"]}
     storage.write_json(f"{folder}/training.json", source | dataclasses.asdict(fitted))
     storage.write_json(f"{folder}/metrics.json", metrics)
@@ -46,17 +46,17 @@ def load_model(out: str | os.PathLike[str]) -> keras.Model:
     if not storage.exists(f"{folder}/training.json"):
         raise DataError(f"{name} holds no trained model. Run `fullpass train {name}` first.")
     training = read_versioned(f"{folder}/training.json")
-    prepared = Prepared(out if storage.exists(f"{out}/data") else training["data"])
+    prepared = Prepared(out if storage.exists(manifest_path(out)) else training["data"])
     if prepared.manifest["id"] != training["data_id"]:
         cause = "the data was prepared again after this model was trained, so its ids and scales may differ"
         raise DataError(f"{name}: {cause}. Run `fullpass train {name}` again.")
     job = load_job(f"{folder}/job.yaml")
-    if job.model.build:
-        model = build_model(prepared, job)
-        model.load_weights(f"{folder}/model.keras")
-    else:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
-            model = keras.saving.load_model(f"{folder}/model.keras", compile=False)
+    with LocalCopy(f"{folder}/model.keras") as path, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
+        if job.model.build:
+            model = build_model(prepared, job)
+            model.load_weights(path)
+        else:
+            model = keras.saving.load_model(path, compile=False)
     compile_model(model, prepared, job, {name: name for name in job.heads})
     return model

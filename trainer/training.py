@@ -15,7 +15,8 @@ from trainer.saving import save_model
 from transforms import storage
 from transforms.exports import export_numbers
 from transforms.job import Job
-from transforms.prepared import Prepared, sole_writer
+from transforms.locks import sole_writer
+from transforms.prepared import Prepared
 
 
 def train(

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn
 
 from transforms.errors import FullpassError, JobError
+from transforms.local_copies import remove_local_copies
 from transforms.progress import log
 
 INTERRUPTED = 130
@@ -39,7 +40,7 @@ def run_command(command: Callable[[argparse.Namespace], None], arguments: argpar
     except (FullpassError, OSError) as error:
         if arguments.verbose:
             traceback.print_exc()
-        print("error:", "\n".join(map(plain, str(error).splitlines())), file=sys.stderr)
+        print("error:", "\n".join(map(plain, str(error).expandtabs(4).splitlines())), file=sys.stderr)
         return 2 if isinstance(error, JobError) else 1
     except KeyboardInterrupt:
         print("Interrupted. The earlier result, if any, is as it was.", file=sys.stderr)
@@ -55,6 +56,7 @@ def leave(code: int) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError):
             stream.flush()
+    remove_local_copies()
     os._exit(code)
 
 

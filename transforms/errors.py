@@ -14,6 +14,14 @@ class DataError(FullpassError):
     """The data, or a folder that an earlier command wrote, cannot be used."""
 
 
+class StoreError(FullpassError):
+    """An object store does not answer, or refuses. This says nothing of the file, so no row is rejected for it."""
+
+
+class RunnerError(FullpassError):
+    """A cluster or a service cannot run the job."""
+
+
 class JobError(FullpassError, ValueError):
     """The job or a command's arguments are wrong."""
 

@@ -10,12 +10,16 @@ from transforms.job import Job
 from transforms.job_file import load_job
 from transforms.prepared import read_versioned
 
+MODEL_FILE = "saved_model.pb"
 NOTES_FOLDER = "assets.extra"
 """Where a SavedModel keeps files that TensorFlow does not read: here the job and `export.json`."""
 
 
 def export_numbers(out: str) -> list[int]:
-    return sorted(int(name) for name in storage.names_in(f"{out}/export") if name.isascii() and name.isdigit())
+    """A store gets an export file by file, and `MODEL_FILE` last."""
+    names = [name for name in storage.names_in(f"{out}/export") if name.isascii() and name.isdigit()]
+    whole = (name for name in names if not storage.is_url(out) or storage.exists(f"{out}/export/{name}/{MODEL_FILE}"))
+    return sorted(map(int, whole))
 
 
 class Export:

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from transforms.lazy import Tensor, tf
+from transforms.local_copies import LocalCopy
 from transforms.preprocessing import rows_in
 
 
 class TransformGraph:
     def __init__(self, folder: str) -> None:
-        self.saved = tf.saved_model.load(f"{folder}/transform_fn")
+        self._files = LocalCopy(f"{folder}/transform_fn")
+        self.saved = tf.saved_model.load(self._files.path)
         (self.input_specs,), _ = self.saved.transform_fn.structured_input_signature
 
     def __call__(self, fields: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -152,6 +152,8 @@ class Job(Options):
                 if not head.is_per_step:
                     refuse("`at` and `ahead` place a label in a window. Add a `window`.", "heads", head.name)
             return
+        if self.source.read and not self.window.order_by:
+            refuse("the rows of a Beam source come in no order. Name a field in `order_by`.", "window")
         for name, feature in self.features.items():
             if feature.varies_in_length():
                 refuse(

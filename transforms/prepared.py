@@ -1,10 +1,7 @@
 """The prepared folder, where `etl` and `trainer` meet."""
 
-import contextlib
-import fcntl
 import functools
 import os
-from collections.abc import Iterator
 from typing import Any
 
 from transforms import storage
@@ -54,8 +51,8 @@ class Prepared:
     def shards(self, split: str) -> list[str]:
         self.require_split(split)
         files = [self.path(name) for name in self.manifest["splits"][split]["files"]]
-        for file in files:
-            if not storage.exists(file):
+        for file, exists in zip(files, storage.for_each(storage.exists, files), strict=True):
+            if not exists:
                 raise DataError(f"{storage.shown(file)}: this shard is missing. Run `fullpass prepare` again.")
         return files
 
@@ -71,26 +68,3 @@ def read_versioned(path: str) -> dict[str, Any]:
         cause = f"has format version {version}, and this fullpass reads version {FORMAT_VERSION}"
         raise DataError(f"{storage.shown(path)} {cause}. Upgrade fullpass.")
     return dict(content)
-
-
-@contextlib.contextmanager
-def sole_writer(folder: str) -> Iterator[None]:
-    """Keep a second run from writing into a local folder. The system frees the lock if this one is killed."""
-    if storage.is_url(folder):
-        yield
-        return
-    try:
-        handle = os.open(storage.make_folder(folder), os.O_RDONLY)
-    except OSError as error:
-        raise DataError(
-            f"{storage.shown(folder)} cannot be written: {error.strerror}. Choose another folder."
-        ) from None
-    try:
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            cure = "Wait for it, or choose another folder"
-            raise DataError(f"{storage.shown(folder)} is being written by another run. {cure}.") from None
-        yield
-    finally:
-        os.close(handle)

@@ -10,8 +10,8 @@ from transforms.fields import Field
 from transforms.job import Job
 from transforms.lazy import Tensor, tf
 
-Analyzer = Callable[[list[tuple[Column, list[Tensor]]]], dict[str, Stats] | None]
-"""From each column's observed tensors to its statistics, or to None while the data is yet to be read."""
+Analyzer = Callable[[Tensor, list[tuple[Column, list[Tensor]]]], dict[str, Stats] | None]
+"""From a batch's size and each column's observed tensors to statistics, or to None while the data is yet to be read."""
 
 
 def preprocessing_fn(
@@ -26,9 +26,10 @@ def preprocessing_fn(
     tensors |= derived_fields(job, tensors)
     columns = [column.adapt_to(fields) for column in job.columns]
     values = {column.place: column.clean([tensors[name] for name in column.sources]) for column in columns}
-    stats = analyzer([(column, column.observe(values[column.place])) for column in columns])
+    rows = rows_in(next(iter(inputs.values())))
+    stats = analyzer(rows, [(column, column.observe(values[column.place])) for column in columns])
     if stats is None:
-        return {"pending": tf.zeros([rows_in(next(iter(inputs.values())))])}
+        return {"pending": tf.zeros([rows])}
     outputs: dict[str, Tensor] = {}
     for column in columns:
         outputs |= column.transform(values[column.place], stats[column.place])

@@ -13,7 +13,7 @@ from transforms.options import Name, Names, NumberType, Options, Paths, Share, T
 from transforms.user_code import UserCode
 
 SPLITS = ("train", "validation", "test")
-FORMATS = ("csv", "jsonl", "parquet", "arrow", "tfrecord", "hdf5", "numpy", "binary", "text", "files")
+FORMATS = ("csv", "jsonl", "parquet", "arrow", "tfrecord", "hdf5", "numpy", "binary", "text", "files", "beam")
 PATTERN_FIELD = r"\{([^{}]+)\}"
 IN_MEMORY = "(in memory)"
 """What a stored job has in place of `source.data`."""
@@ -50,6 +50,7 @@ class Source(Options):
     example: Literal["row", "file"] | None = None
     pattern: Name | None = None
     decode: UserCode | None = None
+    read: UserCode | None = None
     dtype: NumberType | None = None
     width: PositiveInt | None = None
     header_bytes: NonNegativeInt | None = None
@@ -58,10 +59,18 @@ class Source(Options):
 
     @pydantic.model_validator(mode="after")
     def _one_origin(self) -> Self:
-        if not self.path and self.data is None:
+        if self.format == "beam" and not self.read:
+            refuse("`format: beam` needs `read: file.py:name`, a function that returns a PTransform. Add it.", "format")
+        if self.read and self.format not in (None, "beam"):
+            refuse("`read` goes with `format: beam`. Remove it, or change the format.", "read")
+        origins = [key for key, given in (("path", self.path), ("data", self.data is not None), ("read", self.read)) if given]
+        if not origins:
             refuse("this key is required. Add it.", "path")
-        if self.path and self.data is not None:
-            refuse("the rows come from `path` or from `data`. Keep one.", "data")
+        if origins[1:]:
+            refuse(f"the rows come from `{origins[0]}` or from `{origins[1]}`. Keep one.", origins[1])
+        for key in ("columns", "pattern") if self.read else ():
+            if getattr(self, key):
+                refuse("this means nothing with `format: beam`. Remove it.", key)
         if self.format == "binary" and not (self.dtype and self.width):
             refuse("a binary file needs `dtype` and `width`, the values in a row. Add them.", "format")
         return self
@@ -110,6 +119,16 @@ class Source(Options):
         if isinstance(self.path, PathsBySplit):
             return {split: paths for split in SPLITS if (paths := getattr(self.path, split))}
         return {"train": self.path}
+
+    def all_paths(self) -> list[str]:
+        own = [path for paths in self.paths_by_split().values() for path in as_list(paths)]
+        return [path for part in self.zipped for path in part.all_paths()] or own
+
+    def without_lists(self) -> "Source":
+        """For workers, which are told their files. A list of all files could be too large to send."""
+        firsts = {split: as_list(paths)[:1] for split, paths in self.paths_by_split().items()}
+        path = self.path.model_copy(update=firsts) if isinstance(self.path, PathsBySplit) else firsts["train"]
+        return self.model_copy(update={"path": path, "zipped": [part.without_lists() for part in self.zipped]})
 
 
 class Split(Options):

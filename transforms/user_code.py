@@ -2,6 +2,8 @@
 
 import contextvars
 import hashlib
+import importlib.abc
+import importlib.machinery
 import os
 import pickle
 import re
@@ -23,6 +25,7 @@ REFERENCE = re.compile(r"(?P<path>.+\.(?:py|pickle)):(?P<name>[^:/]+)")
 copy_folder: contextvars.ContextVar[str | None] = contextvars.ContextVar("copy_folder", default=None)
 """Where code is copied to, while a job is being stored."""
 
+_PICKLED = "function.pickle"
 _loading = threading.RLock()
 
 
@@ -33,6 +36,16 @@ class UserCode:
         self.name = name
         self.path = path
         self._function = function
+        self._carried: dict[str, bytes] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """It travels with its files, which a worker on another machine does not have."""
+        import cloudpickle
+
+        return vars(self) | {"_function": cloudpickle.dumps(self._function), "_carried": self._files()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _function=pickle.loads(state["_function"]))
 
     def __str__(self) -> str:
         return f"{os.path.basename(self.path)}:{self.name}" if self.path else self.name
@@ -41,8 +54,8 @@ class UserCode:
         if self.path is None:
             return self._function
         if self.path.endswith(".pickle"):
-            return pickle.loads(storage.read_bytes(self.path))
-        module = _load_module(self.path)
+            return pickle.loads(self._files()[os.path.basename(self.path)])
+        module = _load_module(self.path, self._files())
         if not callable(getattr(module, self.name, None)):
             public = [name for name, value in vars(module).items() if callable(value)]
             raise JobError(
@@ -66,14 +79,19 @@ class UserCode:
         if self.path is None:
             import cloudpickle
 
-            content, file_name = cloudpickle.dumps(self._function), "function.pickle"
+            file_name, files = _PICKLED, {_PICKLED: cloudpickle.dumps(self._function)}
         else:
-            content, file_name = storage.read_bytes(self.path), os.path.basename(self.path)
-        place = f"code/{hashlib.sha256(content).hexdigest()[:8]}"
-        storage.write_bytes(f"{storage.make_folder(f'{folder}/{place}')}/{file_name}", content)
-        for name, neighbour in _neighbours(self.path).items() if self.path else ():
-            storage.write_bytes(f"{folder}/{place}/{name}", neighbour)
+            file_name, files = os.path.basename(self.path), self._files()
+        place = f"code/{hashlib.sha256(files[file_name]).hexdigest()[:8]}"
+        for name, content in files.items():
+            storage.write_bytes(f"{storage.make_folder(f'{folder}/{place}')}/{name}", content)
         return f"{place}/{file_name}:{self.name}"
+
+    def _files(self) -> dict[str, bytes]:
+        """Its own file and the modules beside it that it imports, as they were when first needed."""
+        if self.path and not self._carried:
+            self._carried = _with_neighbours(self.path)
+        return self._carried
 
     @classmethod
     def of(cls, value: Any) -> "UserCode":
@@ -108,10 +126,10 @@ def store_name_or_code(value: "str | UserCode") -> str:
     return value if isinstance(value, str) else value._store()
 
 
-def _neighbours(path: str) -> dict[str, bytes]:
-    """The modules beside a file that it imports, directly or through each other."""
-    found: dict[str, bytes] = {}
-    waiting = [storage.read_bytes(path)] if path.endswith(".py") else []
+def _with_neighbours(path: str) -> dict[str, bytes]:
+    """A file, and the modules beside it that it imports, directly or through each other."""
+    found = {os.path.basename(path): storage.read_bytes(path)}
+    waiting = list(found.values()) if path.endswith(".py") else []
     while waiting:
         for line in re.findall(rb"(?m)^\s*(?:from|import)\s+(.+)", waiting.pop()):
             for name in (f"{word.decode()}.py" for word in re.findall(rb"\w+", line)):
@@ -122,15 +140,17 @@ def _neighbours(path: str) -> dict[str, bytes]:
     return found
 
 
-def _load_module(path: str) -> types.ModuleType:
+def _load_module(path: str, files: dict[str, bytes]) -> types.ModuleType:
     """Run a file once, under a name of its own, so that a `trainer.py` of the user's hides nothing."""
-    source = storage.read_bytes(path)
+    source = files[os.path.basename(path)]
     name = f"fullpass_user_{hashlib.sha256(path.encode() + source).hexdigest()[:12]}"
     with _loading:
         if name not in sys.modules:
             module = sys.modules[name] = types.ModuleType(name)
             module.__file__ = path
-            if os.path.dirname(path) not in sys.path:
+            if not os.path.isfile(path):
+                sys.meta_path.append(_CarriedModules(os.path.dirname(path), files))
+            elif os.path.dirname(path) not in sys.path:
                 sys.path.append(os.path.dirname(path))
             try:
                 exec(compile(source, path, "exec"), vars(module))
@@ -139,6 +159,20 @@ def _load_module(path: str) -> types.ModuleType:
                 place = f"{storage.shown(path)} cannot be imported{_line_of(error, path)}"
                 raise JobError(f"{place}: {type(error).__name__}: {error}") from error
         return sys.modules[name]
+
+
+class _CarriedModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Imports the neighbours of a file whose folder is not on this machine."""
+
+    def __init__(self, folder: str, files: dict[str, bytes]) -> None:
+        self._folder, self._files = folder, files
+
+    def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:
+        return importlib.machinery.ModuleSpec(name, self) if f"{name}.py" in self._files else None
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        module.__file__ = f"{self._folder}/{module.__name__}.py"
+        exec(compile(self._files[f"{module.__name__}.py"], module.__file__, "exec"), vars(module))
 
 
 def _line_of(error: Exception, path: str | None) -> str:

@@ -16,7 +16,7 @@ from etl import preparation, shuffling
 from etl.sources.base import Request
 from tests.support import Run, prepare_frame, snapshot, write
 from transforms import DataError
-from transforms.prepared import sole_writer
+from transforms.locks import sole_writer
 
 
 @pytest.fixture

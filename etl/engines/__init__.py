@@ -1,0 +1,50 @@
+"""What runs the pipelines. Each engine is imported, and Beam with it, only once it is needed."""
+
+import contextlib
+import importlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from etl.engines.scratch import Scratch
+from transforms.stores import use_options
+
+if TYPE_CHECKING:
+    from etl.engines.base import Engine
+
+_LOCAL = "local.LocalEngine"
+_ENGINES = {
+    **dict.fromkeys(("", "direct", "switchingdirect", "fnapi", "bundlebaseddirect"), _LOCAL),
+    "flink": "flink.FlinkEngine",
+    "dataflow": "dataflow.DataflowEngine",
+}
+
+
+class DryRunEnd(Exception):
+    """The first pass would have been accepted. The later ones depend on its results."""
+
+
+def check_submission(options: Any, places: list[tuple[str, str]]) -> None:
+    """Refuse what cannot work, before anything is read or written. `places` are what workers must reach, each after
+    the name that the user knows it by."""
+    if options is not None:
+        _engine_for(options).check(options, places)
+        use_options(options)
+
+
+def is_dry_run(options: Any) -> bool:
+    return options is not None and _engine_for(options).is_dry_run(options)
+
+
+@contextlib.contextmanager
+def open_engine(options: Any, scratch: str) -> Iterator["Engine"]:
+    with _engine_for(options)(options, Scratch.start(scratch)) as engine:
+        yield engine
+
+
+def _engine_for(options: Any) -> type["Engine"]:
+    from apache_beam.options.pipeline_options import StandardOptions
+
+    runner = (options and options.view_as(StandardOptions).runner) or ""
+    name = (runner if isinstance(runner, str) else type(runner).__name__).rpartition(".")[2]
+    module, engine = _ENGINES.get(name.lower().removesuffix("runner"), "base.Engine").split(".")
+    return getattr(importlib.import_module(f"etl.engines.{module}"), engine)

@@ -1,0 +1,94 @@
+"""Runs passes as Beam pipelines, on any runner that the options name."""
+
+import contextlib
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions
+
+from etl.engines.scratch import Scratch
+from transforms.errors import RunnerError
+
+Build = Callable[[beam.Pipeline], Any]
+
+
+class Engine(contextlib.ExitStack):
+    """Leaving it stops whatever it has started."""
+
+    def __init__(self, options: PipelineOptions | None, scratch: Scratch) -> None:
+        super().__init__()
+        self.options = options or PipelineOptions([])
+        self.scratch = scratch
+
+    @classmethod
+    def check(cls, options: PipelineOptions, places: list[tuple[str, str]]) -> None:
+        """Refuse options or paths that this runner cannot work with."""
+
+    @classmethod
+    def is_dry_run(cls, options: PipelineOptions) -> bool:
+        return False
+
+    def run(self, name: str, build: Build, tasks: int | None) -> None:
+        """Build and run the pipeline of a pass, which has work for at most this many workers."""
+        try:
+            self.execute(name, build, tasks)
+        except Exception:
+            self.scratch.raise_any_error()
+            raise
+
+    def execute(self, name: str, build: Build, tasks: int | None) -> None:
+        build(pipeline := beam.Pipeline(options=self.options))
+        pipeline.run().wait_until_finish()
+
+    def options_with(self, **settings: Any) -> PipelineOptions:
+        """A copy of the user's options. Flags that only a runner's Java side knows are kept."""
+        stated = {name: value for name, value in self.options._all_options.items() if name != "runner"}
+        return PipelineOptions(list(self.options._flags or []), **copy.deepcopy(stated) | {"runner": None} | settings)
+
+    def spread(self, pipeline: beam.Pipeline, name: str, items: Sequence[Any]) -> beam.PCollection:
+        """Work items, dealt to the workers. They go by file, since a pipeline's graph has a limit on its size."""
+        scratch = self.scratch
+        scratch.save(f"items-{name}", items)
+        load = beam.FlatMap(lambda _: scratch.guarded(scratch.load, f"items-{name}"))
+        return pipeline | beam.Impulse() | "LoadItems" >> load | "DealItems" >> beam.Reshuffle()
+
+    def run_tasks(
+        self,
+        name: str,
+        items: Sequence[Any],
+        work: Callable[[Any], Any],
+        plan: Callable[[Any], Iterable[Any]] | None = None,
+        tasks: int | None = None,
+    ) -> list[Any]:
+        """Do each task on some worker, and return the results in the order of the tasks' `key`.
+
+        The items are the tasks, unless there is a `plan` that makes tasks of each. A result is a file under its task's
+        key, so it counts once however often the runner tries the task.
+        """
+        scratch, plans = self.scratch, f"{name}-plans"
+        scratch.make_group(name)
+        scratch.make_group(plans)
+
+        def planned(item: Any, plan: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
+            made = scratch.guarded(lambda: list(plan(item)))
+            scratch.save(f"{plans}/{item.key}", len(made))
+            yield from made
+
+        def do(task: Any) -> None:
+            if not scratch.has(result := f"{name}/{task.key}"):
+                scratch.save(result, scratch.guarded(work, task))
+
+        def build(pipeline: beam.Pipeline) -> None:
+            dealt = self.spread(pipeline, name, items)
+            if plan:
+                dealt = dealt | "Plan" >> beam.FlatMap(planned, plan) | "DealTasks" >> beam.Reshuffle()
+            dealt | name.title() >> beam.Map(do)
+
+        self.run(name, build, tasks or len(items))
+        results, counts = scratch.load_all(name), scratch.load_all(plans) if plan else [1] * len(items)
+        if len(counts) != len(items) or len(results) != sum(counts):
+            cause = f"the runner reported success with {len(results):,} of {max(sum(counts), len(items)):,} tasks done"
+            raise RunnerError(f"{cause}. Nothing was published. Run it again.")
+        return results

@@ -1,0 +1,161 @@
+"""Flink, with Python workers that its task managers start as plain processes."""
+
+import contextlib
+import functools
+import os
+import shutil
+import sysconfig
+import time
+import uuid
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import (
+    DebugOptions,
+    FlinkRunnerOptions,
+    GoogleCloudOptions,
+    PipelineOptions,
+    PortableOptions,
+)
+from apache_beam.runners.portability.portable_runner import PortableRunner
+from apache_beam.runners.runner import PipelineState
+
+from etl.engines.base import Build, Engine
+from etl.engines.flink_api import FlinkApi
+from etl.engines.flink_job_server import FLINK_RELEASE, job_server
+from etl.engines.following import cause_in, follow
+from etl.engines.local import usable_cores
+from etl.engines.scratch import Scratch
+from transforms.errors import JobError, RunnerError
+from transforms.progress import log
+
+WORKER = "fullpass-worker"
+
+_EMBEDDED = ("[auto]", "[local]")
+_ATTEMPTS = 5
+_SLOT_SECONDS = 120
+_WORKER_IDLE_MILLISECONDS = 120_000
+
+
+class FlinkEngine(Engine):
+    def __init__(self, options: PipelineOptions, scratch: Scratch) -> None:
+        super().__init__(options, scratch)
+        self._flink, self._portable = options.view_as(FlinkRunnerOptions), options.view_as(PortableOptions)
+        self._api = _api_of(options)
+        total, free = self._api.slots() if self._api else (0, 0)
+        self._slots_of_others = total - free if free else 0
+        # First where it is installed here, which is right for a shared disk or image; then on the managers' PATH.
+        here = shutil.which(WORKER, path=sysconfig.get_path("scripts")) or shutil.which(WORKER)
+        self._launchers = [here, WORKER] if here else [WORKER]
+
+    @classmethod
+    def check(cls, options: PipelineOptions, places: list[tuple[str, str]]) -> None:
+        flink = options.view_as(FlinkRunnerOptions)
+        if flink.flink_submit_uber_jar:
+            raise JobError("--flink_submit_uber_jar: fullpass submits through a job server. Remove the flag.")
+        if flink.flink_job_server_jar and not os.path.isfile(flink.flink_job_server_jar):
+            raise JobError(f"--flink_job_server_jar: there is no file {flink.flink_job_server_jar}. Check the path.")
+        if (api := _api_of(options)) and api.release() not in flink.PUBLISHED_FLINK_VERSIONS:
+            cause = f"{api.url} runs Flink {api.release()}, which Beam {beam.__version__} cannot submit to"
+            raise RunnerError(f"{cause}. Use a cluster of Flink {FLINK_RELEASE}.")
+
+    def execute(self, name: str, build: Build, tasks: int | None) -> None:
+        """Flink would restart a job only with as many slots as it had. So a pass is submitted again from here, for the
+        slots that are left, and skips the tasks that are done."""
+        for attempt in range(1, _ATTEMPTS + 1):
+            if (failure := self._attempt(name, build, tasks)) is None:
+                return
+            self.scratch.raise_any_error()
+            cause = cause_in(failure)
+            if any(words in failure for words in ("Cannot run program", "No such file or directory\n", "error=2")):
+                self._try_next_launcher(cause)
+            elif attempt == _ATTEMPTS or ("Traceback" in failure and "StoreError" not in failure):
+                logs = f" The task managers' logs at {self._api.url} have more." if self._api else ""
+                raise RunnerError(f"the Flink job failed in the {name} pass: {cause}.{logs}")
+            else:
+                log.warning(f"Flink lost the {name} pass, so it is submitted again: {cause.splitlines()[0]}")
+
+    def _attempt(self, name: str, build: Build, tasks: int | None) -> str | None:
+        """Why it failed, if it did."""
+        prefix = self.options.view_as(GoogleCloudOptions).job_name or "fullpass"
+        job_name, slots = f"{prefix}-{name}-{uuid.uuid4().hex[:8]}", self._slots(tasks)
+        build(pipeline := beam.Pipeline(PortableRunner(), self.options_with(**self._settings(job_name, slots))))
+        result = pipeline.run(test_runner_api=False)
+
+        def state() -> str:
+            with contextlib.suppress(RunnerError):
+                lacking = self._api is not None and self._api.slots()[0] < slots
+                return PipelineState.CANCELLED if lacking else result.state
+            return result.state
+
+        def cancel() -> None:
+            if self._api:
+                self._api.cancel(job_name)
+
+        if follow(name, self.scratch, state, cancel, longest_pause=1) == PipelineState.CANCELLED:
+            cancel()
+            return "a task manager has left the cluster"
+        try:
+            result.wait_until_finish()
+        except RuntimeError as error:
+            if "JobCancellationException" in str(error):
+                raise RunnerError(f"the Flink job {job_name} was cancelled on the cluster.") from None
+            return str(error).partition("FAILED: ")[2] or str(error)
+        return None
+
+    def _settings(self, job_name: str, slots: int) -> dict[str, Any]:
+        portable, experiments = self._portable, self.options.view_as(DebugOptions).experiments or []
+        # Splits of a connector's read are dealt to all slots only with `expand_sdf`.
+        defaults = ["pre_optimize=pack_combiners,lift_combiners,expand_sdf", "disable_logging_submission_environment"]
+        settings = {
+            "job_name": job_name,
+            "job_endpoint": self._endpoint,
+            "parallelism": slots,
+            "experiments": [*experiments, *defaults],
+            "environment_cache_millis": portable.environment_cache_millis or _WORKER_IDLE_MILLISECONDS,
+            "number_of_execution_retries": 0,
+        }
+        if not self._states("sdk_worker_parallelism"):
+            settings["sdk_worker_parallelism"] = self._api.most_slots_of_one_manager() if self._api else slots
+        if self._uses_our_launcher:
+            launcher = [*(portable.environment_options or ()), f"process_command={self._launchers[0]}"]
+            settings |= {"environment_type": "PROCESS", "environment_options": launcher}
+        return settings
+
+    def _states(self, option: str) -> bool:
+        return option in self.options.get_all_options(drop_default=True) or any(
+            flag.startswith(f"--{option}") for flag in self.options._flags or ()
+        )
+
+    @property
+    def _uses_our_launcher(self) -> bool:
+        portable = self._portable
+        has_own = portable.environment_config or portable.lookup_environment_option("process_command")
+        return portable.environment_type in (None, "PROCESS") and not has_own
+
+    @functools.cached_property
+    def _endpoint(self) -> str:
+        master, release = (self._api.url, self._api.release()) if self._api else ("[local]", FLINK_RELEASE)
+        return self._portable.job_endpoint or self.enter_context(job_server(self.options, master, release))
+
+    def _slots(self, tasks: int | None) -> int:
+        """As many as there is work for, of those that were free at the start and are still there."""
+        asked = self._flink.parallelism if self._flink.parallelism > 0 else None
+        slots, deadline = asked or usable_cores(), time.monotonic() + _SLOT_SECONDS
+        while self._api and (slots := self._api.slots()[0] - self._slots_of_others) < 1:
+            if time.monotonic() > deadline:
+                raise RunnerError(f"the Flink cluster at {self._api.url} has no slots. Start a task manager.")
+            time.sleep(1)
+        return min(slots, asked or slots, tasks or slots)
+
+    def _try_next_launcher(self, cause: str) -> None:
+        del self._launchers[0]
+        if not self._launchers or not self._uses_our_launcher:
+            cure = f"Install fullpass beside each task manager, and put {WORKER} on its PATH or give its place there"
+            flag = "--environment_options=process_command=PATH"
+            raise RunnerError(f"Flink cannot start a Python worker: {cause}. {cure} with {flag}.")
+
+
+def _api_of(options: PipelineOptions) -> FlinkApi | None:
+    master = options.view_as(FlinkRunnerOptions).flink_master.strip()
+    return None if master in _EMBEDDED else FlinkApi(master)

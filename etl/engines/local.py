@@ -1,0 +1,30 @@
+"""Beam's portable local runner, inside this process. Beam's own DirectRunner would first try to download Prism."""
+
+import logging
+import os
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import DirectOptions
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+from etl.engines.base import Build, Engine
+
+# Beam warns that workers inside one process cannot run in parallel. Ours do.
+logging.getLogger(FnApiRunner.__module__).addFilter(lambda record: "direct_num_workers" not in str(record.msg))
+
+
+class LocalEngine(Engine):
+    """Workers are threads: Arrow, NumPy and TensorFlow release the interpreter's lock, and are imported once."""
+
+    def execute(self, name: str, build: Build, tasks: int | None) -> None:
+        # The option's default is 1, so only its presence tells that 1 was asked for.
+        given = [*(self.options._flags or ()), *self.options._all_options]
+        was_asked = any("direct_num_workers" in option for option in given)
+        workers = (self.options_with().view_as(DirectOptions).direct_num_workers if was_asked else 0) or usable_cores()
+        options = self.options_with(direct_num_workers=min(workers, tasks or workers))
+        build(pipeline := beam.Pipeline(FnApiRunner(), options))
+        pipeline.run().wait_until_finish()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,140 @@
+"""A small Flink cluster on loopback, to try things on.
+
+`python -m runners.flink_cluster COMMAND...` starts one, runs the command with `--runner flink --flink_master ADDRESS`
+after it, and stops the cluster. With no command it serves until Ctrl-C.
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import glob
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+
+from etl.engines.downloads import cached, require_programs, run_fetcher
+from etl.engines.flink_api import FlinkApi
+from etl.engines.flink_job_server import JAVA_OPTIONS, job_server_jars
+from etl.engines.servers import Server, free_port, is_listening, serving
+from transforms import console, storage
+from transforms.errors import RunnerError
+from transforms.progress import log
+
+_VERSION = "1.20.3"
+_LOGGING = """rootLogger = INFO, console
+appender.console.name = console
+appender.console.type = CONSOLE
+appender.console.layout.type = PatternLayout
+appender.console.layout.pattern = %d %p %c{1} - %m%n
+"""
+# Flink's start scripts work these out from one total, at the cost of several more starts of Java.
+_TASK_MANAGER = {
+    "cpu.cores": 1,
+    "memory.framework.heap.size": "128m",
+    "memory.framework.off-heap.size": "128m",
+    "memory.task.heap.size": "640m",
+    "memory.task.off-heap.size": "128m",
+    "memory.managed.size": "256m",
+    "memory.network.min": "128m",
+    "memory.network.max": "128m",
+    "memory.jvm-metaspace.size": "512m",
+    "memory.jvm-overhead.min": "192m",
+    "memory.jvm-overhead.max": "192m",
+}
+
+
+@dataclasses.dataclass
+class Cluster(contextlib.ExitStack):
+    folder: str
+    port: int
+    task_managers: list[Server] = dataclasses.field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        super().__init__()
+
+    @property
+    def master(self) -> str:
+        return f"localhost:{self.port}"
+
+    def start_task_manager(self, environment: dict[str, str] | None = None) -> Server:
+        name = f"taskmanager-{len(self.task_managers) + 1}"
+        settings = ["-D", f"taskmanager.resource-id={name}"]
+        self.task_managers.append(self.start(name, "taskexecutor.TaskManagerRunner", settings, environment))
+        return self.task_managers[-1]
+
+    def start(self, name: str, main: str, settings: list[str], environment: dict[str, str] | None = None) -> Server:
+        own = storage.make_folder(f"{self.folder}/{name}")
+        java = ["java", *JAVA_OPTIONS, "-Xmx1g", "-XX:TieredStopAtLevel=1", f"-Djava.io.tmpdir={own}"]
+        java += [f"-Dlog4j.configurationFile={self.folder}/log4j2.properties", f"-Dlog.file={own}.log"]
+        command = [*java, "-cp", f"{flink_jars()}/*", f"org.apache.flink.runtime.{main}", "--configDir", self.folder]
+        environment = {"TMPDIR": own} | (environment or {})
+        return self.enter_context(serving(f"Flink's {name}", [*command, *settings], f"{own}.log", environment))
+
+
+def flink_jars() -> str:
+    def fetch(folder: str) -> None:
+        package = f"apache-flink-libraries=={_VERSION}"
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-cache-dir", "--target", "package"]
+        run_fetcher("Flink", [*pip, package], folder)
+        for jar in glob.glob("package/pyflink/lib/*.jar", root_dir=folder):
+            if os.path.basename(jar).startswith(("flink-dist", "log4j")):
+                shutil.move(f"{folder}/{jar}", folder)
+        storage.remove_folder(f"{folder}/package")
+
+    return cached(f"flink-{_VERSION}", f"Flink {_VERSION}", fetch)
+
+
+@contextlib.contextmanager
+def flink_cluster(task_managers: int = 2) -> Iterator[Cluster]:
+    """One job manager, and task managers of one slot each."""
+    require_programs("a Flink cluster", java="Java", mvn="Maven")
+    job_server_jars()
+    with tempfile.TemporaryDirectory(prefix="fullpass-flink-") as folder, Cluster(folder, free_port()) as cluster:
+        hosts = ("jobmanager.rpc.address", "jobmanager.bind-host", "taskmanager.host", "taskmanager.bind-host")
+        settings = dict.fromkeys((*hosts, "rest.address", "rest.bind-address"), "127.0.0.1") | {
+            "rest.port": cluster.port,
+            "jobmanager.rpc.port": free_port(),
+            "heartbeat.interval": 2000,
+            "web.submit.enable": "false",
+            **{f"taskmanager.{key}": value for key, value in _TASK_MANAGER.items()},
+        }
+        storage.write_bytes(f"{folder}/config.yaml", "".join(f"{k}: {v}\n" for k, v in settings.items()).encode())
+        storage.write_bytes(f"{folder}/log4j2.properties", _LOGGING.encode())
+        manager = cluster.start("jobmanager", "entrypoint.StandaloneSessionClusterEntrypoint", [])
+        manager.wait_until(lambda: is_listening(cluster.port))
+        for _ in range(task_managers):
+            cluster.start_task_manager()
+        for started in cluster.task_managers:
+            started.wait_until(lambda: _slots(cluster) == task_managers)
+        yield cluster
+
+
+def _slots(cluster: Cluster) -> int:
+    try:
+        return FlinkApi(cluster.master).slots()[0]
+    except RunnerError:
+        return 0
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with flink_cluster(arguments.task_managers) as cluster:
+        log.warning(f"Flink runs at http://{cluster.master}, with {arguments.task_managers} task managers")
+        if not arguments.command:
+            signal.pause()
+        command = [*arguments.command, "--runner", "flink", "--flink_master", cluster.master]
+        code = subprocess.run(command, stderr=sys.stderr).returncode
+    if code:
+        raise RunnerError(f"the command ended with exit code {code}. The cluster has been stopped.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m runners.flink_cluster", description=__doc__)
+    parser.add_argument("--task-managers", type=console.positive, default=2, metavar="N")
+    console.add_common_flags(parser, job=False)
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND...")
+    console.leave(console.run_command(_run, parser.parse_args()))

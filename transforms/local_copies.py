@@ -1,0 +1,51 @@
+"""Bridges between object stores and the libraries that read and write only local paths."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+
+from transforms import storage
+
+_temporary: weakref.WeakSet[tempfile.TemporaryDirectory[str]] = weakref.WeakSet()
+
+
+class LocalCopy:
+    """A file or a folder at a local `path`. What had to be fetched stays for as long as this object does."""
+
+    def __init__(self, source: str) -> None:
+        self.path, self._folder = source, None
+        if not storage.is_url(source):
+            return
+        self._folder = tempfile.TemporaryDirectory(prefix="fullpass-")
+        self._removal = weakref.finalize(self, self._folder.cleanup)
+        _temporary.add(self._folder)
+        self.path = f"{self._folder.name}/{source.rpartition('/')[2]}"
+        if storage.exists(source):
+            storage.copy(source, self.path)
+        else:
+            storage.copy_folder(source, self.path)
+
+    def __enter__(self) -> str:
+        return self.path
+
+    def __exit__(self, *_: object) -> None:
+        if self._folder:
+            self._removal()
+
+
+def remove_local_copies() -> None:
+    """For a process that ends without running its finalizers."""
+    for folder in list(_temporary):
+        shutil.rmtree(folder.name, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def written_locally(target: str) -> Iterator[str]:
+    """A local path to write a file to, which then becomes the target in one step."""
+    folder, name = os.path.split(target)
+    with tempfile.TemporaryDirectory(prefix=storage.PARTIAL, dir=None if storage.is_url(folder) else folder) as local:
+        yield f"{local}/{name}"
+        storage.move(f"{local}/{name}", target)

@@ -1,0 +1,87 @@
+"""Keeps a second run from writing into a folder."""
+
+import contextlib
+import fcntl
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+
+from transforms import storage
+from transforms.errors import DataError, StoreError
+
+_BEAT_SECONDS = 5.0
+_MISSED_BEATS = 4
+
+
+@contextlib.contextmanager
+def sole_writer(folder: str) -> Iterator[Callable[[], None]]:
+    """Gives a function that fails unless this run is still the folder's writer. Call it before publishing."""
+    with _lease(folder) if storage.is_url(folder) else _system_lock(folder) as confirm:
+        yield confirm
+
+
+@contextlib.contextmanager
+def _system_lock(folder: str) -> Iterator[Callable[[], None]]:
+    """The system frees it if this run is killed."""
+    try:
+        handle = os.open(storage.make_folder(folder), os.O_RDONLY)
+    except OSError as error:
+        raise DataError(
+            f"{storage.shown(folder)} cannot be written: {error.strerror}. Choose another folder."
+        ) from None
+    try:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise _taken(folder) from None
+        yield lambda: None
+    finally:
+        os.close(handle)
+
+
+@contextlib.contextmanager
+def _lease(folder: str) -> Iterator[Callable[[], None]]:
+    """An object that its holder keeps changing. One that stays the same was left by a killed run, and is taken over."""
+    path, owner, ended = f"{folder}/.writer", uuid.uuid4().hex, threading.Event()
+
+    def holder() -> str:
+        try:
+            return storage.read_bytes(path).decode()
+        except FileNotFoundError:
+            return ""
+
+    def beat() -> None:
+        storage.write_bytes(path, f"{owner} {time.time()}".encode())
+
+    def keep_beating() -> None:
+        while not ended.wait(_BEAT_SECONDS):
+            with contextlib.suppress(StoreError):
+                if not holder().startswith(owner):
+                    return
+                beat()
+
+    def confirm() -> None:
+        if not holder().startswith(owner):
+            raise _taken(folder)
+
+    found, deadline = holder(), time.monotonic() + _BEAT_SECONDS * _MISSED_BEATS
+    while found and time.monotonic() < deadline:
+        time.sleep(_BEAT_SECONDS / 5)
+        if (now := holder()) not in (found, ""):
+            raise _taken(folder)
+        found = now
+    beat()
+    (beating := threading.Thread(target=keep_beating, daemon=True)).start()
+    try:
+        yield confirm
+    finally:
+        ended.set()
+        beating.join()
+        if holder().startswith(owner):
+            storage.remove_file(path)
+
+
+def _taken(folder: str) -> DataError:
+    return DataError(f"{storage.shown(folder)} is being written by another run. Wait for it, or choose another folder.")

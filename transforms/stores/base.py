@@ -1,0 +1,41 @@
+"""What fullpass needs of an object store."""
+
+import abc
+from collections.abc import Iterator
+from typing import IO, Any, ClassVar
+
+
+class Store(abc.ABC):
+    cure: ClassVar[str]
+    """What to check when it cannot be reached."""
+
+    def __init__(self, options: Any) -> None:
+        self.options = options
+
+    @abc.abstractmethod
+    def size(self, url: str) -> int: ...
+
+    @abc.abstractmethod
+    def read(self, url: str, start: int = 0, stop: int | None = None) -> bytes: ...
+
+    @abc.abstractmethod
+    def upload(self, file: IO[bytes], url: str) -> None:
+        """The object appears whole or not at all."""
+
+    @abc.abstractmethod
+    def copy(self, url: str, target: str) -> None: ...
+
+    @abc.abstractmethod
+    def list(self, prefix: str, deep: bool) -> Iterator[tuple[str, int]]:
+        """URLs and sizes. Unless `deep`, what lies below a further slash may be given as one URL that ends with it."""
+
+    @abc.abstractmethod
+    def delete(self, url: str) -> None: ...
+
+    @abc.abstractmethod
+    def says_not_found(self, error: Exception) -> bool: ...
+
+
+def bucket_and_key(url: str) -> tuple[str, str]:
+    bucket, _, key = url.partition("://")[2].partition("/")
+    return bucket, key
