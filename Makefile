@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 TOOLS ?= ../shared/tools
 
-.PHONY: demo flink-demo test lint bench constraints
+.PHONY: demo flink-demo test test-large lint bench constraints
 
 demo: $(READY)
 	$(BIN)/python examples/penguins/get_data.py out/demo
@@ -17,6 +17,9 @@ flink-demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest
+
+test-large: $(READY)
+	$(BIN)/pytest -m large
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -131,7 +131,9 @@ class _AddressCoder(beam.coders.Coder):
 beam.coders.registry.register_coder(_StagedBatch, _AddressCoder)
 
 
-def _training_rows(file: StagedFile, splitter: Splitter, step: int | None, scratch: Scratch) -> Iterator[pa.RecordBatch]:
+def _training_rows(
+    file: StagedFile, splitter: Splitter, step: int | None, scratch: Scratch
+) -> Iterator[pa.RecordBatch]:
     splits = file.splits(scratch.guarded(file.load, None, [POSITION]), splitter)
     for start in range(0, file.rows, step or file.rows):
         stop = min(start + (step or file.rows), file.rows)

@@ -31,7 +31,7 @@ def first_look_with_preprocess(job: Job, files: list[InputFile], request: Reques
             request = dataclasses.replace(request, fields=kept)
 
     fields = reading.request.fields
-    needed = _inputs_of_features(job, {name: field for name, field in fields.items() if is_field(name)}, absent)
+    needed = _inputs_of_features(job, reading.fields, absent)
     for head in job.answers().values():
         for name in needed.intersection(head.sources):
             cause = f"a feature is made from {quoted(name)}, which is the label of {head.place}"

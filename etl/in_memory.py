@@ -1,5 +1,6 @@
 """`source.data`: a dict of arrays or a data frame, written to a file that workers can read."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from etl.cells.arrays import WrongTypeError
-from etl.cells.nested import from_numpy
+from etl.cells.nested import from_cells, from_numpy
 from etl.listing import InputFile
 from etl.sources.selectors import find_selector
 from transforms import storage
@@ -58,6 +59,24 @@ def _as_column(array: Any) -> pa.Array | None:
         cells = np.asarray(array)
         if cells.dtype != object or cells.ndim > 1:
             return None
-        return pa.array(
-            [None if cell is None or cell != cell else as_text(cell) for cell in cells.tolist()], pa.string()
-        )
+        return _as_texts(cells.tolist())
+
+
+def column_of_cells(cells: list[Any]) -> pa.Array:
+    """One value from each row. Where their kinds are mixed, they all become text."""
+    kinds = set(map(type, cells)) - {type(None)}
+    with contextlib.suppress(WrongTypeError, ValueError, TypeError, OverflowError):
+        if np.ndarray in kinds:
+            return from_cells(cells)
+        # Left to itself, Arrow would take True for 1.0, and round a large integer or a time among others.
+        if len(kinds) <= 1 or kinds == {int, float}:
+            return pa.array(cells, from_pandas=True)
+    if kinds & {list, tuple, np.ndarray}:
+        lists = [cell if cell is None else _as_texts(np.array(cell, object).ravel()).to_pylist() for cell in cells]
+        return pa.array(lists, pa.list_(pa.string()))
+    return _as_texts(cells)
+
+
+def _as_texts(cells: Any) -> pa.Array:
+    texts = (cell.decode(errors="replace") if isinstance(cell, bytes) else cell for cell in cells)
+    return pa.array([None if cell is None or cell != cell else as_text(cell) for cell in texts], pa.string())

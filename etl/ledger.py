@@ -7,7 +7,7 @@ import json
 from collections.abc import Sequence
 from typing import IO, Any
 
-from etl.sources.base import Rows
+from etl.sources.base import Reader, Rows
 from transforms import storage
 from transforms.errors import DataError, quoted
 
@@ -60,14 +60,12 @@ class Ledger(contextlib.ExitStack):
         self._path = path
         self._file: IO[bytes] | None = None
 
-    def enter(self, source_file: str, rows: Rows) -> None:
+    def enter(self, reader: Reader, rows: Rows) -> None:
         for index, fault in sorted(rows.faults.items()):
             if self._file is None:
                 self._file = self.enter_context(storage.create(self._path))
                 self.rejections.files.append(self._path)
-            entry: dict[str, Any] = {
-                "file": source_file,
-                "row": int(rows.places[index]),
+            entry: dict[str, Any] = reader.origin(int(rows.places[index])) | {
                 "field": fault.field,
                 "value": fault.value[:_MAX_VALUE_LENGTH],
                 "reason": f"{fault.field}: {fault.reason}" if fault.field else fault.reason,

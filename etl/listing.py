@@ -10,6 +10,7 @@ from transforms import storage
 from transforms.errors import DataError, suggestion
 from transforms.sections import Source
 
+_WILDCARD = re.compile(r"[*?\[]")
 _NOT_DATA = re.compile(
     r"\..*|~\$.*|_SUCCESS|_(common_)?metadata|_(started|committed)_.*|_temporary|__MACOSX|.*\$folder\$|.*\.crc"
     r"|Thumbs\.db|desktop\.ini|"
@@ -86,12 +87,15 @@ def _match_url(pattern: str) -> tuple[str, dict[str, int]]:
     """As on a disk: what exists is taken literally, and a folder stands for all files below it."""
     if storage.exists(pattern):
         return os.path.dirname(pattern), {pattern: storage.size_of(pattern)}
-    below = storage.objects_at(f"{pattern}/")
-    if below or not (wildcard := re.search(r"[*?\[]", pattern)):
-        return pattern if below else os.path.dirname(pattern), below
-    fixed, wanted = pattern[: wildcard.start()], pattern.split("/")
-    objects = storage.objects_at(fixed)
-    return os.path.dirname(fixed), {url: size for url, size in objects.items() if _fits(url.split("/"), wanted)}
+    folder = pattern
+    while _WILDCARD.search(folder) and not storage.names_in(folder):
+        folder = os.path.dirname(folder)
+    if folder == pattern:
+        below = storage.objects_at(f"{folder}/")
+        return folder if below else os.path.dirname(folder), below
+    rest = pattern[len(folder) + 1 :]
+    objects = storage.objects_at(f"{folder}/{_WILDCARD.split(rest)[0]}").items()
+    return folder, {url: size for url, size in objects if _fits(url[len(folder) + 1 :].split("/"), rest.split("/"))}
 
 
 def _fits(names: list[str], pattern: list[str]) -> bool:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from etl.ledger import Rejections
-from etl.placing import is_field
 from etl.reading import Reading
 from etl.staging import Report
 from etl.writing import Written
@@ -50,7 +49,7 @@ def make_manifest(found: Findings, folder: str) -> Manifest:
         storage.write_bytes(f"{folder}/check.{kind}", storage.read_bytes(f"{check}.{kind}"))
     vocabularies = {name: found.stats[feature.place].get("vocabulary") for name, feature in job.features.items()}
     storage.write_json(f"{folder}/vocabularies.json", {k: v for k, v in vocabularies.items() if v is not None}, None)
-    fields = {name: field for name, field in found.reading.request.fields.items() if is_field(name)}
+    fields = found.reading.fields
     detected: dict[str, list[Any]] = {}
     for key, value in sorted({item for report in found.reports for item in report.detected}):
         detected.setdefault(key, []).append(value)

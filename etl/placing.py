@@ -9,6 +9,7 @@ import pyarrow as pa
 from etl.cells.texts import tidy
 from etl.listing import InputFile
 from etl.sources.base import Fault, Rows
+from etl.sources.fetched import ROW_HASH
 from transforms.fields import Field
 from transforms.job import Job
 
@@ -47,6 +48,8 @@ def placing_fields(job: Job, fields: dict[str, Field]) -> dict[str, Field]:
         wanted[POSITION] = Field(job.split.by, "text", ("split.by",))
     elif job.order_by:
         wanted[POSITION] = ordering(job.order_by, "split.order_by" if job.split.order_by else "window.order_by")
+    elif job.source.read:
+        wanted[POSITION] = Field(ROW_HASH, "text", ("source.read",))
     return wanted
 
 

@@ -2,21 +2,20 @@
 
 import contextlib
 import functools
-import math
 import os
-import tempfile
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from etl.derivation import first_look_with_preprocess
-from etl.engines import DryRunEnd, check_submission, is_dry_run, open_engine
+from etl.engines import check_submission, dry_run_folder, is_dry_run, open_engine
 from etl.fetching import fetch_rows
 from etl.in_memory import write_data
 from etl.ledger import Rejections
 from etl.listing import InputFile, list_files
 from etl.manifest import Findings, make_manifest
-from etl.placing import POSITION, Placer, is_field, placing_fields
+from etl.placing import POSITION, Placer, placing_fields
 from etl.publishing import new_run
+from etl.read_tasks import Divider
 from etl.reading import Reading, first_look
 from etl.shuffling import ShardTask, all_parts, plan_shards
 from etl.sorting import SortTask, plan_sort, sorted_files
@@ -48,7 +47,7 @@ def prepare(job: Job, out: str | os.PathLike[str], options: Any = None, *, limit
     out = storage.absolute(out)
     check_submission(options, [("--out", out), *(("source.path", path) for path in job.source.all_paths())])
     if is_dry_run(options):
-        with tempfile.TemporaryDirectory(prefix="fullpass-") as folder, contextlib.suppress(DryRunEnd):
+        with dry_run_folder() as folder:
             _prepare(job, folder, options, limit)
         return {}
     return _prepare(job, out, options, limit)
@@ -73,7 +72,10 @@ def _prepare(job: Job, out: str, options: Any, limit: int | None) -> Manifest:
 def _source_files(job: Job, scratch: str, engine: Callable[[], "Engine"]) -> tuple[Job, list[InputFile]]:
     """The job that the workers get, which holds neither data nor long lists of paths, and its files."""
     if job.source.data is not None:
-        files, source = [write_data(job.source, scratch)], job.source.model_copy(update={"data": None, "format": "arrow"})
+        files, source = (
+            [write_data(job.source, scratch)],
+            job.source.model_copy(update={"data": None, "format": "arrow"}),
+        )
     elif job.source.read:
         files, source = fetch_rows(job.source, engine())
     else:
@@ -92,10 +94,9 @@ def _stage(
 ) -> tuple[list[Report], list[StagedFile]]:
     placer = Placer(reading.request.fields, is_windowed=job.window is not None)
     stager = Stager(reading, placer, storage.make_folder(f"{folder}/scratch/staged"), folder, limit)
-    groups, size = stager.group(files), sum(file.size for file in files)
-    with progress_bar("Reading", None if limit else size, "B"):
-        most_tasks = max(len(groups), math.ceil(size / reading.request.batch_bytes))
-        reports = engine.run_tasks("read", groups, stager.stage, plan=stager.cut, tasks=most_tasks)
+    groups = (divider := Divider(reading, has_limit=limit is not None)).group(files)
+    with progress_bar("Reading", None if limit else sum(file.size for file in files), "B"):
+        reports = engine.run_tasks("read", groups, stager.stage, divider.cut, divider.most_tasks(groups))
     rejections = Rejections.merge([report.rejections for report in reports])
     rejections.refuse_if_too_many(sum(report.rows_read for report in reports), job.source.max_rejected)
     filled = {name for report in reports for name in report.filled_fields}
@@ -123,8 +124,7 @@ def _analyze_and_write(
 
     from etl.analysis import analyze, describe_windows
 
-    fields = {name: field for name, field in reading.request.fields.items() if is_field(name)}
-    graph = f"{folder}/transform_graph"
+    fields, graph = reading.fields, f"{folder}/transform_graph"
     stats = analyze(job, fields, staged, splitter, engine, graph)
     writer = ShardWriter(job, fields, splitter, graph, folder, engine.scratch.folder)
     with progress_bar("Writing", sum(len(block) for task in tasks for block in task.blocks), " parts"):

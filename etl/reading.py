@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +10,7 @@ from etl.cells import images, tensors
 from etl.cells.converter import Conventions, Converter
 from etl.cells.nested import Nested
 from etl.listing import InputFile
+from etl.placing import is_field
 from etl.sources import open_reader
 from etl.sources.base import Request, Rows
 from transforms import storage
@@ -33,12 +33,10 @@ class Reading:
     def open(self, file: InputFile) -> Converter:
         return Converter(open_reader(file, self.request), self.conventions)
 
-    def rows(self, files: list[InputFile]) -> Iterator[tuple[InputFile, Rows]]:
-        """All rows as fields, in order."""
-        for file in files:
-            converter = self.open(file)
-            for rows in converter.batches():
-                yield file, converter.convert(rows)
+    @property
+    def fields(self) -> dict[str, Field]:
+        """Those of the job, without the ones that only place a row."""
+        return {name: field for name, field in self.request.fields.items() if is_field(name)}
 
 
 def first_look(files: list[InputFile], request: Request) -> Reading:

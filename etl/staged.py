@@ -16,6 +16,7 @@ from etl.placing import POSITION, is_field
 from etl.splitting import Splitter
 from transforms import storage
 from transforms.sections import SPLITS
+from transforms.spelling import as_text
 
 STAGED_BYTES = 12 * 2**20
 _MAX_PARTS = 64
@@ -61,7 +62,22 @@ def fields_of(tables: Iterable[pa.Table]) -> pa.RecordBatch:
 
 
 def joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """A column that `predict` copies may differ in type from batch to batch, and then becomes text."""
+    if any(batch.schema != batches[0].schema for batch in batches):
+        batches = _with_one_schema(batches)
     return pa.concat_batches(batches) if len(batches) > 1 else batches[0]
+
+
+def _with_one_schema(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    def as_texts(column: pa.Array) -> pa.Array:
+        return pa.array([None if cell is None else as_text(cell) for cell in column.to_pylist()], pa.string())
+
+    names = batches[0].column_names
+    mixed = {name for name in names if len({batch[name].type for batch in batches}) > 1}
+    return [
+        pa.record_batch({name: as_texts(batch[name]) if name in mixed else batch[name] for name in names})
+        for batch in batches
+    ]
 
 
 def shuffled(rows: pa.RecordBatch, seed: str) -> pa.RecordBatch:

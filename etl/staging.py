@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,31 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl import sorting, splitting
-from etl.cells.converter import Converter
 from etl.ledger import Ledger, Rejections
-from etl.listing import InputFile
 from etl.placing import KEPT, POSITION, Counters, Placer, is_field
-from etl.reading import Reading, first_rows
-from etl.sources.base import Rows
+from etl.read_tasks import ReadTask
+from etl.reading import Reading
+from etl.sources.base import Reader, Rows
 from etl.staged import STAGED_BYTES, StagedFile, joined, shuffled, write_staged
 from transforms.progress import advance
-
-_MAX_FILES_IN_A_TASK = 512
-
-
-@dataclasses.dataclass(frozen=True)
-class Task:
-    """Some small files, or a span of one large file."""
-
-    group: int
-    files: list[InputFile]
-    index: int = 0
-    converter: Converter | None = None
-    span: Any = None
-
-    @property
-    def key(self) -> str:
-        return f"{self.group:06}-{self.index:06}"
 
 
 @dataclasses.dataclass
@@ -62,44 +43,16 @@ class Stager:
     ledger_folder: str
     limit: int | None = None
 
-    def group(self, files: list[InputFile]) -> list[Task]:
-        """Gather small files. With a limit, one task reads all of a split's files until it has enough."""
-        groups: list[list[InputFile]] = []
-        for _, of_split in itertools.groupby(files, lambda file: file.split):
-            size = None
-            for file in of_split:
-                is_full = size is not None and (
-                    size + file.size > self.reading.request.batch_bytes or len(groups[-1]) == _MAX_FILES_IN_A_TASK
-                )
-                if size is None or (is_full and not self.limit):
-                    groups.append([])
-                    size = 0
-                groups[-1].append(file)
-                size += file.size
-        return [Task(number, group) for number, group in enumerate(groups)]
-
-    def cut(self, task: Task) -> Iterator[Task]:
-        """Divide a large file among tasks, which all read it by the conventions of its first rows."""
-        (file, *others), request = task.files, self.reading.request
-        if others or self.limit or file.size <= request.batch_bytes:
-            yield task
-            return
-        converter = self.reading.open(file)
-        spans = list(converter.reader.spans())
-        if len(spans) > 1 and (rows := first_rows(converter.batches(spans[0]))):
-            converter.learn(rows)
-        for index, span in enumerate(spans):
-            yield dataclasses.replace(task, index=index, converter=converter, span=span)
-
-    def stage(self, task: Task) -> Report:
+    def stage(self, task: ReadTask) -> Report:
         report = Report(task.group)
         waiting: list[pa.RecordBatch] = []
         held = 0
         with Ledger(f"{self.ledger_folder}/rejected-{task.key}.jsonl") as ledger:
-            for file, rows, in_file in self._read(task, report):
+            for reader, rows, in_file in self._read(task, report):
+                file = reader.file
                 rows = self.placer.reject_timeless(rows, file)
-                ledger.enter(file.path, rows)
-                serial = (task.group << 44) + (task.index << 28) + report.rows_read
+                ledger.enter(reader, rows)
+                serial = task.serial(report.rows_read)
                 if len(batch := self.placer.place(rows, file, Counters(in_file, report.rows_kept, serial))):
                     waiting.append(batch)
                     held += batch.nbytes
@@ -113,23 +66,22 @@ class Stager:
         report.rejections = ledger.rejections
         return report
 
-    def _read(self, task: Task, report: Report) -> Iterator[tuple[InputFile, Rows, int]]:
+    def _read(self, task: ReadTask, report: Report) -> Iterator[tuple[Reader, Rows, int]]:
         """Rows as fields, each batch with the number of rows that this task read from its file before it."""
-        for file in task.files:
-            converter = task.converter or self.reading.open(file)
+        for converter in task.converters(self.reading):
             before = report.rows_read
             for rows in converter.batches(task.span):
                 rows = rows.cut(0, self.limit - report.rows_read) if self.limit else rows
-                yield file, converter.convert(rows), report.rows_read - before
+                yield converter.reader, converter.convert(rows), report.rows_read - before
                 if report.rows_read == self.limit:
                     break
             report.detected |= converter.detected().items()
             report.notes += converter.reader.notes
-            advance(task.span.size if task.span else file.size)
+            advance(task.span.size if task.span else converter.reader.file.size)
             if report.rows_read == self.limit:
                 return
 
-    def _write(self, rows: pa.RecordBatch, task: Task, report: Report) -> None:
+    def _write(self, rows: pa.RecordBatch, task: ReadTask, report: Report) -> None:
         name, split = f"{task.key}-{len(report.staged):06}", task.files[0].split
         if split == "train":
             self._take_stock(rows.filter(rows[KEPT]) if self.placer.needs_sorting else rows, report)

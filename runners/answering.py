@@ -7,9 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from etl.placing import ENTITY, KEPT, ORDER, is_field
+from etl.staged import joined
 from transforms.exports import Export
 from transforms.graph import export_tensor
 from transforms.lazy import tf
+from transforms.local_copies import LocalCopy
 
 Answers = dict[str, pa.Array]
 
@@ -22,7 +24,8 @@ class RowAnswerer:
 
     def __init__(self, export: Export) -> None:
         self.description = export.description
-        self._loaded = tf.saved_model.load(export.folder)
+        self._files = LocalCopy(export.folder)
+        self._loaded = tf.saved_model.load(self._files.path)
         self.serve = self._loaded.signatures["serving_default"]
 
     def answers(self, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, Answers]]:
@@ -83,27 +86,27 @@ class WindowAnswerer(RowAnswerer):
 
     def answers(self, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, Answers]]:
         if self._needs_sorting:
-            for rows in [pa.concat_batches(held)] if (held := list(batches)) else ():
+            for rows in [joined(held)] if (held := list(batches)) else ():
                 order = np.lexsort([rows[ORDER].to_numpy(), rows[ENTITY].to_numpy()])
-                found = self._in_sequence(rows.take(order), 0, len(rows))
+                found = self.in_sequence(rows.take(order), 0, len(rows))
                 yield rows, {name: values.take(np.argsort(order)) for name, values in found.items()}
             return
         # Rows wait until their window is whole, and the window before them stays as their history.
         waiting, done = None, 0
         for batch in batches:
-            waiting = batch if waiting is None else pa.concat_batches([waiting, batch])
-            in_sequence = _places_in_sequence(waiting)[0]
+            waiting = batch if waiting is None else joined([waiting, batch])
+            in_sequence = places_in_sequence(waiting)[0]
             ready = len(waiting) - (in_sequence[-1] + 1) % self._length
             if ready > done:
-                yield waiting[done:ready], self._in_sequence(waiting, done, ready)
+                yield waiting[done:ready], self.in_sequence(waiting, done, ready)
                 done = self._length if in_sequence[ready - 1] % self._length == self._length - 1 else 0
                 waiting = waiting[ready - done :]
         if waiting is not None and len(waiting) > done:
-            yield waiting[done:], self._in_sequence(waiting, done, len(waiting))
+            yield waiting[done:], self.in_sequence(waiting, done, len(waiting))
 
-    def _in_sequence(self, rows: pa.RecordBatch, start: int, stop: int) -> Answers:
+    def in_sequence(self, rows: pa.RecordBatch, start: int, stop: int) -> Answers:
         """The outputs of these rows, among rows that are in the order of their sequences."""
-        place, remaining = _places_in_sequence(rows)
+        place, remaining = places_in_sequence(rows)
         chosen = np.arange(start, stop)[np.asarray(rows[KEPT])[start:stop]]
         found: dict[str, list[Any]] = {name: [] for name in self.outputs}
         if per_step := [name for name in self.outputs if self.is_per_step(name)]:
@@ -128,7 +131,7 @@ class WindowAnswerer(RowAnswerer):
             yield windows, self.call(fields.take(windows.ravel()), length)
 
 
-def _places_in_sequence(rows: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
+def places_in_sequence(rows: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
     """For each row, how many come before it in its sequence, and how many are left, itself included."""
     entity, kept = rows[ENTITY].to_numpy(), np.asarray(rows[KEPT])
     starts = np.flatnonzero(np.concatenate([[True], (entity[1:] != entity[:-1]) | ~kept[1:] | ~kept[:-1]]))

@@ -54,11 +54,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _add_preparation_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Any other flag goes to Beam."
     parser.add_argument("job", metavar="JOB", help="the job file")
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder for all results")
-    parser.add_argument("--runner", metavar="NAME", help="direct (the default), or a runner as Beam names it")
-    parser.add_argument("--workers", type=console.positive, metavar="N", help="by default, all cores that help")
+    _add_runner_arguments(parser, "direct (the default), flink, dataflow, or another runner as Beam names it")
     parser.add_argument("--limit", type=console.positive, metavar="N", help="read only the first N rows")
     console.add_common_flags(parser)
 
@@ -68,4 +66,12 @@ def _add_prediction_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", metavar="INPUT", help="a file or a glob, with the label fields or without")
     parser.add_argument("--output", required=True, metavar="FILE", help="a .csv, .jsonl or .parquet file")
     parser.add_argument("--keep", default="", metavar="FIELD,...", help="input fields to copy into the output")
+    _add_runner_arguments(parser, "direct, flink or dataflow: run as a Beam job, and write FILE in shards")
     console.add_common_flags(parser, job=False)
+
+
+def _add_runner_arguments(parser: argparse.ArgumentParser, runners: str) -> None:
+    parser.epilog = "Any other flag goes to Beam, such as --flink_master, or --project, --region and --temp_location."
+    parser.add_argument("--runner", metavar="NAME", help=runners)
+    explanation = "cores, Flink's slots or Dataflow's machines; by default, all that help"
+    parser.add_argument("--workers", type=console.positive, metavar="N", help=explanation)

@@ -1,51 +1,81 @@
 """What `run`, `prepare` and `predict` do with their arguments."""
 
 import argparse
+from typing import Any
 
 from runners.beam_options import beam_options
 from runners.summary import preparation_summary
 from trainer import task
+from trainer.cluster import cluster_role
 from trainer.job_choice import require_heads
 from transforms import storage
 from transforms.console import plain
+from transforms.errors import JobError
 from transforms.job import Job
 from transforms.job_file import load_job
 from transforms.progress import log
+from transforms.stores import use_options
 
 
 def prepare(arguments: argparse.Namespace) -> None:
-    _prepare(arguments, load_job(arguments.job, arguments.set))
+    _prepare(arguments, _load_job(arguments, arguments.set))
 
 
 def run(arguments: argparse.Namespace) -> None:
-    job = load_job(arguments.job, task.overrides(arguments))
+    job = _load_job(arguments, task.overrides(arguments))
     require_heads(job)
+    if cluster_role().workers > 1:
+        cure = "Run `fullpass prepare` once, and then `fullpass train` on each worker"
+        raise JobError(f"TF_CONFIG names a cluster, each of whose workers would prepare the data. {cure}.")
     if _needs_keras_to_check(job):
         from trainer.objectives import check_objectives
 
         check_objectives(job)
-    _prepare(arguments, job)
-    task.train_and_report(arguments, job)
+    if _prepare(arguments, job):
+        task.train_and_report(arguments, job)
 
 
 def predict(arguments: argparse.Namespace) -> None:
-    from runners.prediction import predict_file
-
     keep = [name.strip() for name in arguments.keep.split(",") if name.strip()]
-    rows, failed = predict_file(arguments.out, arguments.input, arguments.output, keep)
-    print(f"Wrote {rows:,} row{'s' * (rows != 1)} to {plain(arguments.output)}.")
+    if arguments.workers and not arguments.runner:
+        raise JobError("--workers needs a --runner, which writes the output in shards. Add --runner direct.")
+    request, options = (arguments.out, arguments.input, arguments.output, keep), _options(arguments)
+    if arguments.runner:
+        from runners.sharded_prediction import predict_shards
+
+        if (written := predict_shards(*request, options)) is None:
+            return
+        rows, failed, output = written
+    else:
+        from runners.prediction import predict_file
+
+        use_options(options)
+        (rows, failed), output = predict_file(*request), arguments.output
+    print(f"Wrote {rows:,} row{'s' * (rows != 1)} to {plain(storage.shown(output))}.")
     if failed:
         log.warning(f"{failed:,} of them could not be read. They have empty outputs, and the cause under `error`.")
 
 
-def _prepare(arguments: argparse.Namespace, job: Job) -> None:
+def _options(arguments: argparse.Namespace) -> Any:
+    return beam_options(arguments.runner, arguments.workers, arguments.beam_flags)
+
+
+def _load_job(arguments: argparse.Namespace, overrides: list[str]) -> Job:
+    if storage.is_url(arguments.job):
+        use_options(_options(arguments))
+    return load_job(arguments.job, overrides)
+
+
+def _prepare(arguments: argparse.Namespace, job: Job) -> bool:
+    """Whether there is data now, which a dry run does not make."""
     import etl
 
-    options = beam_options(arguments.runner, arguments.workers, arguments.beam_flags)
-    manifest = etl.prepare(job, arguments.out, options, limit=arguments.limit)
-    print(preparation_summary(manifest, storage.absolute(arguments.out)), flush=True)
-    for note in manifest["notes"]:
+    manifest = etl.prepare(job, arguments.out, _options(arguments), limit=arguments.limit)
+    if manifest:
+        print(preparation_summary(manifest, storage.absolute(arguments.out)), flush=True)
+    for note in manifest.get("notes", ()):
         log.warning(plain(note))
+    return bool(manifest)
 
 
 def _needs_keras_to_check(job: Job) -> bool:

@@ -68,7 +68,7 @@ class Cluster(contextlib.ExitStack):
 
     def start(self, name: str, main: str, settings: list[str], environment: dict[str, str] | None = None) -> Server:
         own = storage.make_folder(f"{self.folder}/{name}")
-        java = ["java", *JAVA_OPTIONS, "-Xmx1g", "-XX:TieredStopAtLevel=1", f"-Djava.io.tmpdir={own}"]
+        java = ["java", *JAVA_OPTIONS, "-Xmx1g", f"-Djava.io.tmpdir={own}"]
         java += [f"-Dlog4j.configurationFile={self.folder}/log4j2.properties", f"-Dlog.file={own}.log"]
         command = [*java, "-cp", f"{flink_jars()}/*", f"org.apache.flink.runtime.{main}", "--configDir", self.folder]
         environment = {"TMPDIR": own} | (environment or {})

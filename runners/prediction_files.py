@@ -19,13 +19,18 @@ from transforms.spelling import NUMBER
 @contextlib.contextmanager
 def open_output(path: str, heads: dict[str, Any]) -> Iterator[Callable[[pa.RecordBatch], None]]:
     """A function that appends a batch. `heads` are the manifest's, whose classes name a CSV's columns."""
+    writer = writer_for(path)
+    storage.make_folder(os.path.dirname(path))
+    with storage.create(path) as file, contextlib.closing(writer(file, heads)) as writing:
+        yield writing.write
+
+
+def writer_for(path: str) -> type["_Writer"]:
     writers = {".csv": _CsvWriter, ".jsonl": _JsonlWriter, ".parquet": _ParquetWriter}
     extension = os.path.splitext(path)[1].lower()
     if extension not in writers:
         raise JobError(f"--output {storage.shown(path)}: end its name with one of {', '.join(writers)}.")
-    storage.make_folder(os.path.dirname(path))
-    with storage.create(path) as file, contextlib.closing(writers[extension](file, heads)) as writer:
-        yield writer.write
+    return writers[extension]
 
 
 class _Writer:

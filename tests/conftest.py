@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +8,11 @@ import etl
 import trainer
 import transforms
 from tests.support import SHARED, Run
+
+pytest_plugins = ["tests.stores"]
+
+# Left to themselves, Google's and Amazon's clients ask a cloud's metadata server for credentials.
+os.environ |= {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true"}
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ import transforms
 from etl.listing import list_files
 from etl.reading import first_look
 from etl.sources.base import Request
+from transforms import storage
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -23,6 +24,11 @@ class Run:
     out: Path
     manifest: dict
     frame: pd.DataFrame | None = None
+
+    @classmethod
+    def fetched(cls, url, folder):
+        storage.copy_folder(url, str(folder))
+        return cls(folder, json.loads((folder / "data/manifest.json").read_text()))
 
     def files(self, split):
         return [str(self.out / "data" / name) for name in self.manifest["splits"][split]["files"]]
@@ -52,6 +58,25 @@ class Run:
     def rejected(self):
         files = self.manifest["rejected_files"]
         return [json.loads(line) for name in files for line in (self.out / "data" / name).read_text().splitlines()]
+
+
+def assert_same_data(found, expected):
+    """The same counts, statistics, vocabularies, rejected rows and records, in whatever order and shards."""
+    for key in ("rows", "features", "heads", "records"):
+        assert found.manifest[key] == expected.manifest[key]
+    assert found.manifest["splits"].keys() == expected.manifest["splits"].keys()
+    for split, entry in expected.manifest["splits"].items():
+        assert found.manifest["splits"][split] | {"files": []} == entry | {"files": []}
+        assert sorted(found.serialized(split)) == sorted(expected.serialized(split))
+        assert len(found.serialized(split)) == entry["examples"]
+    assert len({(run.out / "data" / run.manifest["vocabularies"]).read_text() for run in (found, expected)}) == 1
+    assert [row | {"file": ""} for row in found.rejected()] == [row | {"file": ""} for row in expected.rejected()]
+
+
+def cut_small(monkeypatch, batch_bytes):
+    """Makes a small source behave as a large one, which is read in many spans."""
+    for module in ("etl.preparation", "runners.prediction_input"):
+        monkeypatch.setattr(f"{module}.Request", lambda *a, **k: Request(*a, **k, batch_bytes=batch_bytes))
 
 
 def prepare_frame(folder, frame, features, options=None, source=None, **sections):

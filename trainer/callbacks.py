@@ -2,11 +2,13 @@
 
 import contextlib
 import math
-import os
+import tempfile
+from collections.abc import Callable
 from typing import Any
 
 import keras
 
+from transforms import storage
 from transforms.errors import DataError
 from transforms.progress import log, progress_bar
 
@@ -16,10 +18,10 @@ _MIN_GAIN = 1e-4
 class KeepBest(keras.callbacks.Callback):
     """Checkpoints the best weights so far, stops when they stay the best for too long, and ends with them."""
 
-    def __init__(self, checkpoints: str, patience: int | None, decays: bool) -> None:
+    def __init__(self, checkpoint: Callable[[], None], patience: int | None, decays: bool) -> None:
         super().__init__()
         self.best_epoch = 0
-        self._checkpoints, self._patience, self._decays = checkpoints, patience, decays
+        self._checkpoint, self._patience, self._decays = checkpoint, patience, decays
         self._best_loss = math.inf
         self._best_weights: list[Any] | None = None
         self._stale = 0
@@ -37,8 +39,7 @@ class KeepBest(keras.callbacks.Callback):
         if loss < self._best_loss or "val_loss" not in logs:
             self._best_loss, self.best_epoch = min(loss, self._best_loss), epoch + 1
             self._best_weights = self.model.get_weights()
-            self.model.save_weights(partial := f"{self._checkpoints}/partial.weights.h5")
-            os.replace(partial, f"{self._checkpoints}/best.weights.h5")
+            self._checkpoint()
         if self._decays and self._stale and self._stale % 2 == 0:
             self.model.optimizer.learning_rate = self.model.optimizer.learning_rate / 2
         if self._patience is not None and self._stale >= max(self._patience, 1):
@@ -47,6 +48,27 @@ class KeepBest(keras.callbacks.Callback):
     def on_train_end(self, logs: dict[str, float] | None = None) -> None:
         if self._best_weights is not None:
             self.model.set_weights(self._best_weights)
+
+
+class TensorBoardLogs(keras.callbacks.TensorBoard):
+    """For an object store, they are written here and copied there after each epoch."""
+
+    def __init__(self, folder: str) -> None:
+        self._target = folder
+        self._local = tempfile.TemporaryDirectory(prefix="fullpass-") if storage.is_url(folder) else None
+        super().__init__(self._local.name if self._local else folder, write_graph=False)
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, float] | None = None) -> None:
+        super().on_epoch_end(epoch, logs)
+        if self._local:
+            for writer in self._writers.values():
+                writer.flush()
+            storage.copy_folder(self._local.name, self._target)
+
+    def on_train_end(self, logs: dict[str, float] | None = None) -> None:
+        super().on_train_end(logs)
+        if self._local:
+            self._local.cleanup()
 
 
 class Progress(keras.callbacks.Callback, contextlib.ExitStack):

@@ -26,6 +26,9 @@ _UNBATCHED_ROWS = 256
 _BATCH_BYTES = 4 * 2**20
 _BATCHES_AHEAD = 4
 
+Share = tuple[int, int]
+"""Which worker, of how many."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Order:
@@ -97,17 +100,31 @@ def training_batch(
 
 
 def batches(
-    prepared: Prepared, split: str, size: int, finish: Any, order: Order | None = None, drop_remainder: bool = False
+    prepared: Prepared,
+    split: str,
+    size: int,
+    finish: Any,
+    order: Order | None = None,
+    drop_remainder: bool = False,
+    share: Share | None = None,
 ) -> tf.data.Dataset:
-    """What `finish` makes of each batch of stored values. Parsing whole batches is many times faster than records."""
+    """What `finish` makes of each batch of stored values. Parsing whole batches is many times faster than records.
+
+    With a `share`, these are one worker's full batches, without end.
+    """
     order = order or Order()
     files, examples = prepared.shards(split), prepared.examples(split)
+    worker, workers = share or (0, 1)
+    # Each worker takes as many steps, so rows in a smaller share would count for more.
+    by_files = len(files) % workers == 0 or len(files) >= _SHARDS_AT_A_TIME * workers
+    files = files[worker::workers] if by_files else files
     compression = "GZIP" if prepared.manifest["compression"] == "gzip" else ""
     shards, is_fetched = tf.data.Dataset.from_tensor_slices(files), storage.is_url(prepared.out)
 
     @tf.autograph.experimental.do_not_convert
     def read(file: Tensor) -> tf.data.Dataset:
-        return tf.data.TFRecordDataset(_fetched(file) if is_fetched else file, compression)
+        records = tf.data.TFRecordDataset(_fetched(file) if is_fetched else file, compression)
+        return records if by_files or examples < workers * len(files) else records.shard(workers, worker)
 
     if order.shuffle:
         # The shards are shuffled already. This only makes each epoch differ from the last.
@@ -129,7 +146,10 @@ def batches(
         return finish(stored)
 
     seeds = tf.data.Dataset.random(order.seed, rerandomize_each_iteration=True).batch(2, drop_remainder=True)
-    parsed = tf.data.Dataset.zip(records.batch(size, drop_remainder), seeds).map(parse, _BATCHES_AHEAD)
+    batched = (records.repeat() if share else records).batch(size, drop_remainder)
+    parsed = tf.data.Dataset.zip(batched, seeds).map(parse, _BATCHES_AHEAD)
+    if share:
+        return parsed.prefetch(_BATCHES_AHEAD)
     count = examples // size if drop_remainder else math.ceil(examples / size)
     return parsed.apply(tf.data.experimental.assert_cardinality(count)).prefetch(_BATCHES_AHEAD)
 

@@ -1,7 +1,9 @@
 """Writes a SavedModel that takes raw fields, and publishes it once it agrees with training."""
 
+import contextlib
 import os
 import tempfile
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -42,6 +44,25 @@ def export(
 
 
 def publish_export(predictor: Predictor, out: str) -> str:
+    with _as_on_a_cpu(predictor.model):
+        return _publish(predictor, out)
+
+
+@contextlib.contextmanager
+def _as_on_a_cpu(model: keras.Model) -> Iterator[None]:
+    """Where there is a GPU, Keras traces a GRU or an LSTM as cuDNN's operation, which no CPU can run."""
+    fused = [(layer, layer.use_cudnn) for layer in model._flatten_layers() if hasattr(layer, "use_cudnn")]
+    try:
+        for layer, _ in fused:
+            layer.use_cudnn = False
+        with tf.device("/CPU:0"):
+            yield
+    finally:
+        for layer, setting in fused:
+            layer.use_cudnn = setting
+
+
+def _publish(predictor: Predictor, out: str) -> str:
     prepared = predictor.prepared
     with LocalCopy(prepared.path(prepared.manifest["check"]["records"])) as path:
         records = tf.stack(list(tf.data.TFRecordDataset(path)))
@@ -55,7 +76,9 @@ def publish_export(predictor: Predictor, out: str) -> str:
     exports = f"{out}/export"
     with sole_writer(exports) as confirm:
         storage.remove_partial(exports)
-        with tempfile.TemporaryDirectory(prefix=storage.PARTIAL, dir=None if storage.is_url(out) else exports) as parent:
+        with tempfile.TemporaryDirectory(
+            prefix=storage.PARTIAL, dir=None if storage.is_url(out) else exports
+        ) as parent:
             _save(predictor, inputs, partial := f"{parent}/export")
             _describe(prepared, list(expected), storage.make_folder(f"{partial}/{NOTES_FOLDER}"))
             _check(partial, fields, expected)

@@ -7,14 +7,16 @@ from typing import Any
 import keras
 import numpy as np
 
-from trainer.callbacks import KeepBest, Progress
+from trainer.callbacks import KeepBest, Progress, TensorBoardLogs
 from trainer.dataset import Order, batches, rows_within, training_batch
-from trainer.model import functional, has_learned_encoders
+from trainer.devices import Devices
+from trainer.model import build_model, functional, has_learned_encoders
 from trainer.objectives import compile_model, try_objectives
 from transforms import storage
 from transforms.errors import JobError
 from transforms.job import Job
 from transforms.lazy import Tensor
+from transforms.local_copies import written_locally
 from transforms.prepared import Prepared
 from transforms.signature_names import signature_names
 from transforms.user_code import UserCode
@@ -29,14 +31,24 @@ class Fitted:
     batch_size: int
     best_epoch: int
     history: dict[str, list[float | None]]
+    devices: int
 
 
-def fit(model: keras.Model, prepared: Prepared, job: Job, checkpoints: str, logs: str) -> Fitted:
-    """Train in place, and end with the best weights."""
+@dataclasses.dataclass(frozen=True)
+class Records:
+    """The folders that are written during training."""
+
+    checkpoints: str
+    logs: str
+
+
+def fit(model: keras.Model, prepared: Prepared, job: Job, devices: Devices, records: Records | None) -> Fitted:
+    """Train in place, and end with the best weights. On several devices a copy is trained, whose weights it takes."""
     settings, examples = job.train, prepared.examples("train")
     is_deep = has_learned_encoders(prepared)
     usual_batch = int(np.clip(2 ** round(math.log2(examples / 100)), 16, 64 if is_deep else 1024))
     batch_size = settings.batch_size or max(rows_within(prepared, "train", usual_batch), 4)
+    batch_size = math.ceil(batch_size / devices.replicas) * devices.replicas
     steps = settings.steps_per_epoch or math.ceil(examples / batch_size)
     validates = prepared.examples("validation") > 0
     # With nothing to stop it, a long run would only learn the training rows by heart.
@@ -50,37 +62,63 @@ def fit(model: keras.Model, prepared: Prepared, job: Job, checkpoints: str, logs
 
     # Keras names a variable after each output's key, and so cannot take every name that a head can have.
     keys = signature_names(job.heads)
-    twin = functional(model.input, {keys[name]: output for name, output in model.output.items()})
     own_callbacks = _own_callbacks(job)
-    # Several steps in one call save much of a small model's time, but a user's callback may count on each step.
-    compile_model(twin, prepared, job, keys, steps_per_execution=_steps_per_execution(job, steps))
+    with devices.strategy.scope():
+        trained = build_model(prepared, job) if devices.replicas > 1 else model
+        twin = functional(trained.input, {keys[name]: output for name, output in trained.output.items()})
+        compile_model(twin, prepared, job, keys, steps_per_execution=_steps_per_execution(job, steps, devices))
 
     def finish(stored: dict[str, Tensor]) -> tuple[dict[str, Tensor], ...]:
         inputs, *by_head = training_batch(prepared, job.heads, stored)
         by_key = ({keys[name]: value for name, value in values.items()} for values in by_head)
         return {name: inputs[name] for name in model.input}, *by_key
 
-    training = batches(prepared, "train", batch_size, finish, Order(True, settings.seed, job))
+    def take_weights() -> None:
+        if trained is not model:
+            model.set_weights(trained.get_weights())
+
+    def checkpoint() -> None:
+        take_weights()
+        if records:
+            with written_locally(f"{storage.make_folder(records.checkpoints)}/best.weights.h5") as path:
+                model.save_weights(path)
+
+    def feed(split: str, size: int, order: Order, steps: int | None) -> tuple[Any, int | None]:
+        """The batches, and how many make an epoch where they never end."""
+        if devices.replicas == 1:
+            once = batches(prepared, split, size, finish, order)
+            return once.repeat() if steps else once, steps
+        dealt = devices.deal(
+            lambda share: batches(prepared, split, size // devices.replicas, finish, order, share=share)
+        )
+        return dealt, steps or math.ceil(prepared.examples(split) / size)
+
+    training, training_steps = feed("train", batch_size, Order(True, settings.seed, job), settings.steps_per_epoch)
     validation_size = max(batch_size, rows_within(prepared, "train", _VALIDATION_BATCH))
-    validation = batches(prepared, "validation", validation_size, finish) if validates else None
-    keep_best = KeepBest(storage.make_folder(checkpoints), settings.patience, _rate_decays(job))
-    tensorboard = keras.callbacks.TensorBoard(logs, write_graph=False)
+    if devices.replicas > 1:
+        devices.adapt(twin, next(iter(batches(prepared, "train", 2, finish))))
+        validation_size = batch_size  # since the last batch is filled up with rows that were seen already
+    validation, validation_steps = feed("validation", validation_size, Order(), None) if validates else (None, None)
+    keep_best = KeepBest(checkpoint, settings.patience, _rate_decays(job))
     with Progress() as progress:
         history = twin.fit(
-            training.repeat() if settings.steps_per_epoch else training,
+            training,
             validation_data=validation,
             epochs=epochs,
-            steps_per_epoch=settings.steps_per_epoch,
-            callbacks=[keep_best, tensorboard, progress, *own_callbacks],
+            steps_per_epoch=training_steps,
+            validation_steps=validation_steps,
+            callbacks=[keep_best, *([TensorBoardLogs(records.logs)] if records else []), progress, *own_callbacks],
             shuffle=False,
             verbose=0,
         ).history
+    take_weights()
     finite = {name: [float(v) if math.isfinite(v) else None for v in values] for name, values in history.items()}
-    return Fitted(batch_size, keep_best.best_epoch, finite)
+    return Fitted(batch_size, keep_best.best_epoch, finite, devices.replicas)
 
 
-def _steps_per_execution(job: Job, steps: int) -> int:
-    if job.train.callbacks:
+def _steps_per_execution(job: Job, steps: int, devices: Devices) -> int:
+    """Several steps in one call save much of a small model's time, but a user's callback may count on each step."""
+    if job.train.callbacks or devices.replicas > 1:
         return 1
     if job.train.steps_per_epoch:
         return max(count for count in range(1, _STEPS_PER_EXECUTION + 1) if steps % count == 0)

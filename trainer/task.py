@@ -38,7 +38,10 @@ def train_command(arguments: argparse.Namespace) -> None:
 
 def train_and_report(arguments: argparse.Namespace, job: Job) -> None:
     metrics = trainer.train(arguments.out, job, job_dir=arguments.job_dir)
-    print(training_summary(metrics, storage.absolute(arguments.job_dir or arguments.out)))
+    if metrics:
+        print(training_summary(metrics, storage.absolute(arguments.job_dir or arguments.out)))
+    else:
+        print("This worker has finished. The chief has written the model and the export.")
 
 
 def main(argv: list[str] | None = None) -> int:

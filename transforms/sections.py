@@ -63,7 +63,9 @@ class Source(Options):
             refuse("`format: beam` needs `read: file.py:name`, a function that returns a PTransform. Add it.", "format")
         if self.read and self.format not in (None, "beam"):
             refuse("`read` goes with `format: beam`. Remove it, or change the format.", "read")
-        origins = [key for key, given in (("path", self.path), ("data", self.data is not None), ("read", self.read)) if given]
+        origins = [
+            key for key, given in (("path", self.path), ("data", self.data is not None), ("read", self.read)) if given
+        ]
         if not origins:
             refuse("this key is required. Add it.", "path")
         if origins[1:]:

@@ -38,7 +38,7 @@ def absolute(path: str | os.PathLike[str], base: str = "") -> str:
 
 def shown(path: str) -> str:
     """The shorter of a path's absolute and relative forms, for messages."""
-    return path if is_url(path) else min(path, os.path.relpath(path), key=len)
+    return path if not os.path.isabs(path) else min(path, os.path.relpath(path), key=len)
 
 
 def open_file(path: str) -> IO[bytes]:

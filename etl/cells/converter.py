@@ -82,7 +82,7 @@ class Converter:
 
     @property
     def _file(self) -> str:
-        return storage.shown(self.reader.file.path)
+        return storage.shown(self.reader.name)
 
     def _known(self, key: str) -> Any:
         return self.conventions.get(key, self._usual.get(key))

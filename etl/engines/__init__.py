@@ -2,10 +2,13 @@
 
 import contextlib
 import importlib
+import tempfile
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from etl.engines.scratch import Scratch
+from transforms.errors import FullpassError
+from transforms.progress import log
 from transforms.stores import use_options
 
 if TYPE_CHECKING:
@@ -19,7 +22,7 @@ _ENGINES = {
 }
 
 
-class DryRunEnd(Exception):
+class DryRunEnd(FullpassError):
     """The first pass would have been accepted. The later ones depend on its results."""
 
 
@@ -33,6 +36,16 @@ def check_submission(options: Any, places: list[tuple[str, str]]) -> None:
 
 def is_dry_run(options: Any) -> bool:
     return options is not None and _engine_for(options).is_dry_run(options)
+
+
+@contextlib.contextmanager
+def dry_run_folder() -> Iterator[str]:
+    """Stands in for where the results go, so that a dry run writes nothing there."""
+    with tempfile.TemporaryDirectory(prefix="fullpass-") as folder:
+        try:
+            yield folder
+        except DryRunEnd as end:
+            log.warning(f"{end}. As this is a dry run, nothing was sent")
 
 
 @contextlib.contextmanager

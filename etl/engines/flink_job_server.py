@@ -1,6 +1,7 @@
 """Beam's job server, which turns a pipeline into a Flink job. It is put together from Maven's artifacts."""
 
 import contextlib
+import glob
 import os
 import tempfile
 from collections.abc import Iterator
@@ -25,7 +26,8 @@ JAVA_OPTIONS = (
 )
 """What Flink needs on Java 17 and later."""
 
-# Every job carries the server's jars to the cluster. Only Python touches files, so most of Google's clients stay behind.
+_FOR_AN_EMBEDDED_CLUSTER = ("flink-rpc-akka-loader", "flink-shaded-zookeeper")
+# Every job carries the server's jars to the cluster. Only Python touches files, so Google's clients are left out.
 _POM = """<project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>fullpass</groupId><artifactId>job-server</artifactId><version>1</version>
@@ -37,6 +39,7 @@ _POM = """<project>
         <exclusion><groupId>com.google.api.grpc</groupId><artifactId>*</artifactId></exclusion>
         <exclusion><groupId>com.google.cloud</groupId><artifactId>*</artifactId></exclusion>
         <exclusion><groupId>io.opencensus</groupId><artifactId>*</artifactId></exclusion>
+        <exclusion><groupId>com.google.crypto.tink</groupId><artifactId>*</artifactId></exclusion>
         <exclusion><groupId>org.conscrypt</groupId><artifactId>*</artifactId></exclusion>
       </exclusions>
     </dependency>
@@ -63,12 +66,14 @@ def job_server(options: Any, master: str, flink_release: str) -> Iterator[str]:
     """Gives the address to submit to."""
     own_jar, stated = options.view_as(FlinkRunnerOptions).flink_job_server_jar, options.view_as(JobServerOptions)
     require_programs("submitting to Flink", **{stated.job_server_java_launcher: "Java"})
-    jars = os.path.abspath(own_jar) if own_jar else f"{job_server_jars(flink_release)}/*"
+    jars = [os.path.abspath(own_jar)] if own_jar else glob.glob(f"{glob.escape(job_server_jars(flink_release))}/*.jar")
+    if "://" in master:
+        jars = [jar for jar in jars if not os.path.basename(jar).startswith(_FOR_AN_EMBEDDED_CLUSTER)]
     port = int(stated.job_port) or free_port()
     with tempfile.TemporaryDirectory(prefix="fullpass-") as folder:
         # It does little but wait, so it is tuned to start soon.
         java = [stated.job_server_java_launcher, *JAVA_OPTIONS, "-XX:TieredStopAtLevel=1", f"-Djava.io.tmpdir={folder}"]
-        command = [*java, *stated.job_server_jvm_properties, "-cp", jars]
+        command = [*java, *stated.job_server_jvm_properties, "-cp", os.pathsep.join(sorted(jars))]
         command += ["org.apache.beam.runners.flink.FlinkJobServerDriver", f"--flink-master={master}"]
         command += [f"--job-port={port}", f"--artifact-port={stated.artifact_port}", "--expansion-port=0"]
         with serving("Beam's job server", [*command, f"--artifacts-dir={folder}"], f"{folder}/log") as server:

@@ -45,7 +45,9 @@ def cause_in(message: str) -> str:
 @contextlib.contextmanager
 def _terminated_as_interrupted() -> Iterator[None]:
     """A scheduler ends a command with SIGTERM, which would leave the job running."""
-    is_ours = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    is_ours = (
+        threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    )
     if is_ours:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -7,6 +7,7 @@ from etl.sources.arrow import ArrowReader
 from etl.sources.base import Reader, Request
 from etl.sources.binary import BinaryReader
 from etl.sources.csv import CsvReader
+from etl.sources.fetched import FetchedReader
 from etl.sources.files import FilesReader
 from etl.sources.hdf5 import Hdf5Reader
 from etl.sources.jsonl import JsonlReader
@@ -31,6 +32,7 @@ READERS: dict[str, type[Reader]] = {
     "binary": BinaryReader,
     "text": TextReader,
     "files": FilesReader,
+    "beam": FetchedReader,
 }
 _OPTIONS = sorted({option for reader in READERS.values() for option in reader.options})
 

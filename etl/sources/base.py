@@ -98,11 +98,20 @@ class Reader(abc.ABC):
     def read(self, span: Any) -> Iterator[Rows]:
         """The wanted columns as the file has them."""
 
-    def locate(self, present: Sequence[str], advice: str = "") -> dict[str, int]:
+    @property
+    def name(self) -> str:
+        """What the user knows the file as."""
+        return self.file.path
+
+    def origin(self, row: int) -> dict[str, Any]:
+        """How to find a row again, given its entry in `Rows.places`."""
+        return {"file": self.name, "row": row}
+
+    def locate(self, present: Sequence[str], advice: str = "", wanted: dict[str, str] | None = None) -> dict[str, int]:
         """Where each wanted column is among those of the file."""
-        wanted = self.request.columns
-        found = find_columns(wanted, present, self.file.path)
+        wanted = self.request.columns if wanted is None else wanted
+        found = find_columns(wanted, present, self.name)
         for name in reversed(wanted):
             if name not in found:
-                raise missing_column(name, wanted[name], present, self.file.path, advice)
+                raise missing_column(name, wanted[name], present, self.name, advice)
         return found

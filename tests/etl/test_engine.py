@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from etl.engine import Engine, Scratch
+from etl.engines import open_engine
 
 
 @pytest.mark.parametrize(
@@ -18,15 +18,14 @@ from etl.engine import Engine, Scratch
     ],
 )
 def test_the_local_runner_uses_all_cores_unless_a_number_is_stated(tmp_path, monkeypatch, options, threads):
-    monkeypatch.setattr("etl.engine._usable_cores", lambda: 3)
+    monkeypatch.setattr("etl.engines.local.usable_cores", lambda: 3)
 
     def thread_at_work(task):
         time.sleep(0.02)
         return task.key, threading.get_ident()
 
     keys = [f"{number:02}" for number in range(30)]
-    results = Engine(options(), Scratch(str(tmp_path))).run_tasks(
-        "work", [SimpleNamespace(key=key) for key in keys], thread_at_work
-    )
+    with open_engine(options(), str(tmp_path)) as engine:
+        results = engine.run_tasks("work", [SimpleNamespace(key=key) for key in keys], thread_at_work)
     assert [key for key, _ in results] == keys
     assert len({thread for _, thread in results}) == threads

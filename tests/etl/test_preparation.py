@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import shutil
 import socket
@@ -12,9 +11,8 @@ from apache_beam.runners.portability import prism_runner
 
 import etl
 import transforms
-from etl import preparation, shuffling
-from etl.sources.base import Request
-from tests.support import Run, prepare_frame, snapshot, write
+from etl import shuffling
+from tests.support import Run, cut_small, prepare_frame, snapshot, write
 from transforms import DataError
 from transforms.locks import sole_writer
 
@@ -22,9 +20,7 @@ from transforms.locks import sole_writer
 @pytest.fixture
 def small_pieces(monkeypatch):
     """Makes a small file behave as a large one: many spans, staged parts, blocks and shards."""
-    monkeypatch.setattr(
-        preparation, "Request", lambda *a, **k: dataclasses.replace(Request(*a, **k), batch_bytes=30_000)
-    )
+    cut_small(monkeypatch, 30_000)
     monkeypatch.setattr("etl.staged._MIN_PART_BYTES", 2**10)
     monkeypatch.setattr(shuffling, "_BLOCK_BYTES", 50_000)
 

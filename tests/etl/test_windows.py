@@ -1,21 +1,23 @@
 import dataclasses
 import itertools
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import etl
 import trainer
 import transforms
-from etl import preparation
 from etl.sources.base import Request
 from etl.windows import Cutter
 from runners.prediction import predict_file
-from tests.support import Run, answers, prepare_frame
+from runners.sharded_prediction import predict_shards
+from tests.support import Run, answers, cut_small, prepare_frame
 
 ID = {"type": "number", "scale": "none"}
 
@@ -50,7 +52,7 @@ def test_windows_equal_a_plain_loops_however_a_sequence_is_cut_into_parts(cutter
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(preparation, "Request", lambda *a, **k: dataclasses.replace(Request(*a, **k), batch_bytes=9000))
+    cut_small(monkeypatch, 9000)
     monkeypatch.setattr("etl.sorting.STAGED_BYTES", 40_000)
 
 
@@ -162,8 +164,8 @@ def test_padding_changes_neither_predictions_nor_metrics(trained):
 
 @pytest.mark.parametrize("batch_bytes", [2**24, 150])
 def test_predict_gives_each_row_its_step_or_the_window_that_ends_with_it(trained, tmp_path, monkeypatch, batch_bytes):
-    monkeypatch.setattr("runners.prediction.Request", lambda *a, **k: Request(*a, **k, batch_bytes=batch_bytes))
-    monkeypatch.setattr("runners.prediction._GATHERED_BYTES", 0)
+    monkeypatch.setattr("runners.prediction_input.Request", lambda *a, **k: Request(*a, **k, batch_bytes=batch_bytes))
+    monkeypatch.setattr("runners.prediction_input._GATHERED_BYTES", 0)
     rows = trained.frame[:30]
     rows.assign(x=rows["x"].astype(object).mask(rows.index == 19, "broken")).to_csv(tmp_path / "in.csv", index=False)
     assert predict_file(str(trained.out), str(tmp_path / "in.csv"), str(tmp_path / "p.csv"), ["id"]) == (30, 1)
@@ -173,6 +175,27 @@ def test_predict_gives_each_row_its_step_or_the_window_that_ends_with_it(trained
     assert found["then_probability"][12] == pytest.approx(served(trained, rows[5:13])["then_probability"][0], abs=1e-5)
     for start, stop in ((8, 16), (16, 19), (28, 30)):
         np.testing.assert_allclose(found["y"][start:stop], served(trained, rows[start:stop])["y"][0], atol=1e-5)
+
+
+@pytest.mark.parametrize("window", [{}, {"by": "c", "order_by": "t"}])
+def test_predict_in_shards_answers_as_in_one_process_however_sequences_are_cut(trained, tmp_path, monkeypatch, window):
+    export = shutil.copytree(trained.out / "export/1", tmp_path / "export")
+    job = yaml.safe_load((stored := export / "assets.extra/job.yaml").read_text())
+    stored.write_text(yaml.safe_dump(job | {"window": job["window"] | window}))
+    rows = trained.frame.assign(t=np.random.default_rng(0).permutation(95))
+    rows.assign(x=rows["x"].astype(object).mask(rows.index == 19, "broken")).to_csv(tmp_path / "in.csv", index=False)
+    predict_file(str(export), str(tmp_path / "in.csv"), str(tmp_path / "one.csv"), ["id"])
+
+    cut_small(monkeypatch, 250)
+    monkeypatch.setattr("etl.sorting.STAGED_BYTES", 1000)
+    found = predict_shards(str(export), str(tmp_path / "in.csv"), str(tmp_path / "p.csv"), ["id"], None)
+    assert found[:2] == (95, 1)
+    shards = sorted(tmp_path.glob("p-*.csv"))
+    assert len(shards) > 95 / 8
+    joined = pd.concat(map(pd.read_csv, shards)).sort_values("input_row", ignore_index=True)
+    assert joined["input_row"].tolist() == list(range(2, 97))
+    expected = pd.read_csv(tmp_path / "one.csv")
+    pd.testing.assert_frame_equal(joined[expected.columns], expected, check_dtype=False, atol=1e-5)
 
 
 def test_windows_of_images_and_tensors_train_reload_and_serve_examples(tmp_path):

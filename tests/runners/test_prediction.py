@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from runners import cli
 from runners.prediction import predict_file
-from tests.support import write
+from tests.support import cut_small, write
 from transforms import DataError, JobError
 
 INPUTS = ["id", "x", "Z value", "colour", "class", "items", "when"]
@@ -70,3 +71,27 @@ def test_a_failure_leaves_an_earlier_output_as_it_was(predict, tmp_path):
     with pytest.raises(JobError, match="is the input"):
         predict(source, "in.csv")
     assert earlier.read_text() == "earlier"
+
+
+def test_a_runner_writes_shards_that_hold_each_row_once_in_order_with_its_position(
+    shop, predict, tmp_path, monkeypatch
+):
+    rows = shop.frame[INPUTS].astype({"x": object})
+    rows.loc[700, "x"] = "wide"
+    rows[:1400].to_csv(tmp_path / "in-a.csv", index=False)
+    rows[1400:].to_csv(tmp_path / "in-b.csv", index=False)
+    expected = pd.read_parquet(predict(tmp_path / "in-*.csv", "one.parquet", ["id"])[1])
+    stale, other = write(tmp_path / "out/p-00007-of-00008.parquet", "old"), write(tmp_path / "out/p.parquet", "other")
+
+    cut_small(monkeypatch, 40_000)
+    command = ["predict", shop.out, tmp_path / "in-*.csv", "--output", other, "--keep", "id", "--runner", "direct"]
+    assert cli.run(list(map(str, command))) == 0
+    shards = sorted(set(other.parent.iterdir()) - {other})
+    assert [shard.name for shard in shards] == [f"p-{n:05}-of-{len(shards):05}.parquet" for n in range(len(shards))]
+    assert (len(shards) > 2, stale.exists(), other.read_text()) == (True, False, "other")
+    found = pd.concat(map(pd.read_parquet, shards), ignore_index=True)
+    assert found["input_file"].tolist() == [str(tmp_path / "in-a.csv")] * 1400 + [str(tmp_path / "in-b.csv")] * 100
+    assert found["input_row"].tolist() == [*range(2, 1402), *range(2, 102)]
+    assert found.index[found["error"].notna()].tolist() == [700]
+    scalars = ["id", "up", "shade", "shade_probability", "error"]
+    pd.testing.assert_frame_equal(found[scalars], expected[scalars], rtol=1e-5)

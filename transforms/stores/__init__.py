@@ -25,7 +25,7 @@ def use_options(options: Any) -> None:
 
 @contextlib.contextmanager
 def store_of(url: str) -> Iterator[Store]:
-    """A missing object is a `FileNotFoundError`. No other failure is an `OSError`, which would be blamed on the file."""
+    """A missing object is a `FileNotFoundError`. No other failure is an `OSError`, lest the file be blamed."""
     beam_files = sys.modules.get("apache_beam.io.filesystems")
     options = getattr(getattr(beam_files, "FileSystems", None), "_pipeline_options", None)
     store = _STORES.get(url.partition("://")[0], BeamStore)(options)

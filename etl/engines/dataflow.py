@@ -1,0 +1,130 @@
+"""Google Cloud Dataflow. Each pass is a batch job."""
+
+import contextlib
+import functools
+import tempfile
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import (
+    DebugOptions,
+    GoogleCloudOptions,
+    PipelineOptions,
+    SetupOptions,
+    TestOptions,
+    WorkerOptions,
+)
+from apache_beam.runners.dataflow.dataflow_runner import DataflowRunner
+from apache_beam.runners.runner import PipelineState
+
+from etl.engines import DryRunEnd
+from etl.engines.base import Build, Engine
+from etl.engines.dataflow_checks import check_dataflow
+from etl.engines.following import cause_in, follow
+from etl.engines.scratch import Scratch
+from etl.engines.worker_packages import pinned_requirements, write_wheel
+from transforms import storage
+from transforms.errors import FullpassError, RunnerError
+from transforms.progress import log
+
+_DISK_GB = 50  # the default, 25, is tight for TensorFlow beside Beam's image
+_LONGEST_PAUSE = 10
+
+
+class DataflowEngine(Engine):
+    def __init__(self, options: PipelineOptions, scratch: Scratch) -> None:
+        super().__init__(options, scratch)
+        self._cloud = options.view_as(GoogleCloudOptions)
+        self._run = uuid.uuid4().hex[:8]
+
+    @classmethod
+    def check(cls, options: PipelineOptions, places: list[tuple[str, str]]) -> None:
+        check_dataflow(options, places)
+
+    @classmethod
+    def is_dry_run(cls, options: PipelineOptions) -> bool:
+        return bool(options.view_as(TestOptions).dry_run)
+
+    def execute(self, name: str, build: Build, tasks: int | None) -> None:
+        job_name = f"{self._cloud.job_name or 'fullpass'}-{name}-{self._run}"
+        options = self.options_with(job_name=job_name, **self._packages, **self._workers(tasks))
+        with _explained(f"Dataflow did not take the job {job_name}"):
+            pipeline = beam.Pipeline(runner := DataflowRunner(), options)
+        build(pipeline)
+        with _explained(f"Dataflow did not take the job {job_name}"):
+            result = pipeline.run(test_runner_api=False)
+        if self.is_dry_run(options):
+            raise DryRunEnd(f"{job_name} is valid, with a graph of {result.job.proto_pipeline.ByteSize():,} bytes")
+        place = f"{self._cloud.region}/{result.job_id()}?project={self._cloud.project}"
+        log.warning(f"{job_name}: {(link := f'https://console.cloud.google.com/dataflow/jobs/{place}')}")
+        states = [""]
+
+        def state() -> str:
+            with _explained(f"the state of {link} is not known"):
+                states.append(now := result.state)
+            if now != states.pop(0):
+                log.warning(f"{job_name} is {now.lower().replace('_', ' ')}")
+            return now
+
+        def cancel() -> None:
+            try:
+                result.cancel()
+            except Exception:
+                log.warning(f"{job_name} could not be cancelled, and may still be running: {link}")
+
+        if (end := follow(name, self.scratch, state, cancel, _LONGEST_PAUSE)) != PipelineState.DONE:
+            cause = _first_cause(runner.dataflow_client, result.job_id()) if end == PipelineState.FAILED else ""
+            ended = "failed" if end == PipelineState.FAILED else f"was {end.lower()}"
+            raise RunnerError(f"the Dataflow job {job_name} {ended}{cause and ': '}{cause}.\nIts logs are at {link}")
+
+    @functools.cached_property
+    def _packages(self) -> dict[str, Any]:
+        """An image of the user's has the libraries. On Beam's own, each worker installs them as it starts."""
+        folder = self.enter_context(tempfile.TemporaryDirectory(prefix="fullpass-"))
+        setup, experiments = self.options.view_as(SetupOptions), self.options.view_as(DebugOptions).experiments or []
+        settings = {
+            "extra_packages": [write_wheel(folder), *(setup.extra_packages or ())],
+            "save_main_session": bool(setup.save_main_session),
+            "requirements_cache": setup.requirements_cache or "skip",
+            "experiments": [*experiments, "disable_logging_submission_environment"],
+        }
+        if self.options.view_as(WorkerOptions).sdk_container_image:
+            return settings | ({"sdk_location": "container"} if setup.sdk_location == "default" else {})
+        own = storage.read_bytes(setup.requirements_file) if setup.requirements_file else b""
+        storage.write_bytes(
+            path := f"{folder}/requirements.txt", "\n".join([*pinned_requirements(), ""]).encode() + own
+        )
+        return settings | {"requirements_file": path}
+
+    def _workers(self, tasks: int | None) -> dict[str, Any]:
+        """No more than there are tasks."""
+        stated = self.options.view_as(WorkerOptions)
+        counts = {"num_workers": stated.num_workers, "max_num_workers": stated.max_num_workers}
+        capped = {name: min(count, tasks or count) for name, count in counts.items() if count}
+        return capped | {"disk_size_gb": stated.disk_size_gb or _DISK_GB}
+
+
+@contextlib.contextmanager
+def _explained(what: str) -> Iterator[None]:
+    try:
+        yield
+    except FullpassError:
+        raise
+    except Exception as error:
+        is_denied = getattr(error, "code", None) in (401, 403)
+        cure = " Check that the Dataflow API is enabled, and that you have the role roles/dataflow.developer."
+        raise RunnerError(f"{what}: {cause_in(str(error))}.{cure * is_denied}") from error
+
+
+def _first_cause(client: Any, job: str) -> str:
+    """A worker's traceback says more than the service's report that a step has failed four times."""
+    errors, page = [], None
+    with contextlib.suppress(Exception):
+        while True:
+            messages, page = client.list_messages(job, page_token=page, minimum_importance="JOB_MESSAGE_ERROR")
+            errors += [message.message_text for message in messages]
+            if not page:
+                break
+    return cause_in(next((text for text in errors if "Traceback" in text), errors[0] if errors else ""))

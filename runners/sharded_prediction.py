@@ -1,0 +1,96 @@
+"""`predict --runner`: a Beam job, each of whose tasks answers a piece of the input and writes one shard."""
+
+import contextlib
+import dataclasses
+import os
+import re
+import threading
+import uuid
+from typing import Any
+
+from etl.engines import check_submission, dry_run_folder, is_dry_run, open_engine
+from etl.engines.base import Engine
+from etl.listing import InputFile
+from etl.read_tasks import Divider, ReadTask
+from runners.answering import RowAnswerer
+from runners.prediction import Prediction
+from runners.prediction_input import input_batches
+from runners.sequence_pieces import Piece, sequence_pieces
+from transforms import storage
+from transforms.errors import JobError
+from transforms.progress import progress_bar
+
+_loading = threading.Lock()
+_loaded: dict[str, RowAnswerer] = {}
+
+Shard = tuple[str, int, int]
+"""Its path, its rows, and how many of those could not be read."""
+
+
+def predict_shards(out: str, source: str, output: str, keep: list[str], options: Any) -> tuple[int, int, str] | None:
+    """The rows written, those of them that could not be read, and the shards' pattern. None after a dry run."""
+    output = storage.absolute(output)
+    places = {"DIR": out, "INPUT": source, "--output": output}
+    check_submission(options, [(name, storage.absolute(path)) for name, path in places.items()])
+    prediction, files = Prediction.plan(out, source, output, keep)
+    prediction = dataclasses.replace(prediction, has_positions=True)
+    stem, extension = os.path.splitext(output)
+    is_shard = re.compile(rf"{re.escape(stem)}-\d{{5,}}-of-\d{{5,}}{re.escape(extension)}").fullmatch
+    if any(is_shard(file.path) for file in files):
+        raise JobError(f"the shards of --output {storage.shown(output)} are among the input. Choose another name.")
+
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(dry_run_folder()) if is_dry_run(options) else os.path.dirname(output)
+        scratch = storage.make_folder(f"{folder}/.fullpass-{uuid.uuid4().hex[:16]}")
+        stack.callback(storage.remove_folder, scratch)
+        stack.callback(_loaded.clear)
+        with open_engine(options, scratch) as engine, progress_bar("Predicting", None, " rows"):
+            shards = _write_shards(_ShardWriter(prediction, scratch, extension), files, engine)
+        # The earlier shards go first, so that a full set never mixes two runs.
+        storage.for_each(
+            storage.remove_file, filter(is_shard, (f"{folder}/{name}" for name in storage.names_in(folder)))
+        )
+        names = {path: f"{stem}-{index:05}-of-{len(shards):05}{extension}" for index, (path, *_) in enumerate(shards)}
+        storage.for_each(lambda path: storage.move(path, names[path]), names)
+        pattern = f"{stem}-{'*' if shards[1:] else '00000'}-of-{len(shards):05}{extension}"
+        return sum(rows for _, rows, _ in shards), sum(failed for *_, failed in shards), pattern
+    return None
+
+
+@dataclasses.dataclass(frozen=True)
+class _ShardWriter:
+    prediction: Prediction
+    folder: str
+    extension: str
+
+    def of_rows(self, task: ReadTask) -> Shard:
+        prediction = self.prediction
+        converters = task.converters(prediction.reading)
+        batches = input_batches(converters, prediction.placer, prediction.has_many_files, task.span)
+        return self.write(task.key, self._answerer().answers(batches))
+
+    def of_windows(self, piece: Piece) -> Shard:
+        return self.write(piece.key, piece.answered(self._answerer()))
+
+    def write(self, key: str, answered: Any) -> Shard:
+        path = f"{self.folder}/shard-{key}{self.extension}"
+        return path, *self.prediction.write(path, self._answerer(), answered)
+
+    def _answerer(self) -> Any:
+        """A worker loads the export once for a run."""
+        with _loading:
+            if self.folder not in _loaded:
+                _loaded.clear()
+                _loaded[self.folder] = self.prediction.answerer()
+            return _loaded[self.folder]
+
+
+def _write_shards(writer: _ShardWriter, files: list[InputFile], engine: Engine) -> list[Shard]:
+    """Those that have rows, or else one with the header alone."""
+    groups = (divider := Divider(writer.prediction.reading)).group(files)
+    if writer.prediction.window is None:
+        shards = engine.run_tasks("predict", groups, writer.of_rows, divider.cut, divider.most_tasks(groups))
+    else:
+        pieces = sequence_pieces(writer.prediction, groups, engine)
+        shards = engine.run_tasks("predict", pieces, writer.of_windows) if pieces else []
+    return [shard for shard in shards if shard[1]] or shards[:1] or [writer.write("empty", [])]
