@@ -36,9 +36,9 @@ def make_table(tools: Path, rows: int, folder: Path) -> Path:
     return folder
 
 
-def run_fullpass(table: Path, rows: int, workers: int) -> Measurement:
+def run_fullpass(table: Path, rows: int, workers: int, *flags: str) -> Measurement:
     out = table / "fullpass"
-    command = ["prepare", str(table / "table.yaml"), "--out", str(out), "--workers", str(workers)]
+    command = ["prepare", str(table / "table.yaml"), "--out", str(out), "--workers", str(workers), *flags]
     found = measure([Path(sys.executable).with_name("fullpass"), *command])
     splits = storage.read_json(f"{out}/data/manifest.json")["splits"].values()
     if (count := checked_count([f"{out}/data/{file}" for split in splits for file in split["files"]])) != rows:

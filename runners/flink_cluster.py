@@ -89,11 +89,16 @@ def flink_jars() -> str:
 
 
 @contextlib.contextmanager
-def flink_cluster(task_managers: int = 2) -> Iterator[Cluster]:
+def flink_cluster(task_managers: int = 2, port: int | None = None) -> Iterator[Cluster]:
     """One job manager, and task managers of one slot each."""
     require_programs("a Flink cluster", java="Java", mvn="Maven")
+    if port and is_listening(port):
+        raise RunnerError(f"port {port} is taken. Choose another.")
     job_server_jars()
-    with tempfile.TemporaryDirectory(prefix="fullpass-flink-") as folder, Cluster(folder, free_port()) as cluster:
+    with (
+        tempfile.TemporaryDirectory(prefix="fullpass-flink-") as folder,
+        Cluster(folder, port or free_port()) as cluster,
+    ):
         hosts = ("jobmanager.rpc.address", "jobmanager.bind-host", "taskmanager.host", "taskmanager.bind-host")
         settings = dict.fromkeys((*hosts, "rest.address", "rest.bind-address"), "127.0.0.1") | {
             "rest.port": cluster.port,
@@ -122,7 +127,7 @@ def _slots(cluster: Cluster) -> int:
 
 def _run(arguments: argparse.Namespace) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with flink_cluster(arguments.task_managers) as cluster:
+    with flink_cluster(arguments.task_managers, arguments.port) as cluster:
         log.warning(f"Flink runs at http://{cluster.master}, with {arguments.task_managers} task managers")
         if not arguments.command:
             signal.pause()
@@ -135,6 +140,7 @@ def _run(arguments: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m runners.flink_cluster", description=__doc__)
     parser.add_argument("--task-managers", type=console.positive, default=2, metavar="N")
+    parser.add_argument("--port", type=console.positive, help="of the REST interface; by default a free one")
     console.add_common_flags(parser, job=False)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND...")
     console.leave(console.run_command(_run, parser.parse_args()))

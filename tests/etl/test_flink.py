@@ -1,4 +1,5 @@
 import contextlib
+import glob
 import shutil
 import threading
 import time
@@ -56,18 +57,26 @@ def test_a_table_is_prepared_as_locally_though_a_task_manager_is_killed(cluster,
     cut_small(monkeypatch, 2000)
     job = transforms.load_job(runner_jobs.table(tmp_path, rows=20_000), ["output.shards=16"])
     expected = Run(tmp_path / "local", etl.prepare(job, tmp_path / "local"))
-    done_at_the_kill = []
+    victim = cluster.task_managers[0]
+
+    def is_in_mid_task():
+        with contextlib.suppress(psutil.Error):
+            files = [
+                file.path for worker in psutil.Process(victim.process.pid).children() for file in worker.open_files()
+            ]
+            return any(path.startswith(str(tmp_path / "out")) for path in files)
 
     def kill_in_mid_pass():
-        while not (done := list(tmp_path.glob(f"out/data/*/scratch/{killed_in}/[!.]*"))[1:]):
-            time.sleep(0.01)
-        cluster.task_managers[0].process.kill()
-        done_at_the_kill.extend(done)
+        while not glob.glob(f"out/data/*/scratch/{killed_in}/*", root_dir=tmp_path):
+            time.sleep(0.02)
+        while not is_in_mid_task():
+            time.sleep(0.002)
+        victim.process.kill()
 
     threading.Thread(target=kill_in_mid_pass, daemon=True).start()
     found = Run(tmp_path / "out", etl.prepare(job, tmp_path / "out", on(cluster)))
     attempts = [state for name, state in jobs_on(cluster) if name == killed_in]
-    assert (bool(done_at_the_kill), attempts[0] != "FINISHED", attempts[-1]) == (True, True, "FINISHED")
+    assert attempts[0] != attempts[-1] == "FINISHED"
     assert_same_data(found, expected)
     assert found.manifest["rows"] == {"read": 20_000, "kept": 19_998, "rejected": 2}
     ids = [number for split in found.manifest["splits"] for number in found.records(split)["id"]]

@@ -21,7 +21,8 @@ from transforms.prepared import Prepared
 
 ON_TWO_CPUS = """
 import sys, tensorflow as tf, trainer
-tf.config.set_logical_device_configuration(tf.config.list_physical_devices()[0], [tf.config.LogicalDeviceConfiguration()] * 2)
+(cpu,) = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 trainer.train(sys.argv[1], job_dir=sys.argv[2])
 """
 
@@ -103,7 +104,7 @@ def test_an_export_holds_no_operation_or_place_of_a_gpu(tmp_path, monkeypatch):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2)), columns=["x", "y"])
     run = prepare_frame(tmp_path, frame, {"x": "number"}, heads={"y": "regression"}, window={"length": 4})
     model = build_model(Prepared(run.out), Prepared(run.out).job)
-    monkeypatch.setattr("keras.src.backend.tensorflow.rnn._is_gpu_available", lambda: True)
+    monkeypatch.setattr(sys.modules["keras.src.backend.tensorflow.rnn"], "_is_gpu_available", lambda: True)
     inputs, _, _ = next(iter(trainer.load_dataset(run.out)))
     assert "CudnnRNN" in str(tf.function(model).get_concrete_function(inputs).graph.as_graph_def())
 

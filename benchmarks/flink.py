@@ -1,0 +1,79 @@
+"""`fullpass prepare` on two Flink task managers beside the local runner, on the table of `benchmarks.table`.
+
+usage: python -m benchmarks.flink TOOLS [--rows N]
+"""
+
+import argparse
+import collections
+import contextlib
+import re
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from benchmarks.measure import machine
+from benchmarks.table import make_table, run_fullpass
+from etl.engines.flink_api import FlinkApi
+from runners.flink_cluster import Cluster, flink_cluster
+
+_STEPS = {"read": "Read", "analyze": "ReadTrain", "write": "Write"}
+
+
+@contextlib.contextmanager
+def workers_seconds(cluster: Cluster) -> Iterator[list[dict[int, float]]]:
+    """For each task manager, the processor time of each Python worker that it has started."""
+    found: list[dict[int, float]] = [{} for _ in cluster.task_managers]
+    ended = threading.Event()
+
+    def sample() -> None:
+        while not ended.wait(0.25):
+            for seconds, manager in zip(found, cluster.task_managers, strict=True):
+                with contextlib.suppress(psutil.Error):
+                    for worker in psutil.Process(manager.process.pid).children():
+                        seconds[worker.pid] = sum(worker.cpu_times()[:2])
+
+    threading.Thread(target=sample).start()
+    try:
+        yield found
+    finally:
+        ended.set()
+
+
+def tasks_by_manager(api: FlinkApi, job: str, step: str) -> collections.Counter[str]:
+    """As Flink counts the records that reach a step."""
+    counts: collections.Counter[str] = collections.Counter()
+    for vertex in api.get(f"jobs/{job}")["vertices"]:
+        if re.search(rf"MapPartition at .*\b{step}\b", vertex["name"]):
+            for subtask in api.get(f"jobs/{job}/vertices/{vertex['id']}")["subtasks"]:
+                counts[subtask["taskmanager-id"]] += subtask["metrics"]["read-records"]
+    return counts
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("tools", type=Path)
+    parser.add_argument("--rows", type=int, default=4_000_000)
+    arguments = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as scratch:
+        table = make_table(arguments.tools, arguments.rows, Path(scratch))
+        local = run_fullpass(table, arguments.rows, 2)
+        with flink_cluster() as cluster:
+            with workers_seconds(cluster) as seconds:
+                flink = run_fullpass(table, arguments.rows, 2, "--runner", "flink", "--flink_master", cluster.master)
+            print(f"{machine()}; {arguments.rows:,} rows")
+            print(
+                f"Local: {local.seconds:.0f} s. Flink: {flink.seconds:.0f} s, {flink.seconds / local.seconds:.1f} times."
+            )
+            api = FlinkApi(cluster.master)
+            for job in sorted(api.get("jobs/overview")["jobs"], key=lambda job: job["start-time"]):
+                tasks = tasks_by_manager(api, job["jid"], _STEPS[name := job["name"].split("-")[1]])
+                print(f"{name:<8} {job['duration'] / 1000:4.0f} s, tasks: {dict(sorted(tasks.items()))}")
+    print("Processor time of each manager's workers:", ", ".join(f"{sum(each.values()):.0f} s" for each in seconds))
+
+
+if __name__ == "__main__":
+    main()
