@@ -65,9 +65,8 @@ def main() -> None:
             with workers_seconds(cluster) as seconds:
                 flink = run_fullpass(table, arguments.rows, 2, "--runner", "flink", "--flink_master", cluster.master)
             print(f"{machine()}; {arguments.rows:,} rows")
-            print(
-                f"Local: {local.seconds:.0f} s. Flink: {flink.seconds:.0f} s, {flink.seconds / local.seconds:.1f} times."
-            )
+            ratio = flink.seconds / local.seconds
+            print(f"Local: {local.seconds:.0f} s. Flink: {flink.seconds:.0f} s, {ratio:.1f} times as long.")
             api = FlinkApi(cluster.master)
             for job in sorted(api.get("jobs/overview")["jobs"], key=lambda job: job["start-time"]):
                 tasks = tasks_by_manager(api, job["jid"], _STEPS[name := job["name"].split("-")[1]])

@@ -35,6 +35,8 @@ from transforms.progress import advance, progress_bar
 _PIXELS_AT_A_TIME = 2**22
 _STATISTICS, _SAVED_MODEL, _ROWS_SEEN = "statistics", "saved-model", "rows-seen"
 _PASS = "analyze"
+_ROW_COUNT = -1
+"""A key beside those of the columns."""
 _TRACED_METADATA = ".tft_metadata"
 
 
@@ -54,10 +56,12 @@ def analyze(
     scratch.make_group(_PASS)
 
     def build(pipeline: beam.Pipeline) -> None:
-        with working_in(f"{scratch.folder}/transform"):
-            read = beam.FlatMap(_training_rows, splitter, step, scratch).with_output_types(_StagedBatch)
-            batches = engine.spread(pipeline, _PASS, files) | "ReadTrain" >> read
-            saved_model, metadata = (batches, _adapter(fields)) | tft_beam.AnalyzeDataset(preprocess)
+        def read() -> beam.PCollection:
+            rows = beam.FlatMap(_training_rows, splitter, step, scratch).with_output_types(_StagedBatch)
+            return engine.spread(pipeline, _PASS, files) | "ReadTrain" >> rows
+
+        with working_in(f"{scratch.folder}/transform", read):
+            saved_model, metadata = (read(), _adapter(fields)) | tft_beam.AnalyzeDataset(preprocess)
             saved_model | "NoteGraph" >> beam.Map(functools.partial(scratch.save, _SAVED_MODEL))
         assets.update(metadata.asset_map)
 
@@ -119,7 +123,7 @@ class _StagedBatch(pa.RecordBatch):
 
 
 class _AddressCoder(beam.coders.Coder):
-    """Analyzers in `preprocess` make a second phase, for which a runner would keep all rows. It keeps addresses."""
+    """Where a runner would keep or send rows between two steps, it keeps their addresses."""
 
     def encode(self, batch: pa.RecordBatch) -> bytes:
         return batch.schema.metadata[b"address"]
@@ -183,15 +187,14 @@ class _Summarize(tft_beam.experimental.PTransformAnalyzer):
     def expand(self, batches: beam.PCollection) -> Any:
         columns, scratch = [column for column, _ in self._widths], self._scratch
 
-        def settle(key: int, summary: Any) -> tuple[int, Stats]:
-            return key, scratch.guarded(columns[key].settle, summary)
+        def settle(key: int, summary: Any) -> tuple[int, Any]:
+            return key, summary if key == _ROW_COUNT else scratch.guarded(columns[key].settle, summary)
 
-        def store(stats: dict[int, Stats]) -> np.ndarray:
+        def store(stats: dict[int, Any]) -> np.ndarray:
+            scratch.save(_ROWS_SEEN, stats[_ROW_COUNT])
             scratch.save(_STATISTICS, {column.place: stats[index] for index, column in enumerate(columns)})
             return np.array(_STATISTICS.encode(), object)
 
-        count = beam.Map(lambda arrays: int(arrays[0][0])) | beam.CombineGlobally(sum)
-        batches | "CountRows" >> count | "NoteRows" >> beam.Map(functools.partial(scratch.save, _ROWS_SEEN))
         return (
             batches
             | "Summarize" >> beam.FlatMap(_summarize, self._widths, scratch).with_output_types(tuple[int, Any])
@@ -205,6 +208,7 @@ class _Summarize(tft_beam.experimental.PTransformAnalyzer):
 def _summarize(
     arrays: Sequence[np.ndarray], widths: list[tuple[Column, int]], scratch: Scratch
 ) -> Iterator[tuple[int, Any]]:
+    yield _ROW_COUNT, int(arrays[0][0])
     start = 1
     for key, (column, width) in enumerate(widths):
         yield key, scratch.guarded(column.summarize, *arrays[start : start + width])

@@ -35,10 +35,7 @@ def fetch_rows(source: Source, engine: "Engine") -> tuple[list[InputFile], Sourc
     """The files, and the source with the names of all columns in them."""
     import apache_beam as beam
 
-    assert source.read
-    read, scratch = source.read(), engine.scratch
-    if not isinstance(read, beam.PTransform):
-        raise JobError(f"source.read ({source.read}) returned a {type(read).__name__}. Return a Beam PTransform.")
+    scratch = engine.scratch
     folder = storage.make_folder(f"{scratch.folder}/source.read")
 
     class WriteFiles(beam.DoFn):
@@ -52,6 +49,8 @@ def fetch_rows(source: Source, engine: "Engine") -> tuple[list[InputFile], Sourc
             yield from map(beam.window.GlobalWindows.windowed_value, scratch.guarded(self.filer.flush))
 
     def build(pipeline: beam.Pipeline) -> None:
+        if not isinstance(read := source.read and source.read(), beam.PTransform):
+            raise JobError(f"source.read ({source.read}) returned a {type(read).__name__}. Return a Beam PTransform.")
         rows = pipeline | "Read" >> read | "OneWindow" >> beam.WindowInto(beam.window.GlobalWindows())
         # A failed attempt leaves files too. The runner passes on the names from only one attempt at each row.
         files = rows | "WriteFiles" >> beam.ParDo(WriteFiles()) | "ListFiles" >> beam.combiners.ToList()

@@ -1,7 +1,7 @@
 """Lets tf.Transform work in a folder on an object store.
 
 Its steps hand each other paths of SavedModels, and open them through TensorFlow's own file layer, which reaches few
-stores. Here they hand on URLs, and each step works on a local copy. This replaces four of its private names while a
+stores. Here they hand on URLs, and each step works on a local copy. This replaces a few of its private names while a
 pipeline is built, so it holds for the one minor version that fullpass allows.
 """
 
@@ -9,7 +9,7 @@ import contextlib
 import tempfile
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -25,8 +25,9 @@ _building = threading.Lock()
 
 
 @contextlib.contextmanager
-def working_in(folder: str) -> Iterator[None]:
-    """In place of `tft_beam.Context(temp_dir=folder)`."""
+def working_in(folder: str, read_again: Callable[[], Any]) -> Iterator[None]:
+    """In place of `tft_beam.Context(temp_dir=folder)`. Each phase after the first takes its rows from `read_again`,
+    so that no runner has to hold them while it waits for the phase before."""
     visitor = tft_common.ConstructBeamPipelineVisitor
     arguments = visitor.ExtraArgs
     with _building, contextlib.ExitStack() as stack:
@@ -39,7 +40,8 @@ def working_in(folder: str) -> Iterator[None]:
                 (tft_impl, "_RunMetaGraphDoFn", _RunFromACopy),
             ):
                 stack.enter_context(mock.patch.object(owner, name, replacement))
-        stack.enter_context(tft_beam.Context(temp_dir=folder))
+        stack.enter_context(mock.patch.object(tft_impl.deep_copy, "deep_copy", lambda _: read_again()))
+        stack.enter_context(tft_beam.Context(temp_dir=folder, use_deep_copy_optimization=True))
         yield
 
 

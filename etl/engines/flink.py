@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import shutil
 import sysconfig
 import time
@@ -17,6 +18,7 @@ from apache_beam.options.pipeline_options import (
     PipelineOptions,
     PortableOptions,
 )
+from apache_beam.portability import common_urns
 from apache_beam.runners.portability.portable_runner import PortableRunner
 from apache_beam.runners.runner import PipelineState
 
@@ -32,9 +34,26 @@ from transforms.progress import log
 WORKER = "fullpass-worker"
 
 _EMBEDDED = ("[auto]", "[local]")
+_NO_PROGRAM = re.compile(r"Cannot run program|error=(2|13),")
+_NO_BUFFERS = "Insufficient number of network buffers"
 _ATTEMPTS = 5
 _SLOT_SECONDS = 120
 _WORKER_IDLE_MILLISECONDS = 120_000
+
+
+class _SplittingRunner(PortableRunner):
+    """Left to Flink, all splits of a connector's read land in one slot. `expand_sdf` deals them out."""
+
+    experiment = "pre_optimize=pack_combiners,lift_combiners,expand_sdf"
+
+    @staticmethod
+    def _optimize_pipeline(pipeline: Any, options: PipelineOptions) -> Any:
+        optimized = PortableRunner._optimize_pipeline(pipeline, options)
+        for transform in optimized.components.transforms.values():
+            # The job server would expand the read a second time, and fail.
+            if transform.subtransforms and transform.spec.urn == common_urns.primitives.PAR_DO.urn:
+                transform.ClearField("spec")
+        return optimized
 
 
 class FlinkEngine(Engine):
@@ -47,6 +66,7 @@ class FlinkEngine(Engine):
         # First where it is installed here, which is right for a shared disk or image; then on the managers' PATH.
         here = shutil.which(WORKER, path=sysconfig.get_path("scripts")) or shutil.which(WORKER)
         self._launchers = [here, WORKER] if here else [WORKER]
+        self._java_settings: dict[str, str] = {}
 
     @classmethod
     def check(cls, options: PipelineOptions, places: list[tuple[str, str]]) -> None:
@@ -62,24 +82,28 @@ class FlinkEngine(Engine):
     def execute(self, name: str, build: Build, tasks: int | None) -> None:
         """Flink would restart a job only with as many slots as it had. So a pass is submitted again from here, for the
         slots that are left, and skips the tasks that are done."""
-        for attempt in range(1, _ATTEMPTS + 1):
-            if (failure := self._attempt(name, build, tasks)) is None:
-                return
+        lost = 0
+        while (failure := self._attempt(name, build, tasks)) is not None:
             self.scratch.raise_any_error()
             cause = cause_in(failure)
-            if any(words in failure for words in ("Cannot run program", "No such file or directory\n", "error=2")):
+            if "Traceback" not in failure and _NO_PROGRAM.search(failure):
                 self._try_next_launcher(cause)
-            elif attempt == _ATTEMPTS or ("Traceback" in failure and "StoreError" not in failure):
+            elif _NO_BUFFERS in failure and not self._java_settings:
+                # Flink spills wherever a graph branches, and a task manager of the default size can do so in only
+                # eight places at once. No data of ours branches and meets again, so it need not spill at all.
+                self._java_settings = {"execution_mode_for_batch": "PIPELINED_FORCED"}
+                log.warning(f"Flink is short of network memory, so the {name} pass is submitted again without spills")
+            elif (lost := lost + 1) < _ATTEMPTS and _may_pass(failure):
+                log.warning(f"Flink lost the {name} pass, so it is submitted again: {cause.splitlines()[0]}")
+            else:
                 logs = f" The task managers' logs at {self._api.url} have more." if self._api else ""
                 raise RunnerError(f"the Flink job failed in the {name} pass: {cause}.{logs}")
-            else:
-                log.warning(f"Flink lost the {name} pass, so it is submitted again: {cause.splitlines()[0]}")
 
     def _attempt(self, name: str, build: Build, tasks: int | None) -> str | None:
         """Why it failed, if it did."""
         prefix = self.options.view_as(GoogleCloudOptions).job_name or "fullpass"
         job_name, slots = f"{prefix}-{name}-{uuid.uuid4().hex[:8]}", self._slots(tasks)
-        build(pipeline := beam.Pipeline(PortableRunner(), self.options_with(**self._settings(job_name, slots))))
+        build(pipeline := beam.Pipeline(_SplittingRunner(), self.options_with(**self._settings(job_name, slots))))
         result = pipeline.run(test_runner_api=False)
 
         def state() -> str:
@@ -105,16 +129,14 @@ class FlinkEngine(Engine):
 
     def _settings(self, job_name: str, slots: int) -> dict[str, Any]:
         portable, experiments = self._portable, self.options.view_as(DebugOptions).experiments or []
-        # Splits of a connector's read are dealt to all slots only with `expand_sdf`.
-        defaults = ["pre_optimize=pack_combiners,lift_combiners,expand_sdf", "disable_logging_submission_environment"]
         settings = {
             "job_name": job_name,
             "job_endpoint": self._endpoint,
             "parallelism": slots,
-            "experiments": [*experiments, *defaults],
+            "experiments": [*experiments, _SplittingRunner.experiment, "disable_logging_submission_environment"],
             "environment_cache_millis": portable.environment_cache_millis or _WORKER_IDLE_MILLISECONDS,
             "number_of_execution_retries": 0,
-        }
+        } | self._java_settings
         if not self._states("sdk_worker_parallelism"):
             settings["sdk_worker_parallelism"] = self._api.most_slots_of_one_manager() if self._api else slots
         if self._uses_our_launcher:
@@ -154,6 +176,13 @@ class FlinkEngine(Engine):
             cure = f"Install fullpass beside each task manager, and put {WORKER} on its PATH or give its place there"
             flag = "--environment_options=process_command=PATH"
             raise RunnerError(f"Flink cannot start a Python worker: {cause}. {cure} with {flag}.")
+
+
+def _may_pass(failure: str) -> bool:
+    """Whether a machine or a store may be to blame, as opposed to the pipeline or its code."""
+    if "Traceback" in failure:
+        return "StoreError" in failure
+    return not any(words in failure for words in ("IllegalArgumentException", _NO_BUFFERS))
 
 
 def _api_of(options: PipelineOptions) -> FlinkApi | None:
