@@ -9,9 +9,17 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from etl.engines.scratch import Scratch
-from transforms.errors import RunnerError
+from transforms.errors import JobError, RunnerError
 
 Build = Callable[[beam.Pipeline], Any]
+
+
+def new_pipeline(runner: Any, options: PipelineOptions) -> beam.Pipeline:
+    try:
+        return beam.Pipeline(runner, options)
+    except ValueError as error:
+        cause = str(error).rpartition("errors: \n")[2]
+        raise JobError(f"Beam does not take these options: {cause}") from None
 
 
 class Engine(contextlib.ExitStack):
@@ -39,7 +47,7 @@ class Engine(contextlib.ExitStack):
             raise
 
     def execute(self, name: str, build: Build, tasks: int | None) -> None:
-        build(pipeline := beam.Pipeline(options=self.options))
+        build(pipeline := new_pipeline(None, self.options))
         pipeline.run().wait_until_finish()
 
     def options_with(self, **settings: Any) -> PipelineOptions:

@@ -7,7 +7,6 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
-import apache_beam as beam
 from apache_beam.options.pipeline_options import (
     DebugOptions,
     GoogleCloudOptions,
@@ -20,7 +19,7 @@ from apache_beam.runners.dataflow.dataflow_runner import DataflowRunner
 from apache_beam.runners.runner import PipelineState
 
 from etl.engines import DryRunEnd
-from etl.engines.base import Build, Engine
+from etl.engines.base import Build, Engine, new_pipeline
 from etl.engines.dataflow_checks import check_dataflow
 from etl.engines.following import cause_in, follow
 from etl.engines.scratch import Scratch
@@ -50,9 +49,7 @@ class DataflowEngine(Engine):
     def execute(self, name: str, build: Build, tasks: int | None) -> None:
         job_name = f"{self._cloud.job_name or 'fullpass'}-{name}-{self._run}"
         options = self.options_with(job_name=job_name, **self._packages, **self._workers(tasks))
-        with _explained(f"Dataflow did not take the job {job_name}"):
-            pipeline = beam.Pipeline(runner := DataflowRunner(), options)
-        build(pipeline)
+        build(pipeline := new_pipeline(runner := DataflowRunner(), options))
         with _explained(f"Dataflow did not take the job {job_name}"):
             result = pipeline.run(test_runner_api=False)
         if self.is_dry_run(options):

@@ -22,7 +22,7 @@ from apache_beam.portability import common_urns
 from apache_beam.runners.portability.portable_runner import PortableRunner
 from apache_beam.runners.runner import PipelineState
 
-from etl.engines.base import Build, Engine
+from etl.engines.base import Build, Engine, new_pipeline
 from etl.engines.flink_api import FlinkApi
 from etl.engines.flink_job_server import FLINK_RELEASE, job_server
 from etl.engines.following import cause_in, follow
@@ -34,7 +34,7 @@ from transforms.progress import log
 WORKER = "fullpass-worker"
 
 _EMBEDDED = ("[auto]", "[local]")
-_NO_PROGRAM = re.compile(r"Cannot run program|error=(2|13),")
+_NO_PROGRAM = re.compile(r"Cannot run program|error=(2|13),|Process died with exit code")
 _NO_BUFFERS = "Insufficient number of network buffers"
 _ATTEMPTS = 5
 _SLOT_SECONDS = 120
@@ -103,7 +103,7 @@ class FlinkEngine(Engine):
         """Why it failed, if it did."""
         prefix = self.options.view_as(GoogleCloudOptions).job_name or "fullpass"
         job_name, slots = f"{prefix}-{name}-{uuid.uuid4().hex[:8]}", self._slots(tasks)
-        build(pipeline := beam.Pipeline(_SplittingRunner(), self.options_with(**self._settings(job_name, slots))))
+        build(pipeline := new_pipeline(_SplittingRunner(), self.options_with(**self._settings(job_name, slots))))
         result = pipeline.run(test_runner_api=False)
 
         def state() -> str:
@@ -132,6 +132,7 @@ class FlinkEngine(Engine):
         settings = {
             "job_name": job_name,
             "job_endpoint": self._endpoint,
+            "environment_type": portable.environment_type or "PROCESS",
             "parallelism": slots,
             "experiments": [*experiments, _SplittingRunner.experiment, "disable_logging_submission_environment"],
             "environment_cache_millis": portable.environment_cache_millis or _WORKER_IDLE_MILLISECONDS,
@@ -140,8 +141,8 @@ class FlinkEngine(Engine):
         if not self._states("sdk_worker_parallelism"):
             settings["sdk_worker_parallelism"] = self._api.most_slots_of_one_manager() if self._api else slots
         if self._uses_our_launcher:
-            launcher = [*(portable.environment_options or ()), f"process_command={self._launchers[0]}"]
-            settings |= {"environment_type": "PROCESS", "environment_options": launcher}
+            command = f"process_command={self._launchers[0]}"
+            settings["environment_options"] = [*(portable.environment_options or ()), command]
         return settings
 
     def _states(self, option: str) -> bool:
