@@ -56,11 +56,15 @@ class Engine(contextlib.ExitStack):
         return PipelineOptions(list(self.options._flags or []), **copy.deepcopy(stated) | {"runner": None} | settings)
 
     def spread(self, pipeline: beam.Pipeline, name: str, items: Sequence[Any]) -> beam.PCollection:
-        """Work items, dealt to the workers. They go by file, since a pipeline's graph has a limit on its size."""
+        """Work items, dealt to the workers."""
+        return self._loaded(pipeline, name, items) | "DealItems" >> beam.Reshuffle()
+
+    def _loaded(self, pipeline: beam.Pipeline, name: str, items: Sequence[Any]) -> beam.PCollection:
+        """They go by file, since a pipeline's graph has a limit on its size."""
         scratch = self.scratch
         scratch.save(f"items-{name}", items)
         load = beam.FlatMap(lambda _: scratch.guarded(scratch.load, f"items-{name}"))
-        return pipeline | beam.Impulse() | "LoadItems" >> load | "DealItems" >> beam.Reshuffle()
+        return pipeline | beam.Impulse() | "LoadItems" >> load
 
     def run_tasks(
         self,
@@ -79,7 +83,8 @@ class Engine(contextlib.ExitStack):
         scratch.make_group(name)
         scratch.make_group(plans)
 
-        def planned(item: Any, plan: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
+        def planned(keyed: tuple[str, Iterable[Any]], plan: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
+            (item,) = keyed[1]
             made = scratch.guarded(lambda: list(plan(item)))
             scratch.save(f"{plans}/{item.key}", len(made))
             yield from made
@@ -89,10 +94,12 @@ class Engine(contextlib.ExitStack):
                 scratch.save(result, scratch.guarded(work, task))
 
         def build(pipeline: beam.Pipeline) -> None:
-            dealt = self.spread(pipeline, name, items)
+            dealt = self._loaded(pipeline, name, items)
             if plan:
-                dealt = dealt | "Plan" >> beam.FlatMap(planned, plan) | "DealTasks" >> beam.Reshuffle()
-            dealt | name.title() >> beam.Map(do)
+                # By key, since Flink drops a Reshuffle that follows another, and one slot would read a whole file.
+                keyed = dealt | beam.Map(lambda item: (item.key, item)).with_output_types(tuple[str, Any])
+                dealt = keyed | "DealItems" >> beam.GroupByKey() | "Plan" >> beam.FlatMap(planned, plan)
+            dealt | "DealTasks" >> beam.Reshuffle() | name.title() >> beam.Map(do)
 
         self.run(name, build, tasks or len(items))
         results, counts = scratch.load_all(name), scratch.load_all(plans) if plan else [1] * len(items)

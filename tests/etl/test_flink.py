@@ -11,6 +11,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 
 import etl
 import transforms
+from benchmarks.flink import tasks_by_manager
 from etl.engines.flink_api import FlinkApi
 from etl.engines.scratch import Scratch
 from etl.engines.servers import free_port
@@ -82,6 +83,11 @@ def test_a_table_is_prepared_as_locally_though_a_task_manager_is_killed(cluster,
     ids = [number for split in found.manifest["splits"] for number in found.records(split)["id"]]
     assert sorted(ids) == [number for number in range(20_000) if number not in (17, 19_995)]
     assert not list(found.out.rglob(".*"))
+    if killed_in == "write":
+        api = FlinkApi(cluster.master)
+        (reading,) = (job["jid"] for job in api.get("jobs/overview")["jobs"] if "-read-" in job["name"])
+        first, second = tasks_by_manager(api, reading, "Read").values()
+        assert first == pytest.approx(second, abs=1)
 
 
 @large
