@@ -7,6 +7,7 @@ import sys
 import threading
 import traceback
 
+from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability import python_urns
 from apache_beam.portability.api import beam_runner_api_pb2 as model
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
@@ -89,8 +90,6 @@ def run_graph(graph):
     pipeline = model.Pipeline.FromString(graph)
     for environment in pipeline.components.environments.values():
         environment.CopyFrom(model.Environment(urn=python_urns.EMBEDDED_PYTHON, capabilities=environment.capabilities))
-    from apache_beam.options.pipeline_options import PipelineOptions
-
     FnApiRunner().run_via_runner_api(pipeline, PipelineOptions([])).wait_until_finish()
 
 

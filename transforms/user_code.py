@@ -37,6 +37,7 @@ class UserCode:
         self.path = path
         self._function = function
         self._carried: dict[str, bytes] = {}
+        self._has_travelled = False
 
     def __getstate__(self) -> dict[str, Any]:
         """It travels with its files, which a worker on another machine does not have."""
@@ -45,7 +46,7 @@ class UserCode:
         return vars(self) | {"_function": cloudpickle.dumps(self._function), "_carried": self._files()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _function=pickle.loads(state["_function"]))
+        vars(self).update(state, _function=pickle.loads(state["_function"]), _has_travelled=True)
 
     def __str__(self) -> str:
         return f"{os.path.basename(self.path)}:{self.name}" if self.path else self.name
@@ -88,8 +89,8 @@ class UserCode:
         return f"{place}/{file_name}:{self.name}"
 
     def _files(self) -> dict[str, bytes]:
-        """Its own file and the modules beside it that it imports, as they were when first needed."""
-        if self.path and not self._carried:
+        """Its own file and the modules beside it that it imports. A local file is read anew, as it may be edited."""
+        if self.path and not self._has_travelled and (not self._carried or os.path.isfile(self.path)):
             self._carried = _with_neighbours(self.path)
         return self._carried
 

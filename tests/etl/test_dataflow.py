@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from apache_beam.options.pipeline_options import PipelineOptions
 
 import etl
 import transforms
@@ -18,6 +19,7 @@ from tests import dataflow_stand_in, runner_jobs
 from tests.dataflow_stand_in import dataflow_service, run_graph
 from tests.support import ROOT, Run, assert_same_data, write
 from transforms import storage
+from transforms.errors import RunnerError
 
 UV = Path(sys.executable).with_name("uv")
 
@@ -86,27 +88,28 @@ def test_workers_run_the_staged_pipelines_from_the_staged_packages_alone(submiss
     assert {f"{name}=={importlib.metadata.version(name)}" for name in ("tensorflow", "numpy", "grpcio")} <= set(pins)
 
 
-@pytest.mark.parametrize("files", [20, pytest.param(100_000, marks=pytest.mark.large)])
-def test_graphs_stay_small_with_500_features_and_hold_no_list_of_files(tmp_path, files):
-    frame = pd.DataFrame(np.random.default_rng(0).integers(0, 9, (2, 500))).add_prefix("feature_")
+@pytest.mark.parametrize(
+    ("features", "files", "last", "most_bytes"),
+    [
+        (500, 20, "analyze", 10**7),
+        pytest.param(500, 20, "write", 10**7, marks=pytest.mark.large),
+        pytest.param(2, 100_000, "write", 10**6, marks=pytest.mark.large),
+    ],
+)
+def test_graphs_stay_small_with_many_features_or_files(tmp_path, features, files, last, most_bytes):
+    frame = pd.DataFrame(np.random.default_rng(0).integers(0, 9, (2, features))).add_prefix("feature_")
     content = frame.to_csv(index=False)
     paths = [str(write(tmp_path / f"in/{number // 1000}/part-{number}.csv", content)) for number in range(files)]
-    # With many files, few of the columns are read, since reading them is not what is tested.
-    features = {
-        name: ("number", "category")[n % 2] for n, name in enumerate(frame.columns[: 500 if files < 1000 else 2])
-    }
-    job = transforms.Job(source={"path": paths}, features=features)
+    kinds = {name: ("number", "category")[number % 2] for number, name in enumerate(frame.columns)}
 
     def work(job):
         print(f"{job.request['name']}: {len(job.graph):,} bytes")
-        return "CANCELLED" if "write" in job.request["name"] else run_graph(job.graph)
+        return "CANCELLED" if last in job.request["name"] else run_graph(job.graph)
 
-    from apache_beam.options.pipeline_options import PipelineOptions
-
-    with dataflow_service(work) as (endpoint, jobs), pytest.raises(transforms.FullpassError, match="was cancelled"):
-        flags = command("", tmp_path, endpoint)[4:]
-        etl.prepare(job, tmp_path / "out", PipelineOptions(flags, temp_location=storage.make_folder(f"{tmp_path}/tmp")))
-    assert [len(job.graph) < (10**7 if files < 1000 else 10**6) for job in jobs] == [True] * 3
+    with dataflow_service(work) as (endpoint, jobs), pytest.raises(RunnerError, match=f"-{last}-.* was cancelled"):
+        options = PipelineOptions(command("", tmp_path, endpoint)[4:], temp_location=str(tmp_path))
+        etl.prepare(transforms.Job(source={"path": paths}, features=kinds), tmp_path / "out", options)
+    assert max(len(job.graph) for job in jobs) < most_bytes
 
 
 def test_beams_dry_run_takes_the_submission_and_nothing_is_sent(submission, gcs, capfd):

@@ -101,6 +101,14 @@ def test_jobs_give_the_same_data_as_locally(cluster, tmp_path, monkeypatch, make
 
 
 @large
+@pytest.mark.parametrize("name", ["taxi-records", "bikes", "groceries"])
+def test_real_data_comes_out_the_same_as_locally(shared, cluster, tmp_path, name):
+    job = transforms.load_job(shared / f"jobs/{name}.yaml")
+    expected = Run(tmp_path / "local", etl.prepare(job, tmp_path / "local"))
+    assert_same_data(Run(tmp_path / "out", etl.prepare(job, tmp_path / "out", on(cluster))), expected)
+
+
+@large
 def test_workers_need_only_the_store_and_neither_the_users_folder_nor_the_same_temporary_one(s3, cluster, tmp_path):
     job = transforms.load_job(runner_jobs.with_own_analyzers(tmp_path / "in"))
     expected = Run(tmp_path / "local", etl.prepare(job, tmp_path / "local"))

@@ -35,7 +35,7 @@ def run(tmp_path_factory):
     frame = pd.DataFrame({"x": x, "note": ["word " * count for count in words], "y": 3 * x + rng.normal(size=3000)})
     frame["up"] = np.where(rng.random(3000) < 0.3, "", np.where(x + rng.normal(size=3000) > 0, "yes", "no"))
     heads = {"y": "regression", "up": {"type": "binary", "metrics": ["Precision"]}}
-    sections = {"heads": heads, "output": {"shards": 4}, "train": {"epochs": 4}}
+    sections = {"heads": heads, "output": {"shards": 4}, "train": {"epochs": 4, "batch_size": 128}}
     run = prepare_frame(tmp_path_factory.mktemp("devices"), frame, {"x": "number", "note": "text"}, **sections)
     run.metrics = trainer.train(run.out)
     return run

@@ -1,5 +1,6 @@
 """Amazon S3, and servers that speak its protocol."""
 
+import contextlib
 import functools
 import os
 import threading
@@ -17,6 +18,7 @@ _BEAM_FLAGS = {
     "region_name": "s3_region_name",
     "verify": "s3_verify",
 }
+_BODY_ATTEMPTS = 3
 _connecting = threading.Lock()
 
 
@@ -28,6 +30,11 @@ class S3Store(Store):
 
     def read(self, url: str, start: int = 0, stop: int | None = None) -> bytes:
         ranged = {} if stop is None else {"Range": f"bytes={start}-{stop - 1}"}
+        for _ in range(_BODY_ATTEMPTS - 1):
+            body = self._client.get_object(**_place(url), **ranged)["Body"]
+            # The client tries a request again by itself, but not an answer that breaks off.
+            with contextlib.suppress(Exception):
+                return body.read()
         return self._client.get_object(**_place(url), **ranged)["Body"].read()
 
     def upload(self, file: IO[bytes], url: str) -> None:
