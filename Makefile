@@ -16,7 +16,7 @@ flink-demo: $(READY)
 	$(BIN)/python -m runners.flink_cluster $(BIN)/fullpass prepare examples/penguins/job.yaml --out out/flink-demo
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 test-large: $(READY)
 	$(BIN)/pytest -m large

@@ -14,6 +14,7 @@ import numpy as np
 from etl.staged import StagedFile
 
 _BLOCK_BYTES = 12 * 2**20
+_WRITER_BYTES = 4 * 2**20  # less is not worth a task of its own
 _SHARD_BYTES = 64 * 2**20  # of staged fields; as records, a table's take about twice that
 
 
@@ -60,7 +61,7 @@ def plan_shards(parts: Sequence[Part], shards: int | None, growth: float = 1) ->
         size = sum(file.size for file in files) * growth
         total = shards or _shard_count(size)
         # With too few parts for each writer to see the whole input, one writer fills several shards.
-        writers = max(min(total, len(mixed) // min(len(files), 16), math.ceil(size / 2**22)), 1)
+        writers = max(min(total, len(mixed) // min(len(files), 16), math.ceil(size / _WRITER_BYTES)), 1)
         for numbers, share in zip(np.array_split(range(total), writers), _cut(mixed, writers), strict=True):
             blocks = _cut(share, math.ceil(sum(part.size for part in share) / _BLOCK_BYTES))
             tasks.append(ShardTask(split, range(numbers[0], numbers[-1] + 1), total, blocks))

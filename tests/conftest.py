@@ -15,6 +15,13 @@ pytest_plugins = ["tests.stores"]
 os.environ |= {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true"}
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a fixture run in one process, so that it is made once."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("shop" if "shop" in item.fixturenames else item.path.stem))
+
+
 @pytest.fixture
 def shared():
     if not SHARED.is_dir():

@@ -49,5 +49,6 @@ def test_every_shared_job_finds_its_fields(shared):
         job = transforms.load_job(path)
         fields = {name: field for name, field in job.needed_fields().items() if name != "speed"}
         files = list_files(job.source)
-        _, rows = next(first_look(files, Request(job.source, fields)).rows(files))
+        converter = first_look(files, Request(job.source, fields)).open(files[0])
+        rows = converter.convert(next(converter.batches()))
         assert (rows.columns.keys(), rows.faults) == (fields.keys(), {}), path.name

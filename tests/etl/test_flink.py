@@ -56,6 +56,7 @@ def jobs_on(cluster):
 )
 def test_a_table_is_prepared_as_locally_though_a_task_manager_is_killed(cluster, tmp_path, monkeypatch, killed_in):
     cut_small(monkeypatch, 2000)
+    monkeypatch.setattr("etl.shuffling._WRITER_BYTES", 1)
     job = transforms.load_job(runner_jobs.table(tmp_path, rows=20_000), ["output.shards=16"])
     expected = Run(tmp_path / "local", etl.prepare(job, tmp_path / "local"))
     victim = cluster.task_managers[0]
