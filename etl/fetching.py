@@ -66,7 +66,8 @@ def fetch_rows(source: Source, engine: "Engine") -> tuple[list[InputFile], Sourc
         raise DataError(
             f"source.read ({source.read}) failed: {type(error).__name__}: {cause_in(str(error))}"
         ) from error
-    fetched = sorted(scratch.load("fetched"), key=lambda file: file.path)
+    # The first file settles the shapes of tensors, so it should have every key, and many rows.
+    fetched = sorted(scratch.load("fetched"), key=lambda file: (-len(file.columns), -file.size))
     if not fetched:
         raise DataError(f"source.read ({source.read}) gave no rows. Check its query or its pattern.")
     columns = list(dict.fromkeys(name for file in fetched for name in file.columns))

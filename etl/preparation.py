@@ -72,10 +72,8 @@ def _prepare(job: Job, out: str, options: Any, limit: int | None) -> Manifest:
 def _source_files(job: Job, scratch: str, engine: Callable[[], "Engine"]) -> tuple[Job, list[InputFile]]:
     """The job that the workers get, which holds neither data nor long lists of paths, and its files."""
     if job.source.data is not None:
-        files, source = (
-            [write_data(job.source, scratch)],
-            job.source.model_copy(update={"data": None, "format": "arrow"}),
-        )
+        files = [write_data(job.source, scratch)]
+        source = job.source.model_copy(update={"data": None, "format": "arrow"})
     elif job.source.read:
         files, source = fetch_rows(job.source, engine())
     else:
