@@ -36,6 +36,7 @@ WORKER = "fullpass-worker"
 _EMBEDDED = ("[auto]", "[local]")
 _NO_PROGRAM = re.compile(r"Cannot run program|error=(2|13),|Process died with exit code")
 _NO_BUFFERS = "Insufficient number of network buffers"
+_STARVED = PipelineState.DRAINED  # stands for a job that lacks slots: an end that no batch job comes to by itself
 _ATTEMPTS = 5
 _SLOT_SECONDS = 120
 _WORKER_IDLE_MILLISECONDS = 120_000
@@ -107,25 +108,27 @@ class FlinkEngine(Engine):
         result = pipeline.run(test_runner_api=False)
 
         def state() -> str:
-            with contextlib.suppress(RunnerError):
-                lacking = self._api is not None and self._api.slots()[0] < slots
-                return PipelineState.CANCELLED if lacking else result.state
-            return result.state
+            return _STARVED if self._waits_for_lost_slots(job_name, slots) else result.state
 
         def cancel() -> None:
             if self._api:
-                self._api.cancel(job_name)
+                self._api.cancel(job_name, lambda: PipelineState.is_terminal(result.state))
 
-        if follow(name, self.scratch, state, cancel, longest_pause=1) == PipelineState.CANCELLED:
+        if follow(name, self.scratch, state, cancel, longest_pause=1) == _STARVED:
             cancel()
             return "a task manager has left the cluster"
         try:
             result.wait_until_finish()
         except RuntimeError as error:
-            if "JobCancellationException" in str(error):
+            if result.state == PipelineState.CANCELLED or "JobCancellationException" in str(error):
                 raise RunnerError(f"the Flink job {job_name} was cancelled on the cluster.") from None
             return str(error).partition("FAILED: ")[2] or str(error)
         return None
+
+    def _waits_for_lost_slots(self, job_name: str, slots: int) -> bool:
+        with contextlib.suppress(RunnerError):
+            return bool(self._api and self._api.slots()[0] < slots and self._api.running_jobs(job_name))
+        return False
 
     def _settings(self, job_name: str, slots: int) -> dict[str, Any]:
         portable, experiments = self._portable, self.options.view_as(DebugOptions).experiments or []

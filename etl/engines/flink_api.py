@@ -2,14 +2,15 @@
 
 import contextlib
 import time
+from collections.abc import Callable
 from typing import Any
 
 import requests
 
 from transforms.errors import RunnerError
 
-_ENDED = ("FINISHED", "FAILED", "CANCELED", "SUSPENDED")
-_CANCEL_SECONDS = 30
+_ENDED = ("CANCELLING", "FAILING", "FINISHED", "FAILED", "CANCELED", "SUSPENDED")
+_CANCEL_SECONDS = 60
 
 
 class FlinkApi:
@@ -34,12 +35,14 @@ class FlinkApi:
         jobs = self.get("jobs/overview")["jobs"]
         return [job["jid"] for job in jobs if job["name"] == name and job["state"] not in _ENDED]
 
-    def cancel(self, name: str) -> None:
-        """Beam's job server only stops waiting for a job that it is told to cancel."""
+    def cancel(self, name: str, has_ended: Callable[[], bool]) -> None:
+        """Beam's job server only stops waiting for a job that it is told to cancel. A job that is still being
+        uploaded is not listed yet, so this goes on until the job server has seen it end."""
         deadline = time.monotonic() + _CANCEL_SECONDS
         with contextlib.suppress(RunnerError):
-            while (running := self.running_jobs(name)) and time.monotonic() < deadline:
-                self._request("PATCH", f"jobs/{running[0]}?mode=cancel")
+            while not has_ended() and time.monotonic() < deadline:
+                for job in self.running_jobs(name):
+                    self._request("PATCH", f"jobs/{job}?mode=cancel")
                 time.sleep(0.5)
 
     def _request(self, method: str, path: str) -> Any:
