@@ -31,12 +31,14 @@ def test_census_and_predict_on_its_test_file_with_labels_and_without(shared, tmp
         assert right.mean() == pytest.approx(income["accuracy"], abs=1e-12)
 
 
+@pytest.mark.large
 def test_natality(shared, tmp_path):
     metrics = run_job(shared, "natality", tmp_path)
     assert metrics["is_male"]["auc"] >= 0.56
     assert metrics["plurality"]["auc"] >= 0.87
 
 
+@pytest.mark.large
 def test_taxi(shared, tmp_path):
     assert run_job(shared, "taxi", tmp_path)["fare"]["mae"] <= 2.0
 

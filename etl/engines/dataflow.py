@@ -55,14 +55,17 @@ class DataflowEngine(Engine):
         if self.is_dry_run(options):
             raise DryRunEnd(f"{job_name} is valid, with a graph of {result.job.proto_pipeline.ByteSize():,} bytes")
         place = f"{self._cloud.region}/{result.job_id()}?project={self._cloud.project}"
-        log.warning(f"{job_name}: {(link := f'https://console.cloud.google.com/dataflow/jobs/{place}')}")
-        states = [""]
+        link = f"https://console.cloud.google.com/dataflow/jobs/{place}"
+        log.warning(f"{job_name}: {link}")
+        told = None
 
         def state() -> str:
+            nonlocal told
             with _explained(f"the state of {link} is not known"):
-                states.append(now := result.state)
-            if now != states.pop(0):
+                now = result.state
+            if now != told:
                 log.warning(f"{job_name} is {now.lower().replace('_', ' ')}")
+            told = now
             return now
 
         def cancel() -> None:
@@ -90,9 +93,8 @@ class DataflowEngine(Engine):
         if self.options.view_as(WorkerOptions).sdk_container_image:
             return settings | ({"sdk_location": "container"} if setup.sdk_location == "default" else {})
         own = storage.read_bytes(setup.requirements_file) if setup.requirements_file else b""
-        storage.write_bytes(
-            path := f"{folder}/requirements.txt", "\n".join([*pinned_requirements(), ""]).encode() + own
-        )
+        pins = "".join(f"{pin}\n" for pin in pinned_requirements())
+        storage.write_bytes(path := f"{folder}/requirements.txt", pins.encode() + own)
         return settings | {"requirements_file": path}
 
     def _workers(self, tasks: int | None) -> dict[str, Any]:

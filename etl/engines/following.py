@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from apache_beam.runners.runner import PipelineState
 
 from etl.engines.scratch import Scratch
+from transforms.errors import StoreError
 from transforms.progress import progress_bar
 
 _LAST_LINES = 6
@@ -23,9 +24,10 @@ def follow(
     try:
         with _terminated_as_interrupted(), progress_bar(name.title(), None, " tasks") as bar:
             while not PipelineState.is_terminal(now := state()):
-                scratch.raise_any_error()
-                if not bar.disable:
-                    bar.update(len(scratch.names(name)) - bar.n)
+                with contextlib.suppress(StoreError):  # a bad moment of the store's is no reason to end hours of work
+                    scratch.raise_any_error()
+                    if not bar.disable:
+                        bar.update(len(scratch.names(name)) - bar.n)
                 time.sleep(pause := min(pause * 1.2, longest_pause))
     except BaseException:
         cancel()
