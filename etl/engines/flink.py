@@ -34,7 +34,8 @@ from transforms.progress import log
 WORKER = "fullpass-worker"
 
 _EMBEDDED = ("[auto]", "[local]")
-_NO_PROGRAM = re.compile(r"Cannot run program|error=(2|13),|Process died with exit code")
+_NO_PROGRAM = re.compile(r"Cannot run program|error=(2|13),|Process died with exit code (?!137)")
+_WORKER_DIED = "a Python worker has died, perhaps for lack of memory"
 _NO_BUFFERS = "Insufficient number of network buffers"
 _STARVED = PipelineState.DRAINED  # stands for a job that lacks slots: an end that no batch job comes to by itself
 _ATTEMPTS = 5
@@ -86,7 +87,7 @@ class FlinkEngine(Engine):
         lost = 0
         while (failure := self._attempt(name, build, tasks)) is not None:
             self.scratch.raise_any_error()
-            cause = cause_in(failure)
+            cause = _WORKER_DIED if "CANCELLED: client cancelled" in failure else cause_in(failure)
             if "Traceback" not in failure and _NO_PROGRAM.search(failure):
                 self._try_next_launcher(cause)
             elif _NO_BUFFERS in failure and not self._java_settings:
