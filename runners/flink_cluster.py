@@ -60,19 +60,18 @@ class Cluster(contextlib.ExitStack):
     def master(self) -> str:
         return f"localhost:{self.port}"
 
-    def start_task_manager(self, environment: dict[str, str] | None = None) -> Server:
+    def start_task_manager(self) -> Server:
         name = f"taskmanager-{len(self.task_managers) + 1}"
         settings = ["-D", f"taskmanager.resource-id={name}"]
-        self.task_managers.append(self.start(name, "taskexecutor.TaskManagerRunner", settings, environment))
+        self.task_managers.append(self.start(name, "taskexecutor.TaskManagerRunner", settings))
         return self.task_managers[-1]
 
-    def start(self, name: str, main: str, settings: list[str], environment: dict[str, str] | None = None) -> Server:
+    def start(self, name: str, main: str, settings: list[str]) -> Server:
         own = storage.make_folder(f"{self.folder}/{name}")
         java = ["java", *JAVA_OPTIONS, "-Xmx1g", f"-Djava.io.tmpdir={own}"]
         java += [f"-Dlog4j.configurationFile={self.folder}/log4j2.properties", f"-Dlog.file={own}.log"]
         command = [*java, "-cp", f"{flink_jars()}/*", f"org.apache.flink.runtime.{main}", "--configDir", self.folder]
-        environment = {"TMPDIR": own} | (environment or {})
-        return self.enter_context(serving(f"Flink's {name}", [*command, *settings], f"{own}.log", environment))
+        return self.enter_context(serving(f"Flink's {name}", [*command, *settings], f"{own}.log", {"TMPDIR": own}))
 
 
 def flink_jars() -> str:

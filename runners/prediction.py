@@ -2,12 +2,13 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
 from etl.listing import InputFile
 from etl.placing import Placer
+from etl.read_tasks import ReadTask
 from etl.reading import Reading
 from runners.answering import Answers, RowAnswerer, WindowAnswerer
 from runners.prediction_files import open_output, writer_for
@@ -46,6 +47,10 @@ class Prediction:
     def placer(self) -> Placer:
         return Placer(self.reading.request.fields, is_windowed=self.window is not None)
 
+    def batches(self, task: ReadTask) -> Iterator[pa.RecordBatch]:
+        converters = task.converters(self.reading)
+        return input_batches(converters, self.placer, self.has_many_files, self.has_positions, task.span)
+
     def answerer(self) -> RowAnswerer:
         if self.window:
             return WindowAnswerer(self.export, self.window, self.placer.needs_sorting)
@@ -78,6 +83,6 @@ def predict_file(out: str, source: str, output: str, keep: list[str]) -> tuple[i
     """In this process. Returns how many rows were written, and how many of them could not be read."""
     prediction, files = Prediction.plan(out, source, output, keep)
     with progress_bar("Predicting", None, " rows"):
-        batches = input_batches(map(prediction.reading.open, files), prediction.placer, prediction.has_many_files)
+        batches = prediction.batches(ReadTask(0, files))
         answerer = prediction.answerer()
         return prediction.write(storage.absolute(output), answerer, answerer.answers(batches))

@@ -65,9 +65,9 @@ def _zipped_files(source: Source, given: str, fields: dict[str, Field]) -> tuple
 
 
 def input_batches(
-    converters: Iterable[Converter], placer: Placer, names_files: bool, span: object = None
+    converters: Iterable[Converter], placer: Placer, names_files: bool, has_positions: bool, span: object
 ) -> Iterator[pa.RecordBatch]:
-    """Every row, with its place and why it cannot be used where that is so. Small files are gathered into one batch."""
+    """Every row, with why it cannot be used where that is so. Small files are gathered into one batch."""
     waiting: list[pa.RecordBatch] = []
     held = 0
     for converter in converters:
@@ -80,8 +80,10 @@ def input_batches(
                 cause = f"{fault.field}: {fault.reason}: {quoted(fault.value)}" if fault.field else fault.reason
                 errors[index] = f"{f'{name}, ' if names_files else ''}row {rows.places[index]}: {cause}"
             error = pa.array(errors, pa.string())
-            added = {ERROR: error, KEPT: error.is_null(), ROW: pa.array(rows.places, pa.int64())}
-            added[FILE] = pa.repeat(os.fsencode(file.path).decode(errors="replace"), len(rows))
+            added = {ERROR: error, KEPT: error.is_null()}
+            if has_positions:
+                added[ROW] = pa.array(rows.places, pa.int64())
+                added[FILE] = pa.repeat(os.fsencode(file.path).decode(errors="replace"), len(rows))
             if placer.is_windowed:
                 added |= zip((ENTITY, ORDER), placer.sequence_keys(rows, file), strict=True)
             batch = pa.record_batch(rows.columns | added)

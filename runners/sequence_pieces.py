@@ -15,7 +15,7 @@ from etl.read_tasks import Divider, ReadTask
 from etl.staged import STAGED_BYTES, StagedFile, joined, write_staged
 from runners.answering import Answers, WindowAnswerer, places_in_sequence
 from runners.prediction import Prediction
-from runners.prediction_input import ERROR, input_batches
+from runners.prediction_input import ERROR
 from transforms import storage
 
 
@@ -70,8 +70,7 @@ def sequence_pieces(prediction: Prediction, groups: list[ReadTask], engine: Engi
 
 def _staged(prediction: Prediction, task: ReadTask, folder: str) -> Iterator[tuple[StagedFile, list[sorting.Key]]]:
     placer, done = prediction.placer, 0
-    batches = input_batches(task.converters(prediction.reading), placer, prediction.has_many_files, task.span)
-    for rows in _gathered(batches):
+    for rows in _gathered(prediction.batches(task)):
         # The sort drops rows that are not `KEPT`, and here each row needs its line in the output.
         rows = rows.drop_columns([KEPT]).append_column(KEPT, pa.array(np.ones(len(rows), bool)))
         rows = rows.append_column(STEP, pa.array(np.arange(len(rows)) + task.serial(done)))

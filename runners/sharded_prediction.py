@@ -14,7 +14,6 @@ from etl.listing import InputFile
 from etl.read_tasks import Divider, ReadTask
 from runners.answering import RowAnswerer
 from runners.prediction import Prediction
-from runners.prediction_input import input_batches
 from runners.sequence_pieces import Piece, sequence_pieces
 from transforms import storage
 from transforms.errors import JobError
@@ -64,10 +63,7 @@ class _ShardWriter:
     extension: str
 
     def of_rows(self, task: ReadTask) -> Shard:
-        prediction = self.prediction
-        converters = task.converters(prediction.reading)
-        batches = input_batches(converters, prediction.placer, prediction.has_many_files, task.span)
-        return self.write(task.key, self._answerer().answers(batches))
+        return self.write(task.key, self._answerer().answers(self.prediction.batches(task)))
 
     def of_windows(self, piece: Piece) -> Shard:
         return self.write(piece.key, piece.answered(self._answerer()))

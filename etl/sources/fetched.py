@@ -1,5 +1,6 @@
 """`format: beam`: the files in which `etl.fetching` has put the rows of the user's own read."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,26 +28,25 @@ class FetchedReader(Reader):
         present = request.source.columns or []
         wanted = {name: user for name, user in request.columns.items() if name != ROW_HASH}
         self._names = {name: present[place] for name, place in self.locate(present, wanted=wanted).items()}
-        self._rows: pa.RecordBatch | None = None
 
     @property
     def name(self) -> str:
         return f"source.read ({self.request.source.read})"
 
     def read(self, span: None) -> Iterator[Rows]:
-        rows = self._load()
+        rows = self._rows
         names = self._names | {ROW_HASH: ROW_HASH}
         columns = {name: rows[own] if own in rows.column_names else pa.nulls(len(rows)) for name, own in names.items()}
         yield Rows(columns, np.arange(1, len(rows) + 1))
 
     def origin(self, row: int) -> dict[str, Any]:
         """The file does not outlast the run, so a row is known by its values."""
-        self._rows = self._rows or self._load()
         cells = self._rows.slice(row - 1, 1).drop_columns([ROW_HASH]).to_pylist()[0]
         values = {name: _shown(cell) for name, cell in cells.items() if cell is not None}
         return {"file": self.name, "row": row, "values": values}
 
-    def _load(self) -> pa.RecordBatch:
+    @functools.cached_property
+    def _rows(self) -> pa.RecordBatch:
         return pa.ipc.open_file(storage.read_bytes(self.file.path)).get_batch(0)
 
 
