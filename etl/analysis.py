@@ -22,9 +22,9 @@ from etl.splitting import Splitter
 from etl.staged import StagedFile, fields_of
 from etl.transform_bridge import working_in
 from etl.transform_library import metadata_io, tft, tft_beam
-from transforms import storage, summaries
+from transforms import limits, storage, summaries
 from transforms.column import Column, Stats
-from transforms.errors import RunnerError
+from transforms.errors import DataError, RunnerError
 from transforms.fields import Field
 from transforms.job import Job
 from transforms.lazy import Tensor
@@ -191,18 +191,27 @@ class _Summarize(tft_beam.experimental.PTransformAnalyzer):
             return key, summary if key == _ROW_COUNT else scratch.guarded(columns[key].settle, summary)
 
         def store(stats: dict[int, Any]) -> np.ndarray:
+            by_place = {column.place: stats[index] for index, column in enumerate(columns)}
+            scratch.guarded(_check_vocabularies, by_place)
             scratch.save(_ROWS_SEEN, stats[_ROW_COUNT])
-            scratch.save(_STATISTICS, {column.place: stats[index] for index, column in enumerate(columns)})
+            scratch.save(_STATISTICS, by_place)
             return np.array(_STATISTICS.encode(), object)
 
         return (
             batches
             | "Summarize" >> beam.FlatMap(_summarize, self._widths, scratch).with_output_types(tuple[int, Any])
-            | "Merge" >> beam.CombinePerKey(_Merge())
+            | "Merge" >> beam.CombinePerKey(_Merge(scratch))
             | "Settle" >> beam.MapTuple(settle)
             | "Gather" >> beam.combiners.ToDict()
             | "Store" >> beam.Map(store),
         )
+
+
+def _check_vocabularies(stats: dict[str, Stats]) -> None:
+    sizes = {place: sum(len(text.encode()) for text in found.get("vocabulary", ())) for place, found in stats.items()}
+    if sum(sizes.values()) > limits.VOCABULARY_BYTES:
+        cause = f"the vocabularies take more than {limits.in_units(limits.VOCABULARY_BYTES)}, and this is the largest"
+        raise DataError(f"{max(sizes, key=sizes.__getitem__)}: {cause}. Lower `max_size`, or use `hash_buckets`.")
 
 
 def _summarize(
@@ -216,11 +225,16 @@ def _summarize(
 
 
 class _Merge(beam.CombineFn):
+    def __init__(self, scratch: Scratch) -> None:
+        super().__init__()
+        self._scratch = scratch
+
     def create_accumulator(self) -> list[Any]:
         return []
 
     def add_input(self, held: list[Any], summary: Any) -> list[Any]:
-        return [summaries.merge([*held, summary])]
+        merged = summaries.merge([*held, summary])
+        return [self._scratch.guarded(summaries.spilled, merged, f"{self._scratch.folder}/counts")]
 
     def merge_accumulators(self, accumulators: Iterable[list[Any]]) -> list[Any]:
         return functools.reduce(self.add_input, (summary for held in accumulators for summary in held), [])

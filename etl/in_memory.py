@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from etl.cells.arrays import WrongTypeError
+from etl.cells.mixed import mixed_column
 from etl.cells.nested import from_cells, from_numpy
 from etl.listing import InputFile
 from etl.sources.selectors import find_selector
@@ -19,7 +20,7 @@ from transforms.spelling import as_text
 _BATCH_BYTES = 2**23
 
 
-def write_data(source: Source, folder: str) -> InputFile:
+def table_of(source: Source) -> pa.Table:
     """Each array, and each slice that `fields` names, becomes a column. What no field can hold is left out."""
     data = source.data
     if not isinstance(data, Mapping) and not hasattr(data, "columns"):
@@ -32,11 +33,19 @@ def write_data(source: Source, folder: str) -> InputFile:
     if len({len(array) for array in arrays.values()}) > 1:
         lengths = ", ".join(f"{quoted(name)} has {len(array):,}" for name, array in arrays.items())
         raise DataError(f"source.data: its arrays differ in rows: {lengths}. Give each one row for each example.")
-    table = pa.table({name: column for name, array in arrays.items() if (column := _as_column(array)) is not None})
+    return pa.table({name: column for name, array in arrays.items() if (column := _as_column(array)) is not None})
+
+
+def write_table(table: pa.Table, folder: str) -> InputFile:
     path = f"{folder}/source.data.arrow"
-    with storage.create(path) as file, pa.ipc.new_file(file, table.schema) as writer:
-        writer.write_table(table, max(len(table) * _BATCH_BYTES // max(table.nbytes, 1), 1))
+    with storage.create(path) as file:
+        serialize(table, file)
     return InputFile(path, table.nbytes, "train", "")
+
+
+def serialize(table: pa.Table, file: Any) -> None:
+    with pa.ipc.new_file(file, table.schema) as writer:
+        writer.write_table(table, max(len(table) * _BATCH_BYTES // max(table.nbytes, 1), 1))
 
 
 def _as_array(values: Any) -> Any:
@@ -59,7 +68,7 @@ def _as_column(array: Any) -> pa.Array | None:
         cells = np.asarray(array)
         if cells.dtype != object or cells.ndim > 1:
             return None
-        return _as_texts(cells.tolist())
+        return mixed_column(_as_texts(cells.tolist()), cells.tolist())
 
 
 def column_of_cells(cells: list[Any]) -> pa.Array:

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import json
 from collections.abc import Sequence
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 from etl.sources.base import Reader, Rows
 from transforms import storage
@@ -13,6 +13,7 @@ from transforms.errors import DataError, quoted
 
 _MAX_VALUE_LENGTH = 2000
 _SHOWN_REASONS = 5
+_COUNTED_REASONS = 100  # the user's decoder may give each row a reason of its own
 
 
 @dataclasses.dataclass
@@ -40,9 +41,12 @@ class Rejections:
         rejected = self.counts.total()
         if rejected <= allowed * rows_read and rejected < rows_read:
             return
-        lines = [
+        self.refuse(
             f"{rejected:,} of {rows_read:,} rows cannot be read, and source.max_rejected allows {allowed * 100:g}%."
-        ]
+        )
+
+    def refuse(self, headline: str) -> NoReturn:
+        lines = [headline]
         for entry in self.commonest():
             example = entry["example"]
             place = f"{storage.shown(example['file'])}, row {example['row']}"
@@ -51,25 +55,41 @@ class Rejections:
         raise DataError("\n".join([*lines, cure]))
 
 
-class Ledger(contextlib.ExitStack):
-    """Writes one task's rejected rows as JSON Lines. With none, there is no file."""
+class JsonLines(contextlib.ExitStack):
+    """With no line, there is no file."""
 
     def __init__(self, path: str) -> None:
         super().__init__()
-        self.rejections = Rejections()
         self._path = path
         self._file: IO[bytes] | None = None
 
+    @property
+    def path(self) -> str | None:
+        return self._path if self._file else None
+
+    def append(self, entry: Any) -> None:
+        self._file = self._file or self.enter_context(storage.create(self._path))
+        self._file.write(json.dumps(entry).encode() + b"\n")
+
+
+class Ledger(JsonLines):
+    """One task's rejected rows."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self.rejections = Rejections()
+
     def enter(self, reader: Reader, rows: Rows) -> None:
         for index, fault in sorted(rows.faults.items()):
-            if self._file is None:
-                self._file = self.enter_context(storage.create(self._path))
-                self.rejections.files.append(self._path)
             entry: dict[str, Any] = reader.origin(int(rows.places[index])) | {
                 "field": fault.field,
                 "value": fault.value[:_MAX_VALUE_LENGTH],
                 "reason": f"{fault.field}: {fault.reason}" if fault.field else fault.reason,
             }
-            self._file.write(json.dumps(entry).encode() + b"\n")
-            self.rejections.counts[entry["reason"]] += 1
-            self.rejections.examples.setdefault(entry["reason"], entry)
+            self.append(entry)
+            self.rejections.files = [self._path]
+            reason = entry["reason"]
+            if reason not in self.rejections.counts and len(self.rejections.counts) >= _COUNTED_REASONS:
+                reason = "other reasons"
+            self.rejections.counts[reason] += 1
+            self.rejections.examples.setdefault(reason, entry)

@@ -5,15 +5,17 @@ import fnmatch
 import glob
 import os
 import re
+import unicodedata
 
 from transforms import storage
 from transforms.errors import DataError, suggestion
 from transforms.sections import Source
+from transforms.stores.base import FileState
 
 _WILDCARD = re.compile(r"[*?\[]")
 _NOT_DATA = re.compile(
-    r"\..*|~\$.*|_SUCCESS|_(common_)?metadata|_(started|committed)_.*|_temporary|__MACOSX|.*\$folder\$|.*\.crc"
-    r"|Thumbs\.db|desktop\.ini|"
+    r"\..*|~\$.*|_(SUCCESS|DONE|STARTED|READY)|_(common_)?metadata|_(started|committed)_.*|_temporary|__MACOSX|.*\$folder\$|.*\.crc"
+    r"|Thumbs\.db|desktop\.ini|Icon\r|@eaDir|.*:Zone\.Identifier|"
 )
 
 
@@ -27,6 +29,8 @@ class InputFile:
     """Its path below the pattern's fixed folder, on which its rows' splits depend. Empty for a file named alone."""
     partners: tuple["InputFile", ...] = ()
     """The files that it is zipped with."""
+    state: FileState | None = None
+    """As it was when it was listed."""
 
 
 def list_files(source: Source) -> list[InputFile]:
@@ -55,14 +59,15 @@ def match_files(paths: str | list[str], split: str = "train") -> list[InputFile]
     files = []
     patterns = [paths] if isinstance(paths, str) else paths
     urls = list(filter(storage.is_url, patterns))
-    on_stores = dict(zip(urls, storage.for_each(_match_url, urls), strict=True))
+    on_stores = dict(zip(urls, storage.for_each(_match, urls), strict=True))
     for pattern in patterns:
-        folder, sizes = on_stores.get(pattern) or _match_local(pattern)
+        folder, states = on_stores.get(pattern) or _match(pattern)
         matched = []
-        for path, size in sorted(sizes.items()):
-            below = path.removeprefix(folder).lstrip("/")
-            if path == pattern or not any(_NOT_DATA.fullmatch(part) for part in below.split("/")):
-                matched.append(InputFile(path, size, split, "" if path == paths else below))
+        for path, state in sorted(states.items()):
+            below, is_named = path.removeprefix(folder).lstrip("/"), path in spellings(pattern)
+            if is_named or not _is_marker(below, state):
+                identity = "" if is_named and isinstance(paths, str) else below
+                matched.append(InputFile(path, state.size, split, identity, state=state))
         if not matched:
             hint = suggestion(os.path.basename(pattern), storage.names_in(folder))
             cure = "Check the path; in a job file it is relative to that file"
@@ -71,31 +76,59 @@ def match_files(paths: str | list[str], split: str = "train") -> list[InputFile]
     return files
 
 
-def _match_local(pattern: str) -> tuple[str, dict[str, int]]:
-    if os.path.isfile(pattern):
-        return os.path.dirname(pattern), {pattern: os.path.getsize(pattern)}
-    # What exists is taken literally, so a folder may have brackets in its name.
-    folder = pattern
-    while not os.path.isdir(folder):
-        folder = os.path.dirname(folder)
-    rest = pattern.removeprefix(folder).lstrip("/") or "**"
-    paths = (os.path.join(folder, name) for name in glob.iglob(rest, root_dir=folder, recursive=True))
-    return folder, {path: os.path.getsize(path) for path in paths if os.path.isfile(path)}
+def spellings(path: str) -> list[str]:
+    """As it is; with Windows's separators turned; and with its accents composed or, as macOS writes them, not."""
+    turned = path.replace("\\", "/")
+    return list(dict.fromkeys([path, turned, *(unicodedata.normalize(form, turned) for form in ("NFC", "NFD"))]))
 
 
-def _match_url(pattern: str) -> tuple[str, dict[str, int]]:
-    """As on a disk: what exists is taken literally, and a folder stands for all files below it."""
-    if storage.exists(pattern):
-        return os.path.dirname(pattern), {pattern: storage.size_of(pattern)}
+def _is_marker(below: str, state: FileState) -> bool:
+    parts = below.split("/")
+    return any(map(_NOT_DATA.fullmatch, parts)) or (not state.size and "." not in parts[-1])
+
+
+def _match(pattern: str) -> tuple[str, dict[str, FileState]]:
+    """The pattern's fixed folder, and the files. What exists is taken literally, so a name may have brackets."""
+    folders = []
+    for spelling in spellings(pattern):
+        if (storage.is_url(spelling) or os.path.isfile(spelling)) and (state := storage.state_if_any(spelling)):
+            return os.path.dirname(spelling), {spelling: state}
+        folder, rest = _fixed_part(spelling)
+        # Brackets that match nothing as a choice of letters are part of a name.
+        for below in dict.fromkeys([rest, rest.replace("[", "[[]")]):
+            if states := _files_matching(folder, _in_any_case(below)):
+                return folder, states
+        folders.append(folder if rest != "**" else os.path.dirname(folder))
+    return folders[0], {}
+
+
+def _fixed_part(pattern: str) -> tuple[str, str]:
+    """A folder stands for all files below it."""
     folder = pattern
-    while _WILDCARD.search(folder) and not storage.names_in(folder):
-        folder = os.path.dirname(folder)
-    if folder == pattern:
-        below = storage.objects_at(f"{folder}/")
-        return folder if below else os.path.dirname(folder), below
-    rest = pattern[len(folder) + 1 :]
-    objects = storage.objects_at(f"{folder}/{_WILDCARD.split(rest)[0]}").items()
-    return folder, {url: size for url, size in objects if _fits(url[len(folder) + 1 :].split("/"), rest.split("/"))}
+    if storage.is_url(pattern):
+        while _WILDCARD.search(folder) and not storage.names_in(folder):
+            folder = os.path.dirname(folder)
+    else:
+        while not os.path.isdir(folder):
+            folder = os.path.dirname(folder)
+    return folder, pattern.removeprefix(folder).lstrip("/") or "**"
+
+
+def _in_any_case(pattern: str) -> str:
+    """`*.jpg` also matches `IMG_1.JPG`, which would otherwise be left out with no word."""
+
+    def either(extensions: re.Match[str]) -> str:
+        return re.sub("[A-Za-z]", lambda letter: f"[{letter[0].lower()}{letter[0].upper()}]", extensions[0])
+
+    return re.sub(r"(\.[A-Za-z0-9]+)+$", either, pattern) if re.search(r"[*?]", pattern) else pattern
+
+
+def _files_matching(folder: str, pattern: str) -> dict[str, FileState]:
+    if not storage.is_url(folder):
+        paths = (os.path.join(folder, name) for name in glob.iglob(pattern, root_dir=folder, recursive=True))
+        return {path: storage.state_of(path) for path in paths if os.path.isfile(path)}
+    objects = storage.objects_at(f"{folder}/{_WILDCARD.split(pattern)[0]}").items()
+    return {url: state for url, state in objects if _fits(url[len(folder) + 1 :].split("/"), pattern.split("/"))}
 
 
 def _fits(names: list[str], pattern: list[str]) -> bool:

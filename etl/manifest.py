@@ -10,6 +10,7 @@ from etl.reading import Reading
 from etl.staging import Report
 from etl.writing import Written
 from transforms import storage
+from transforms.checksums import Checksum
 from transforms.column import Stats
 from transforms.errors import DataError, quoted
 from transforms.job import Job
@@ -76,7 +77,16 @@ def make_manifest(found: Findings, folder: str) -> Manifest:
         ],
         "vocabularies": f"{run}/vocabularies.json",
         "check": {"rows": f"{run}/check.arrow", "records": f"{run}/check.tfrecord"},
+        "listed_files": [f"{run}/{report.listed.rpartition('/')[2]}" for report in found.reports if report.listed],
+        "checksums": {f"{run}/{name}": dataclasses.asdict(each) for name, each in _checksums(found, folder).items()},
     }
+
+
+def _checksums(found: Findings, folder: str) -> dict[str, Checksum]:
+    names = ["check.arrow", "check.tfrecord", "vocabularies.json"]
+    names += [f"transform_graph/{name}" for name in storage.files_below(f"{folder}/transform_graph")]
+    sums = dict(zip(names, storage.for_each(lambda name: Checksum.of(f"{folder}/{name}"), names), strict=True))
+    return dict(sorted([*sums.items(), *(item for written in found.written for item in written.checksums.items())]))
 
 
 def _entry(kind: str, stats: Stats) -> Stats:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -35,9 +36,8 @@ def placing_fields(job: Job, fields: dict[str, Field]) -> dict[str, Field]:
     def ordering(name: str, user: str) -> Field:
         like = fields.get(name, Field(name, "number"))
         words = dict.fromkeys(job.source.missing, "") | like.words
-        return Field(
-            name, "number", (user,), words=words, time_format=like.time_format, time_unit=like.time_unit or "s"
-        )
+        times: dict[str, Any] = {"time_format": like.time_format, "time_zone": like.time_zone}
+        return Field(name, "number", (user,), words=words, time_unit=like.time_unit or "s", **times)
 
     wanted = {}
     if job.window and job.window.by:

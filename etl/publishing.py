@@ -12,10 +12,15 @@ from collections.abc import Callable, Iterator
 
 from transforms import storage
 from transforms.errors import DataError
+from transforms.interruptions import uninterrupted
 from transforms.locks import sole_writer
 from transforms.prepared import Manifest, manifest_path, read_versioned
 
 _RUN_FOLDER = re.compile(r"run-[0-9a-f]{16}")
+_IN_A_RUN = re.compile(
+    r"(train|validation|test)-\d+-of-\d+\.tfrecord(\.gz)?|(rejected|listed)-[\d-]+\.jsonl|check\.(arrow|tfrecord)"
+    r"|transform_graph|vocabularies\.json|job\.yaml|code|scratch"
+)
 
 
 @contextlib.contextmanager
@@ -24,7 +29,7 @@ def new_run(out: str) -> Iterator[tuple[str, Callable[[Manifest], None]]]:
     data = f"{out}/data"
     created = [folder for folder in (data, out) if not storage.is_url(folder) and not os.path.exists(folder)]
     with sole_writer(data) as confirm:
-        _remove_unpublished(out)
+        remove_unpublished(out)
         run = storage.make_folder(f"{data}/run-{uuid.uuid4().hex[:16]}")
 
         def publish(manifest: Manifest) -> None:
@@ -35,20 +40,31 @@ def new_run(out: str) -> Iterator[tuple[str, Callable[[Manifest], None]]]:
         try:
             yield run, publish
         finally:
-            confirm()
-            _remove_unpublished(out)
-            for folder in created:
-                with contextlib.suppress(OSError):
-                    os.rmdir(folder)
+            with uninterrupted():
+                confirm()
+                remove_unpublished(out)
+                for folder in created:
+                    storage.remove_if_empty(folder)
 
 
-def _remove_unpublished(out: str) -> None:
+def is_ours(path: str, out: str) -> bool:
+    """Whether `prepare` writes this file, which a source's pattern may match where the raw data is in DIR."""
+    name = path.removeprefix(f"{out}/data/")
+    return path == manifest_path(out) or (name != path and _RUN_FOLDER.fullmatch(name.partition("/")[0]) is not None)
+
+
+def remove_unpublished(out: str) -> None:
+    """Call it only while no other run can be writing. A file that somebody has put into a run's folder stays."""
     current = None
     if storage.exists(manifest_path(out)):
         try:
             current = read_versioned(manifest_path(out)).get("id")
         except DataError as error:
             raise DataError(f"{error}\nIt is left as it is. Remove it, or choose another folder.") from None
-    for name in storage.names_in(f"{out}/data"):
-        if _RUN_FOLDER.fullmatch(name) and name != current:
-            storage.remove_folder(f"{out}/data/{name}")
+    storage.remove_partial(f"{out}/data")
+    for run in filter(_RUN_FOLDER.fullmatch, storage.names_in(f"{out}/data")):
+        if run != current:
+            folder = f"{out}/data/{run}"
+            ours = [name for name in storage.names_in(folder) if _IN_A_RUN.fullmatch(name) or storage.is_partial(name)]
+            storage.for_each(storage.remove, [f"{folder}/{name}" for name in ours])
+            storage.remove_if_empty(folder)

@@ -9,6 +9,7 @@ from typing import Any
 from etl.cells.converter import Converter
 from etl.listing import InputFile
 from etl.reading import Reading, first_rows
+from etl.stopping import stop_if_asked
 
 _MAX_FILES_IN_A_TASK = 512
 
@@ -64,9 +65,14 @@ class Divider:
             yield task
             return
         converter = self.reading.open(file)
-        spans = list(converter.reader.spans())
-        if len(spans) > 1 and (rows := first_rows(converter.batches(spans[0]))):
-            converter.learn(rows)
+        spans = []
+        for span in converter.reader.spans():
+            stop_if_asked()
+            spans.append(span)
+        if len(spans) > 1:
+            if rows := first_rows(converter.batches(spans[0])):
+                converter.learn(rows)
+            converter.looks_ahead = False
         for index, span in enumerate(spans):
             yield dataclasses.replace(task, index=index, converter=converter, span=span)
 

@@ -2,13 +2,18 @@
 
 import contextlib
 import dataclasses
+import random
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
 
 from etl.cells import images, tensors
-from etl.cells.converter import Conventions, Converter
-from etl.cells.nested import Nested
+from etl.cells.arrays import is_list
+from etl.cells.conventions import Conventions
+from etl.cells.converter import Converter
+from etl.cells.media import Listing
+from etl.cells.nested import Nested, hot_size
 from etl.listing import InputFile
 from etl.placing import is_field
 from etl.sources import open_reader
@@ -28,7 +33,7 @@ class Reading:
 
     request: Request
     conventions: Conventions
-    """Those of the first file, for any file whose own values leave them open."""
+    """For any file whose own values leave them open."""
 
     def open(self, file: InputFile) -> Converter:
         return Converter(open_reader(file, self.request), self.conventions)
@@ -45,22 +50,17 @@ def first_look(files: list[InputFile], request: Request) -> Reading:
     file, converter, rows = _first_readable(files, Reading(looking, {}))
     for other in {each.split: each for each in reversed(files) if each.split != file.split}.values():
         open_reader(other, request)
-    fields = {}
-    for name, field in request.fields.items():
-        with converter.explained(rows, field) as column:
-            fields[name] = _settled(field, column, file, converter.reader.has_fixed_types)
-    converter = Reading(request := dataclasses.replace(request, fields=fields), {}).open(file)
-    try:
-        converted = converter.convert(rows)
-    except DataError:
-        # What a megabyte leaves in doubt, a whole batch may settle.
-        converted = converter.convert(rows := first_rows(converter.batches()))
-
+    fields = {name: _settled_field(field, converter, rows, files, looking) for name, field in request.fields.items()}
+    request = dataclasses.replace(request, fields=fields)
+    usual = _usual_conventions(Reading(request, {}), file, rows, files)
+    (converter := Reading(request, usual).open(file)).looks_ahead = False
+    has_media = any(field.media for field in fields.values())
+    converted = converter.convert(rows := rows.cut(0, converter.files_at_a_time()) if has_media else rows)
     # A short list of paths may stand for much work, which should still be spread over the workers.
-    growth = _size(converted) / max(_size(rows), 1) if any(field.media for field in fields.values()) else 1
+    growth = _size(converted) / max(_size(rows), 1) if has_media else 1
     if growth > 4:
         request = dataclasses.replace(request, batch_bytes=max(int(request.batch_bytes / growth / 2), _MIN_BATCH_BYTES))
-    return Reading(request, converter.conventions)
+    return Reading(request, usual)
 
 
 def first_rows(batches: Any) -> Any:
@@ -85,15 +85,57 @@ def _first_readable(files: list[InputFile], reading: Reading) -> tuple[InputFile
     raise DataError(f"{storage.shown(files[0].path)} has no rows{others}. Check source.path: the input is empty.")
 
 
-def _settled(field: Field, column: pa.Array, file: InputFile, has_fixed_types: bool) -> Field:
+def _usual_conventions(reading: Reading, file: InputFile, rows: Rows, files: list[InputFile]) -> Conventions:
+    """Those of the first file. Where it leaves one open that it needs, as one day's file may, others are asked."""
+    (converter := reading.open(file)).learn(rows)
+    usual, needed = converter.conventions.settled, converter.conventions.assumed.keys()
+    for other in _spread(files, but=file):
+        if needed <= usual.keys():
+            break
+        (converter := reading.open(other)).looks_ahead = False
+        if rows := first_rows(converter.batches()):
+            converter.learn(rows)
+            usual = {key: value for key, value in converter.conventions.settled.items() if key in needed} | usual
+    return usual
+
+
+def _spread(files: list[InputFile], but: InputFile) -> list[InputFile]:
+    """A fixed draw, since even steps through daily files could all fall on the first of a month."""
+    return [file for file in random.Random(0).sample(files, min(len(files), _FILES_TRIED)) if file is not but]
+
+
+def _settled_field(field: Field, first: Converter, rows: Rows, files: list[InputFile], looking: Request) -> Field:
+    """By the first rows that have a value in it, where the field's shape or form is left to the data."""
+
+    def candidates() -> Iterator[tuple[Converter, Rows]]:
+        yield first, rows
+        for file in [first.reader.file, *_spread(files, but=first.reader.file)]:
+            converter = Reading(dataclasses.replace(looking, is_first_look=False), {}).open(file)
+            yield from ((converter, later) for later in converter.batches())
+
+    def has_values(candidate: tuple[Converter, Rows]) -> bool:
+        values = Nested.of(candidate[1].columns[looking.column_of(field)]).values
+        return values.null_count < len(values)
+
+    is_open = field.shape is None or field.is_class
+    converter, found = next(filter(has_values, candidates()), (first, rows)) if is_open else (first, rows)
+    with converter.explained(found, field) as column:
+        return _settled(field, column, converter.listing, converter.reader.has_fixed_types)
+
+
+def _settled(field: Field, column: pa.Array, listing: Listing, has_fixed_types: bool) -> Field:
     """The field with its shape, and with the form that is cheapest to carry where the job leaves a choice."""
+    if field.is_class and is_list(column):
+        # [0, 1] alone could be a vector or two classes, so the first rows say which for all.
+        size = hot_size(column)
+        field = dataclasses.replace(field, is_class=size is not None, hot_size=size)
     if field.form == "image":
-        return dataclasses.replace(field, shape=images.image_shape(column, field, file.path))
+        return dataclasses.replace(field, shape=images.image_shape(column, field, listing))
     if field.takes_numbers and has_fixed_types and pa.types.is_floating(Nested.of(column).values.type):
         return dataclasses.replace(field, form="number")
     if field.shape is not None:
         return field
-    nested, _ = tensors.take_apart(column, field, file.path)
+    nested, _ = tensors.take_apart(column, field, listing)
     shape = nested.usual_shape(may_vary=field.form == "tensor")
     if field.form == "tensor":
         return dataclasses.replace(field, shape=shape)

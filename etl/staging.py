@@ -10,11 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl import sorting, splitting
-from etl.ledger import Ledger, Rejections
+from etl.cells.conventions import Use
+from etl.cells.converter import Converter
+from etl.ledger import JsonLines, Ledger, Rejections
 from etl.placing import KEPT, POSITION, Counters, Placer, is_field
 from etl.read_tasks import ReadTask
 from etl.reading import Reading
-from etl.sources.base import Reader, Rows
+from etl.rejection_watch import RejectionWatch
+from etl.sources.base import Rows
 from etl.staged import STAGED_BYTES, StagedFile, joined, shuffled, write_staged
 from transforms.progress import advance
 
@@ -32,7 +35,10 @@ class Report:
     filled_fields: set[str] = dataclasses.field(default_factory=set)
     order_sketches: list[tuple[np.ndarray, int]] = dataclasses.field(default_factory=list)
     detected: set[tuple[str, Any]] = dataclasses.field(default_factory=set)
+    conventions: dict[Use, None] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)
+    listed: str | None = None
+    """A file with the state of each file that its rows name."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,40 +48,49 @@ class Stager:
     staging_folder: str
     ledger_folder: str
     limit: int | None = None
+    watch: RejectionWatch | None = None
 
     def stage(self, task: ReadTask) -> Report:
         report = Report(task.group)
         waiting: list[pa.RecordBatch] = []
         held = 0
-        with Ledger(f"{self.ledger_folder}/rejected-{task.key}.jsonl") as ledger:
-            for reader, rows, in_file in self._read(task, report):
-                file = reader.file
+        with (
+            Ledger(f"{self.ledger_folder}/rejected-{task.key}.jsonl") as ledger,
+            JsonLines(f"{self.ledger_folder}/listed-{task.key}.jsonl") as listed,
+        ):
+            for converter, rows, in_file in self._read(task, report):
+                file = converter.reader.file
+                for entry in converter.listing.seen.items():
+                    listed.append(entry)
                 rows = self.placer.reject_timeless(rows, file)
-                ledger.enter(reader, rows)
+                ledger.enter(converter.reader, rows)
                 serial = task.serial(report.rows_read)
                 if len(batch := self.placer.place(rows, file, Counters(in_file, report.rows_kept, serial))):
                     waiting.append(batch)
                     held += batch.nbytes
                 report.rows_read += len(rows)
                 report.rows_kept += len(rows) - len(rows.faults)
+                if self.watch and rows.faults:
+                    self.watch.check(task.key, ledger.rejections, report.rows_read, len(rows.faults))
                 if held >= STAGED_BYTES:
                     self._write(joined(waiting), task, report)
                     waiting, held = [], 0
         if waiting:
             self._write(joined(waiting), task, report)
-        report.rejections = ledger.rejections
+        report.rejections, report.listed = ledger.rejections, listed.path
         return report
 
-    def _read(self, task: ReadTask, report: Report) -> Iterator[tuple[Reader, Rows, int]]:
+    def _read(self, task: ReadTask, report: Report) -> Iterator[tuple[Converter, Rows, int]]:
         """Rows as fields, each batch with the number of rows that this task read from its file before it."""
         for converter in task.converters(self.reading):
             before = report.rows_read
             for rows in converter.batches(task.span):
                 rows = rows.cut(0, self.limit - report.rows_read) if self.limit else rows
-                yield converter.reader, converter.convert(rows), report.rows_read - before
+                yield converter, converter.convert(rows), report.rows_read - before
                 if report.rows_read == self.limit:
                     break
             report.detected |= converter.detected().items()
+            report.conventions |= dict.fromkeys(converter.conventions.uses(converter.reader.name))
             report.notes += converter.reader.notes
             advance(task.span.size if task.span else converter.reader.file.size)
             if report.rows_read == self.limit:

@@ -18,8 +18,10 @@ from etl import records
 from etl.blocks import RowBlock, WindowBlock
 from etl.shuffling import Part, ShardTask
 from etl.splitting import Splitter
+from etl.stopping import stop_if_asked
 from etl.windows import Cutter
 from transforms import storage
+from transforms.checksums import Checksum, SummingWriter
 from transforms.features.base import WINDOW_MASK
 from transforms.fields import Field
 from transforms.graph import TransformGraph, to_tensor
@@ -46,6 +48,8 @@ class Written:
     """By split, in bytes before compression."""
     labels: collections.Counter[tuple[str, str, str]] = dataclasses.field(default_factory=collections.Counter)
     """By split, head, and `missing` or `unseen`."""
+    checksums: dict[str, Checksum] = dataclasses.field(default_factory=dict)
+    """By shard."""
     unwindowed: int = 0
     check: str | None = None
     """With `.arrow` and `.tfrecord` after it: a few of its examples, as rows and as records."""
@@ -65,6 +69,7 @@ class ShardWriter:
         with contextlib.ExitStack() as stack:
             files: dict[str, IO[bytes]] = {}
             for block, split, name, examples in self._shuffled(task, written):
+                stop_if_asked()
                 stored = block.stored(examples)
                 encoded = records.encode(stored)
                 if written.check is None:
@@ -72,7 +77,7 @@ class ShardWriter:
                     chosen, rows = block.for_the_check(examples)
                     _keep_for_the_check(written.check, rows, encoded.take(chosen))
                 if name not in files:
-                    files[name] = self._create(name, stack)
+                    files[name] = self._create(name, stack, written)
                 files[name].write(records.as_bytes(encoded))
                 written.examples[split, name] += len(examples)
                 written.sizes[split] += records.as_bytes(encoded).size
@@ -127,8 +132,9 @@ class ShardWriter:
     def _transform(self, rows: pa.RecordBatch) -> dict[str, Tensor]:
         return self._graph()({name: to_tensor(rows[name], field.tensor_shape) for name, field in self.fields.items()})
 
-    def _create(self, name: str, stack: contextlib.ExitStack) -> Any:
-        file = stack.enter_context(storage.create(f"{self.folder}/{name}"))
+    def _create(self, name: str, stack: contextlib.ExitStack, written: Written) -> Any:
+        file: Any = SummingWriter(stack.enter_context(storage.create(f"{self.folder}/{name}")))
+        written.checksums[name] = file.checksum
         if self.job.output.compression == "gzip":
             return stack.enter_context(gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0))
         return file

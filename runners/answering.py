@@ -8,6 +8,8 @@ import pyarrow as pa
 
 from etl.placing import ENTITY, KEPT, ORDER, is_field
 from etl.staged import joined
+from transforms import storage
+from transforms.errors import DataError
 from transforms.exports import Export
 from transforms.graph import export_tensor
 from transforms.lazy import tf
@@ -25,7 +27,11 @@ class RowAnswerer:
     def __init__(self, export: Export) -> None:
         self.description = export.description
         self._files = LocalCopy(export.folder)
-        self._loaded = tf.saved_model.load(self._files.path)
+        try:
+            self._loaded = tf.saved_model.load(self._files.path)
+        except Exception as error:  # of many kinds, depending on which of its files is damaged
+            cause = f"{storage.shown(export.folder)} cannot be loaded: {str(error).strip().splitlines()[0].rstrip('.')}"
+            raise DataError(f"{cause}. Copy it again, or run `fullpass train` again.") from error
         self.serve = self._loaded.signatures["serving_default"]
 
     def answers(self, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, Answers]]:

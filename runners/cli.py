@@ -58,6 +58,7 @@ def _add_preparation_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder for all results")
     _add_runner_arguments(parser, "direct (the default), flink, dataflow, or another runner as Beam names it")
     parser.add_argument("--limit", type=console.positive, metavar="N", help="read only the first N rows")
+    parser.add_argument("--force", action="store_true", help="prepare even where nothing has changed")
     console.add_common_flags(parser)
 
 

@@ -13,6 +13,7 @@ from transforms.console import plain
 from transforms.errors import JobError
 from transforms.job import Job
 from transforms.job_file import load_job
+from transforms.prepared import current_id
 from transforms.progress import log
 from transforms.stores import use_options
 
@@ -70,12 +71,15 @@ def _prepare(arguments: argparse.Namespace, job: Job) -> bool:
     """Whether there is data now, which a dry run does not make."""
     import etl
 
-    manifest = etl.prepare(job, arguments.out, _options(arguments), limit=arguments.limit)
-    if manifest:
-        print(preparation_summary(manifest, storage.absolute(arguments.out)), flush=True)
-    for note in manifest.get("notes", ()):
+    out = storage.absolute(arguments.out)
+    use_options(options := _options(arguments))
+    earlier = current_id(out)
+    if not (manifest := etl.prepare(job, out, options, limit=arguments.limit, force=arguments.force)):
+        return False
+    print(preparation_summary(manifest, out, is_reused=manifest["id"] == earlier), flush=True)
+    for note in manifest["notes"]:
         log.warning(plain(note))
-    return bool(manifest)
+    return True
 
 
 def _needs_keras_to_check(job: Job) -> bool:

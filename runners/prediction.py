@@ -11,12 +11,15 @@ from etl.placing import Placer
 from etl.read_tasks import ReadTask
 from etl.reading import Reading
 from runners.answering import Answers, RowAnswerer, WindowAnswerer
-from runners.prediction_files import open_output, writer_for
+from runners.prediction_files import open_output, working_folder, writer_for
 from runners.prediction_input import COPIED, ERROR, FILE, ROW, input_batches, plan_reading
 from transforms import storage
+from transforms.console import plain
 from transforms.errors import JobError
 from transforms.exports import Export
-from transforms.progress import advance, progress_bar
+from transforms.interruptions import exhaustion_explained
+from transforms.prepared import current_id
+from transforms.progress import advance, log, progress_bar
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +37,9 @@ class Prediction:
     @classmethod
     def plan(cls, out: str, source: str, output: str, keep: list[str]) -> tuple["Prediction", list[InputFile]]:
         export = Export(out)
+        if (data := current_id(storage.absolute(out))) not in (None, export.description["data_id"]):
+            cause = f"{storage.shown(export.folder)} was trained on other data ({export.description['data_id']})"
+            log.warning(plain(f"{cause} than is prepared now ({data}). It answers by its own statistics"))
         files, reading = plan_reading(export, source, keep)
         if any(os.path.realpath(file.path) == os.path.realpath(output) for file in files):
             raise JobError(f"--output {output} is the input. Choose another file.")
@@ -82,7 +88,12 @@ class Prediction:
 def predict_file(out: str, source: str, output: str, keep: list[str]) -> tuple[int, int]:
     """In this process. Returns how many rows were written, and how many of them could not be read."""
     prediction, files = Prediction.plan(out, source, output, keep)
-    with progress_bar("Predicting", None, " rows"):
+    output = storage.absolute(output)
+    with exhaustion_explained(output), working_folder(output) as folder, progress_bar("Predicting", None, " rows"):
         batches = prediction.batches(ReadTask(0, files))
         answerer = prediction.answerer()
-        return prediction.write(storage.absolute(output), answerer, answerer.answers(batches))
+        draft = output if storage.is_url(output) else f"{folder}/{os.path.basename(output)}"
+        counts = prediction.write(draft, answerer, answerer.answers(batches))
+        if draft != output:
+            storage.move(draft, output)
+    return counts

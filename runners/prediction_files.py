@@ -1,6 +1,7 @@
 """Writes predictions as CSV, JSON Lines or Parquet. The file appears only once it is whole."""
 
 import contextlib
+import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ import pyarrow.parquet as pq
 
 from transforms import storage
 from transforms.errors import JobError
+from transforms.locks import sole_writer
 from transforms.spelling import NUMBER
 
 
@@ -23,6 +25,20 @@ def open_output(path: str, heads: dict[str, Any]) -> Iterator[Callable[[pa.Recor
     storage.make_folder(os.path.dirname(path))
     with storage.create(path) as file, contextlib.closing(writer(file, heads)) as writing:
         yield writing.write
+
+
+@contextlib.contextmanager
+def working_folder(output: str) -> Iterator[str]:
+    """Beside the output and named after it, so that the same command clears what a killed one has left."""
+    parent, name = os.path.split(output)
+    folder = f"{parent}/.fullpass-{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}"
+    with sole_writer(folder, shown=output):
+        try:
+            storage.remove_partial(folder)
+            yield storage.make_folder(storage.partial_in(folder))
+        finally:
+            storage.remove_partial(folder)
+            storage.remove_if_empty(folder)
 
 
 def writer_for(path: str) -> type["_Writer"]:

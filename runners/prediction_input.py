@@ -34,19 +34,22 @@ def plan_reading(export: Export, given: str, keep: list[str]) -> tuple[list[Inpu
     }
     fields |= {name: field for name, field in placing_fields(job, needed).items() if name in (ENTITY, ORDER)}
     fields |= {COPIED + name: Field(name, "raw", ("--keep",)) for name in keep}
-    files, source = _zipped_files(job.source, given, fields) if job.source.zipped else _files(job.source, given)
+    if job.source.zipped:
+        files, source = _zipped_files(job.source, given, fields)
+    else:
+        files, source = _files(job.source, given, [job.source.fields.get(name, name) for name in description["fields"]])
     labels = tuple(source.fields.get(name, name) for name in needed if name not in fields)
     request = Request(source.without_lists(), fields, is_training=False, labels=labels)
     return files, Reading(request, description["conventions"])
 
 
-def _files(source: Source, given: str) -> tuple[list[InputFile], Source]:
+def _files(source: Source, given: str, columns: Iterable[str] = ()) -> tuple[list[InputFile], Source]:
     """A file of another format than the source's says so by its extension."""
     files = match_files(storage.absolute(given))
     if source.read:
         source = source.model_copy(update={"read": None, "format": None})
     trained_on = next(iter(source.paths_by_split().values()))
-    own = format_of(trained_on if isinstance(trained_on, str) else next(iter(trained_on), ""), source)
+    own = format_of(trained_on if isinstance(trained_on, str) else next(iter(trained_on), ""), source, columns)
     theirs = format_by_extension(files[0].path)
     is_other_format = theirs not in (None, "text") and own not in ("files", "binary", "text")
     return files, source.model_copy(update={"format": theirs if is_other_format else own or theirs})

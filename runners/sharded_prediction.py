@@ -5,7 +5,6 @@ import dataclasses
 import os
 import re
 import threading
-import uuid
 from typing import Any
 
 from etl.engines import check_submission, dry_run_folder, is_dry_run, open_engine
@@ -14,9 +13,11 @@ from etl.listing import InputFile
 from etl.read_tasks import Divider, ReadTask
 from runners.answering import RowAnswerer
 from runners.prediction import Prediction
+from runners.prediction_files import working_folder
 from runners.sequence_pieces import Piece, sequence_pieces
 from transforms import storage
 from transforms.errors import JobError
+from transforms.interruptions import exhaustion_explained, uninterrupted
 from transforms.progress import progress_bar
 
 _loading = threading.Lock()
@@ -38,19 +39,18 @@ def predict_shards(out: str, source: str, output: str, keep: list[str], options:
     if any(is_shard(file.path) for file in files):
         raise JobError(f"the shards of --output {storage.shown(output)} are among the input. Choose another name.")
 
-    with contextlib.ExitStack() as stack:
-        folder = stack.enter_context(dry_run_folder()) if is_dry_run(options) else os.path.dirname(output)
-        scratch = storage.make_folder(f"{folder}/.fullpass-{uuid.uuid4().hex[:16]}")
-        stack.callback(storage.remove_folder, scratch)
+    with exhaustion_explained(output), contextlib.ExitStack() as stack:
+        scratch = stack.enter_context(dry_run_folder() if is_dry_run(options) else working_folder(output))
         stack.callback(_loaded.clear)
         with open_engine(options, scratch) as engine, progress_bar("Predicting", None, " rows"):
             shards = _write_shards(_ShardWriter(prediction, scratch, extension), files, engine)
-        # The earlier shards go first, so that a full set never mixes two runs.
-        storage.for_each(
-            storage.remove_file, filter(is_shard, (f"{folder}/{name}" for name in storage.names_in(folder)))
-        )
+        folder = os.path.dirname(output)
         names = {path: f"{stem}-{index:05}-of-{len(shards):05}{extension}" for index, (path, *_) in enumerate(shards)}
-        storage.for_each(lambda path: storage.move(path, names[path]), names)
+        with uninterrupted():
+            # The earlier shards go first, so that a full set never mixes two runs.
+            earlier = filter(is_shard, (f"{folder}/{name}" for name in storage.names_in(folder)))
+            storage.for_each(storage.remove_file, earlier)
+            storage.for_each(lambda path: storage.move(path, names[path]), names)
         pattern = f"{stem}-{'*' if shards[1:] else '00000'}-of-{len(shards):05}{extension}"
         return sum(rows for _, rows, _ in shards), sum(failed for *_, failed in shards), pattern
     return None

@@ -6,10 +6,12 @@ from transforms.errors import listed, quoted
 from transforms.prepared import Manifest
 
 
-def preparation_summary(manifest: Manifest, out: str) -> str:
+def preparation_summary(manifest: Manifest, out: str, is_reused: bool) -> str:
     rows, data = manifest["rows"], f"{storage.shown(out)}/data"
     splits = ", ".join(f"{split['examples']:,} {name}" for name, split in manifest["splits"].items())
-    lines = [f"Prepared {rows['kept']:,} rows in {data}: {splits}."]
+    lines = [
+        f"{'Reused' if is_reused else 'Prepared'} {rows['kept']:,} row{'s' * (rows['kept'] != 1)} in {data}: {splits}."
+    ]
     if manifest["detected"]:
         lines.append("Detected " + ", ".join(_detected(*item) for item in manifest["detected"].items()) + ".")
     if files := manifest["rejected_files"]:
@@ -17,9 +19,8 @@ def preparation_summary(manifest: Manifest, out: str) -> str:
         lines.append(f"Rejected {rows['rejected']:,} of {rows['read']:,} rows, listed in {data}/{where}:")
         for entry in manifest["rejected_reasons"]:
             example = entry["example"]
-            lines.append(
-                f"  {entry['rows']:,} x {entry['reason']}; first in row {example['row']}: {quoted(example['value'])}"
-            )
+            place = f"{storage.shown(example['file'])}, row {example['row']}"
+            lines.append(f"  {entry['rows']:,} x {entry['reason']}; first at {place}: {quoted(example['value'])}")
     return "\n".join(map(plain, lines))
 
 

@@ -2,12 +2,15 @@
 
 import contextlib
 import math
+import os
 import tempfile
+import time
 from collections.abc import Callable
 from typing import Any
 
 import keras
 
+from trainer.checkpoints import State
 from transforms import storage
 from transforms.errors import DataError
 from transforms.progress import log, progress_bar
@@ -18,42 +21,59 @@ _MIN_GAIN = 1e-4
 class KeepBest(keras.callbacks.Callback):
     """Checkpoints the best weights so far, stops when they stay the best for too long, and ends with them."""
 
-    def __init__(self, checkpoint: Callable[[], None], patience: int | None, decays: bool) -> None:
+    def __init__(self, state: State, checkpoint: Callable[[], None], patience: int | None, decays: bool) -> None:
         super().__init__()
-        self.best_epoch = 0
-        self._checkpoint, self._patience, self._decays = checkpoint, patience, decays
-        self._best_loss = math.inf
-        self._best_weights: list[Any] | None = None
-        self._stale = 0
+        self._state, self._checkpoint, self._patience, self._decays = state, checkpoint, patience, decays
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
-        loss = logs.get("val_loss", logs["loss"])
+        state, loss = self._state, logs.get("val_loss", logs["loss"])
         if not math.isfinite(logs["loss"]):
             cure = "Lower train.learning_rate, and check any `scale: none` and any loss of your own"
-            if self._best_weights is None:
+            if not state.best_weights:
                 raise DataError(f"the loss became {logs['loss']} in epoch {epoch + 1}. {cure}.")
             log.warning(f"the loss became {logs['loss']} in epoch {epoch + 1}, so training stopped. {cure}.")
             self.model.stop_training = True
             return
-        self._stale = 0 if loss < self._best_loss - _MIN_GAIN * abs(loss) else self._stale + 1
-        if loss < self._best_loss or "val_loss" not in logs:
-            self._best_loss, self.best_epoch = min(loss, self._best_loss), epoch + 1
-            self._best_weights = self.model.get_weights()
+        state.stale = 0 if loss < state.best_loss - _MIN_GAIN * abs(loss) else state.stale + 1
+        if loss < state.best_loss or "val_loss" not in logs:
+            state.best_loss, state.best_epoch = min(loss, state.best_loss), epoch + 1
+            state.best_weights = self.model.get_weights()
             self._checkpoint()
-        if self._decays and self._stale and self._stale % 2 == 0:
+        if self._decays and state.stale and state.stale % 2 == 0:
             self.model.optimizer.learning_rate = self.model.optimizer.learning_rate / 2
-        if self._patience is not None and self._stale >= max(self._patience, 1):
+        if self._patience is not None and state.stale >= max(self._patience, 1):
             self.model.stop_training = True
 
     def on_train_end(self, logs: dict[str, float] | None = None) -> None:
-        if self._best_weights is not None:
-            self.model.set_weights(self._best_weights)
+        if self._state.best_weights:
+            self.model.set_weights(self._state.best_weights)
+
+
+class KeepState(keras.callbacks.Callback):
+    """Notes each epoch, and saves what is needed to go on from it, unless that would take a tenth of the time."""
+
+    def __init__(self, state: State, save: Callable[[State, keras.Model], None] | None) -> None:
+        super().__init__()
+        self._state, self._save, self._not_before = state, save, 0.0
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
+        state = self._state
+        state.epochs, state.has_stopped = epoch + 1, self.model.stop_training
+        for name, value in logs.items():
+            state.history.setdefault(name, []).append(float(value) if math.isfinite(value) else None)
+        is_last = state.has_stopped or state.epochs == self.params["epochs"]
+        if self._save and ((start := time.monotonic()) >= self._not_before or is_last):
+            self._save(state, self.model)
+            self._not_before = start + 10 * (time.monotonic() - start)
 
 
 class TensorBoardLogs(keras.callbacks.TensorBoard):
     """For an object store, they are written here and copied there after each epoch."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, is_resumed: bool) -> None:
+        for name in () if is_resumed else storage.files_below(folder):
+            if os.path.basename(name).startswith("events.out.tfevents."):  # of a training that never ended
+                storage.remove_file(f"{folder}/{name}")
         self._target = folder
         self._local = tempfile.TemporaryDirectory(prefix="fullpass-") if storage.is_url(folder) else None
         super().__init__(self._local.name if self._local else folder, write_graph=False)

@@ -39,6 +39,13 @@ class Devices:
             # Across workers, it averages each step's logs along an axis that they do not have.
             model.train_step, model.test_step = map(_with_logs_as_vectors, (model.train_step, model.test_step))
 
+    def all_have(self, number: int) -> bool:
+        """Whether every worker has called this with the same number."""
+        if self.role.workers == 1:
+            return True
+        numbers = self.strategy.gather(self.strategy.run(lambda: tf.constant([number], tf.int64)), axis=0)
+        return set(numbers.numpy().tolist()) == {number}
+
     def wait_for_all(self) -> None:
         """TensorFlow takes a worker that leaves before the chief has finished for one that has failed."""
         if self.role.workers > 1:

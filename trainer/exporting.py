@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,14 +12,16 @@ import tensorflow as tf
 
 from trainer.examples_input import fields_from_examples
 from trainer.inputs import Arrangement, Selection, model_inputs, parse_records, raw_to_inputs
+from trainer.model import require_same_data
 from trainer.predictor import Predictor
 from transforms import storage
 from transforms.errors import DataError, quoted
 from transforms.exports import MODEL_FILE, NOTES_FOLDER, export_numbers
 from transforms.graph import TransformGraph, export_shape, export_tensor
+from transforms.interruptions import exhaustion_explained
 from transforms.job_file import store_job
 from transforms.lazy import Tensor
-from transforms.local_copies import LocalCopy
+from transforms.local_copies import LocalCopy, draft_folder
 from transforms.locks import sole_writer
 from transforms.prepared import FORMAT_VERSION, Prepared
 
@@ -40,7 +41,9 @@ def export(
     `inputs`, `labels` and `stack` are those that `load_dataset` was given. Returns the export's folder.
     """
     prepared = Prepared(out)
-    return publish_export(Predictor(model, prepared, Arrangement(inputs, labels, stack)), prepared.out)
+    require_same_data(model.name, prepared, "the model")
+    with exhaustion_explained(prepared.out):
+        return publish_export(Predictor(model, prepared, Arrangement(inputs, labels, stack)), prepared.out)
 
 
 def publish_export(predictor: Predictor, out: str) -> str:
@@ -64,6 +67,7 @@ def _as_on_a_cpu(model: keras.Model) -> Iterator[None]:
 
 def _publish(predictor: Predictor, out: str) -> str:
     prepared = predictor.prepared
+    prepared.verify(prepared.manifest["check"].values())
     with LocalCopy(prepared.path(prepared.manifest["check"]["records"])) as path:
         records = tf.stack(list(tf.data.TFRecordDataset(path)))
     inputs, fields = model_inputs(prepared, parse_records(prepared, records)), _check_rows(prepared, len(records))
@@ -76,9 +80,7 @@ def _publish(predictor: Predictor, out: str) -> str:
     exports = f"{out}/export"
     with sole_writer(exports) as confirm:
         storage.remove_partial(exports)
-        with tempfile.TemporaryDirectory(
-            prefix=storage.PARTIAL, dir=None if storage.is_url(out) else exports
-        ) as parent:
+        with draft_folder(exports) as parent:
             _save(predictor, inputs, partial := f"{parent}/export")
             _describe(prepared, list(expected), storage.make_folder(f"{partial}/{NOTES_FOLDER}"))
             _check(partial, fields, expected)
@@ -98,7 +100,7 @@ def _put_in_place(partial: str, folder: str) -> None:
 
 def _save(predictor: Predictor, inputs: dict[str, Tensor], folder: str) -> None:
     prepared = predictor.prepared
-    graph = TransformGraph(prepared.path(prepared.manifest["transform_graph"]))
+    graph = TransformGraph(prepared.graph)
     window, manifest = prepared.job.window, prepared.manifest
     steps = [window.length if predictor.needs_fixed_steps(inputs) else None] if window else []
     specs = {

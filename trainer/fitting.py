@@ -7,16 +7,15 @@ from typing import Any
 import keras
 import numpy as np
 
-from trainer.callbacks import KeepBest, Progress, TensorBoardLogs
+from trainer.callbacks import KeepBest, KeepState, Progress, TensorBoardLogs
+from trainer.checkpoints import Checkpoints
 from trainer.dataset import Order, batches, rows_within, training_batch
 from trainer.devices import Devices
 from trainer.model import build_model, functional, has_learned_encoders
 from trainer.objectives import compile_model, try_objectives
-from transforms import storage
 from transforms.errors import JobError
 from transforms.job import Job
 from transforms.lazy import Tensor
-from transforms.local_copies import written_locally
 from transforms.prepared import Prepared
 from transforms.signature_names import signature_names
 from transforms.user_code import UserCode
@@ -34,16 +33,13 @@ class Fitted:
     devices: int
 
 
-@dataclasses.dataclass(frozen=True)
-class Records:
-    """The folders that are written during training."""
+def fit(
+    model: keras.Model, prepared: Prepared, job: Job, devices: Devices, checkpoints: Checkpoints, logs: str | None
+) -> Fitted:
+    """Train in place, and end with the best weights. On several devices a copy is trained, whose weights it takes.
 
-    checkpoints: str
-    logs: str
-
-
-def fit(model: keras.Model, prepared: Prepared, job: Job, devices: Devices, records: Records | None) -> Fitted:
-    """Train in place, and end with the best weights. On several devices a copy is trained, whose weights it takes."""
+    `logs` is TensorBoard's folder. Only the worker that has one writes anything.
+    """
     settings, examples = job.train, prepared.examples("train")
     is_deep = has_learned_encoders(prepared)
     usual_batch = int(np.clip(2 ** round(math.log2(examples / 100)), 16, 64 if is_deep else 1024))
@@ -79,9 +75,8 @@ def fit(model: keras.Model, prepared: Prepared, job: Job, devices: Devices, reco
 
     def checkpoint() -> None:
         take_weights()
-        if records:
-            with written_locally(f"{storage.make_folder(records.checkpoints)}/best.weights.h5") as path:
-                model.save_weights(path)
+        if logs:
+            checkpoints.save_best(model)
 
     def feed(split: str, size: int, order: Order, steps: int | None) -> tuple[Any, int | None]:
         """The batches, and how many make an epoch where they never end."""
@@ -93,27 +88,32 @@ def fit(model: keras.Model, prepared: Prepared, job: Job, devices: Devices, reco
         )
         return dealt, steps or math.ceil(prepared.examples(split) / size)
 
-    training, training_steps = feed("train", batch_size, Order(True, settings.seed, job), settings.steps_per_epoch)
+    state = checkpoints.resume(twin, devices, epochs)
+    order = Order(True, settings.seed + state.epochs, job)
+    training, training_steps = feed("train", batch_size, order, settings.steps_per_epoch)
     validation_size = max(batch_size, rows_within(prepared, "train", _VALIDATION_BATCH))
     if devices.replicas > 1:
         devices.adapt(twin, next(iter(batches(prepared, "train", 2, finish))))
         validation_size = batch_size  # since the last batch is filled up with rows that were seen already
     validation, validation_steps = feed("validation", validation_size, Order(), None) if validates else (None, None)
-    keep_best = KeepBest(checkpoint, settings.patience, _rate_decays(job))
+    keep_best = KeepBest(state, checkpoint, settings.patience, _rate_decays(job))
+    # The state is saved last, so that it has what the user's callbacks did to the weights and the rate.
+    writers = [TensorBoardLogs(logs, is_resumed=state.epochs > 0)] if logs else []
+    keeper = KeepState(state, checkpoints.save if logs else None)
     with Progress() as progress:
-        history = twin.fit(
+        twin.fit(
             training,
             validation_data=validation,
+            initial_epoch=epochs if state.has_stopped else state.epochs,
             epochs=epochs,
             steps_per_epoch=training_steps,
             validation_steps=validation_steps,
-            callbacks=[keep_best, *([TensorBoardLogs(records.logs)] if records else []), progress, *own_callbacks],
+            callbacks=[keep_best, *writers, progress, *own_callbacks, keeper],
             shuffle=False,
             verbose=0,
-        ).history
+        )
     take_weights()
-    finite = {name: [float(v) if math.isfinite(v) else None for v in values] for name, values in history.items()}
-    return Fitted(batch_size, keep_best.best_epoch, finite, devices.replicas)
+    return Fitted(batch_size, state.best_epoch, state.history, devices.replicas)
 
 
 def _steps_per_execution(job: Job, steps: int, devices: Devices) -> int:

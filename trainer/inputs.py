@@ -100,7 +100,7 @@ class Arrangement:
 def load_transform(out: str | os.PathLike[str]) -> Callable[[Mapping[str, Any]], dict[str, Tensor]]:
     """A function from a batch of fields, as the export takes them, to the model's inputs."""
     prepared = Prepared(out)
-    graph = TransformGraph(prepared.path(prepared.manifest["transform_graph"]))
+    graph = TransformGraph(prepared.graph)
 
     def transform(fields: Mapping[str, Any]) -> dict[str, Tensor]:
         tensors = {}

@@ -3,19 +3,21 @@
 from typing import Any
 
 from transforms import storage
+from transforms.column import Column
 from transforms.errors import JobError
-from transforms.heads import Head, Regression
 from transforms.job import Job
 from transforms.prepared import Prepared
-
-_SET_IN_TRAINING = {"weight", "loss", "metrics", "class_weight", "reconstruct"}
 
 
 def training_job(prepared: Prepared, job: Job | None) -> Job:
     """A job may change how the model is built and trained, and may leave heads out. It may not change the data."""
     stored, job = prepared.job, job or prepared.job
     require_heads(job)
-    changed = [f"features.{name}" for name in _differing(_dumped(job.features), _dumped(stored.features))]
+    changed = [
+        f"features.{name}"
+        for name in job.features | stored.features
+        if _stored_as(job.features.get(name)) != _stored_as(stored.features.get(name))
+    ]
     changed += [
         f"heads.{name}" for name in job.heads if _stored_as(job.heads[name]) != _stored_as(stored.heads.get(name))
     ]
@@ -33,20 +35,10 @@ def require_heads(job: Job) -> None:
         )
 
 
-def _dumped(columns: dict[str, Any]) -> dict[str, Any]:
-    return {name: column.model_dump(exclude={"augment", "decode"}) for name, column in columns.items()}
-
-
 def _settings(section: Any) -> Any:
     return section and section.model_dump()
 
 
-def _differing(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
-    return [name for name in one | other if one.get(name) != other.get(name)]
-
-
-def _stored_as(head: Head | None) -> dict[str, Any] | None:
-    """The options that shape a head's stored labels."""
-    if head is None:
-        return None
-    return head.model_dump(exclude=_SET_IN_TRAINING) | ({"scale": head.scaling} if isinstance(head, Regression) else {})
+def _stored_as(column: Column | None) -> dict[str, Any] | None:
+    """Without `decode`, whose file may have been edited for the sake of the model that it also holds."""
+    return column.stored_options() | {"decode": None} if column else None

@@ -12,8 +12,9 @@ from trainer.dataset import batches
 from trainer.encoders import ENCODERS, is_learned_from_raw
 from trainer.inputs import model_inputs
 from trainer.layers import LastStep
+from transforms import storage
 from transforms.column import Stats
-from transforms.errors import JobError, listed, quoted
+from transforms.errors import DataError, JobError, listed, quoted
 from transforms.features.base import WINDOW_MASK
 from transforms.heads import Head
 from transforms.job import Job
@@ -22,6 +23,7 @@ from transforms.prepared import Prepared
 from transforms.signature_names import signature_names
 
 _MEMORY_WIDTH = 64
+_NAME_PREFIX = "fullpass_of_"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,14 +50,23 @@ def build_model(prepared: Prepared, job: Job) -> keras.Model:
         outputs = job.model.build(dict(inputs), heads)
         _check_outputs(outputs, heads, job)
     used = _inputs_behind(list(outputs.values()))
-    return functional({name: tensor for name, tensor in inputs.items() if id(tensor) in used}, outputs)
+    inputs = {name: tensor for name, tensor in inputs.items() if id(tensor) in used}
+    return functional(inputs, outputs, _NAME_PREFIX + prepared.manifest["id"])
 
 
-def functional(inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> keras.Model:
+def require_same_data(name: str, prepared: Prepared, model: str) -> None:
+    """A model's name says which data it was built for, wherever it is copied and however it is trained further."""
+    if name.startswith(_NAME_PREFIX) and name != _NAME_PREFIX + prepared.manifest["id"]:
+        out, ids = storage.shown(prepared.out), f"{name.removeprefix(_NAME_PREFIX)}, not {prepared.manifest['id']}"
+        cause = f"{model} was trained on other prepared data than {out} holds ({ids}), so its ids and scales may differ"
+        raise DataError(f"{cause}. Run `fullpass train {out}` again.")
+
+
+def functional(inputs: dict[str, Tensor], outputs: dict[str, Tensor], name: str | None = None) -> keras.Model:
     with warnings.catch_warnings():
         # Keras matches by key, so it does no harm that a layer cannot have every name that a feature can.
         warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
-        return keras.Model(inputs, outputs)
+        return keras.Model(inputs, outputs, name=name)
 
 
 def _info(head: Head, stats: Stats) -> HeadInfo:

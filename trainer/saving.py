@@ -1,34 +1,77 @@
 """The model folder: `model.keras`, its metrics, and the job that it was trained by."""
 
+import contextlib
 import dataclasses
 import functools
+import json
 import os
 import warnings
+import zipfile
+from collections.abc import Iterator
 
 import keras
 
 import trainer.layers  # noqa: F401  (registers the layers that a saved model names)
 from trainer.evaluation import Metrics
 from trainer.fitting import Fitted
-from trainer.model import build_model
+from trainer.model import build_model, require_same_data
 from trainer.objectives import compile_model
 from transforms import storage
 from transforms.errors import DataError
+from transforms.interruptions import uninterrupted
 from transforms.job import Job
 from transforms.job_file import load_job, store_job
 from transforms.local_copies import LocalCopy, written_locally
 from transforms.prepared import FORMAT_VERSION, Prepared, manifest_path, read_versioned
 
+_FILES = ("model.keras", "job.yaml", "metrics.json", "training.json")
+_NEXT = ".next-"
+"""Begins the names of a training's files until all are written. With the last of them there, they are the model."""
 
-def save_model(model: keras.Model, prepared: Prepared, job: Job, fitted: Fitted, metrics: Metrics, folder: str) -> None:
+
+def clear_model_folder(folder: str) -> None:
+    """Finish or undo what a killed training left. Files of these names that no training wrote are not replaced."""
+    storage.remove_partial(folder)
+    storage.remove_partial(f"{folder}/checkpoints")
+    if storage.exists(f"{folder}/{_NEXT}{_FILES[-1]}"):
+        _put_in_place(folder)
+    for name in _FILES:
+        storage.remove_file(f"{folder}/{_NEXT}{name}")
+    present = [name for name in _FILES if storage.exists(f"{folder}/{name}")]
+    if present and _FILES[-1] not in present:
+        cause = f"{storage.shown(folder)}/{present[0]} was not written by fullpass, and training would replace it"
+        raise DataError(f"{cause}. Move it, or give --job-dir.")
+
+
+@contextlib.contextmanager
+def saving_model(
+    model: keras.Model, prepared: Prepared, job: Job, fitted: Fitted, metrics: Metrics, folder: str
+) -> Iterator[None]:
+    """The files are written at once, and replace the earlier ones when the block ends without an error."""
     for layer in model.layers if job.model.build else ():
         _allow_saving(layer)
-    with written_locally(f"{folder}/model.keras") as path, warnings.catch_warnings(action="ignore"):
-        model.save(path)
-        store_job(job, folder)
     source = {"format_version": FORMAT_VERSION, "data": prepared.out, "data_id": prepared.manifest["id"]}
-    storage.write_json(f"{folder}/training.json", source | dataclasses.asdict(fitted))
-    storage.write_json(f"{folder}/metrics.json", metrics)
+    try:
+        with written_locally(f"{folder}/{_NEXT}model.keras") as path, warnings.catch_warnings(action="ignore"):
+            model.save(path)
+            store_job(job, folder, f"{_NEXT}job.yaml")
+        storage.write_json(f"{folder}/{_NEXT}metrics.json", metrics)
+        yield
+        storage.write_json(f"{folder}/{_NEXT}training.json", source | dataclasses.asdict(fitted))
+    finally:
+        with uninterrupted():
+            clear_model_folder(folder)
+
+
+def _put_in_place(folder: str) -> None:
+    for name in _FILES:
+        if (path := _current(folder, name)) != f"{folder}/{name}":
+            storage.move(path, f"{folder}/{name}")
+
+
+def _current(folder: str, name: str) -> str:
+    is_waiting = all(storage.exists(f"{folder}/{_NEXT}{each}") for each in (_FILES[-1], name))
+    return f"{folder}/{_NEXT * is_waiting}{name}"
 
 
 def _allow_saving(layer: keras.Layer) -> None:
@@ -43,16 +86,15 @@ def load_model(out: str | os.PathLike[str]) -> keras.Model:
     """The trained model, compiled with its losses. It takes and gives dicts by name, as `load_dataset` does."""
     out = storage.absolute(out)
     folder, name = f"{out}/model", storage.shown(out)
-    if not storage.exists(f"{folder}/training.json"):
+    paths = {file: _current(folder, file) for file in _FILES}
+    if not storage.exists(paths["training.json"]):
         raise DataError(f"{name} holds no trained model. Run `fullpass train {name}` first.")
-    training = read_versioned(f"{folder}/training.json")
+    training = read_versioned(paths["training.json"])
     prepared = Prepared(out if storage.exists(manifest_path(out)) else training["data"])
-    if prepared.manifest["id"] != training["data_id"]:
-        cause = "the data was prepared again after this model was trained, so its ids and scales may differ"
-        raise DataError(f"{name}: {cause}. Run `fullpass train {name}` again.")
-    job = load_job(f"{folder}/job.yaml")
-    with LocalCopy(f"{folder}/model.keras") as path, warnings.catch_warnings():
+    with LocalCopy(paths["model.keras"]) as path, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
+        require_same_data(_name_in(path, name), prepared, f"{name}/model/model.keras")
+        job = load_job(paths["job.yaml"])
         if job.model.build:
             model = build_model(prepared, job)
             model.load_weights(path)
@@ -60,3 +102,13 @@ def load_model(out: str | os.PathLike[str]) -> keras.Model:
             model = keras.saving.load_model(path, compile=False)
     compile_model(model, prepared, job, {name: name for name in job.heads})
     return model
+
+
+def _name_in(path: str, out: str) -> str:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip() is None:
+                return json.loads(archive.read("config.json"))["config"]["name"]
+    except (OSError, zipfile.BadZipFile, KeyError, ValueError):
+        pass
+    raise DataError(f"{out}/model/model.keras is missing or damaged. Copy it again, or run `fullpass train {out}`.")

@@ -32,7 +32,7 @@ def overrides(arguments: argparse.Namespace) -> list[str]:
 def train_command(arguments: argparse.Namespace) -> None:
     given = load_job(arguments.job, overrides(arguments)) if arguments.job else None
     prepared = Prepared(arguments.out)
-    job = given or load_job(prepared.path(prepared.manifest["job"]), overrides(arguments))
+    job = given or prepared.job_with(overrides(arguments))
     train_and_report(arguments, training_job(prepared, job))
 
 

@@ -25,6 +25,8 @@ class Column(Options, abc.ABC):
 
     section: ClassVar[str]
     takes_several_fields: ClassVar[bool] = False
+    set_in_training: ClassVar[frozenset[str]] = frozenset()
+    """The options that leave the stored values as they are."""
 
     type: str
     from_: Names | None = pydantic.Field(None, alias="from")
@@ -59,6 +61,10 @@ class Column(Options, abc.ABC):
     @property
     def sources(self) -> list[str]:
         return self.from_ or [self.name]
+
+    def stored_options(self) -> dict[str, Any]:
+        """The options that shape its stored values."""
+        return {key: value for key, value in self if key not in self.set_in_training}
 
     def rules(self) -> cleaning.Rules:
         replace = {old: new or "" for old, new in self.replace.items()}

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn
 
 from transforms.errors import FullpassError, JobError
+from transforms.interruptions import terminated_as_interrupted
 from transforms.local_copies import remove_local_copies
 from transforms.progress import log
 
@@ -35,7 +36,7 @@ def positive(text: str) -> int:
 def run_command(command: Callable[[argparse.Namespace], None], arguments: argparse.Namespace) -> int:
     """Returns the exit code: 1 for a failure in the data or the run, 2 for a wrong command or job."""
     try:
-        with _verbose() if arguments.verbose else _quiet():
+        with terminated_as_interrupted(), _verbose() if arguments.verbose else _quiet():
             command(arguments)
     except (FullpassError, OSError) as error:
         if arguments.verbose:
@@ -43,7 +44,7 @@ def run_command(command: Callable[[argparse.Namespace], None], arguments: argpar
         print("error:", "\n".join(map(plain, str(error).expandtabs(4).splitlines())), file=sys.stderr)
         return 2 if isinstance(error, JobError) else 1
     except KeyboardInterrupt:
-        print("Interrupted. The earlier result, if any, is as it was.", file=sys.stderr)
+        print("Interrupted. The earlier result, if any, is whole. The same command finishes the work.", file=sys.stderr)
         return INTERRUPTED
     except Exception:
         traceback.print_exc()

@@ -28,12 +28,16 @@ class Field:
     separator: str | None = None
     time_format: str | None = None
     time_unit: str | None = None
+    time_zone: str | None = None
+    """Says what an abbreviation with several meanings stands for."""
     shape: Shape | None = ()
     """The shape of one row's value, or for an image what it is brought to. None until the data has shown it."""
     takes_numbers: bool = False
     """A text whose users can do without the detour through text, where the source holds numbers."""
     is_class: bool = False
     """A label, which an array may hold as a one-hot or multi-hot vector."""
+    hot_size: int | None = None
+    """The length of those vectors, where the source's first rows have them."""
     media: Any = None
     """For a tensor, an image or a sound: the feature whose options say how to read it."""
 
@@ -75,6 +79,7 @@ class Field:
             separator=self.separator or other.separator,
             time_format=self.time_format or other.time_format,
             time_unit=self.time_unit or other.time_unit,
+            time_zone=self.time_zone or other.time_zone,
             shape=other.shape if self.shape is None else self.shape,
             takes_numbers=self.takes_numbers and other.takes_numbers,
             is_class=self.is_class and other.is_class,

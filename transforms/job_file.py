@@ -1,6 +1,7 @@
 """Reads and stores job files, keeping each key's line for error messages."""
 
 import codecs
+import contextlib
 import os
 import re
 from collections.abc import Iterable
@@ -8,14 +9,12 @@ from typing import Any
 
 import yaml
 
-from transforms import storage
+from transforms import limits, storage
 from transforms.errors import JobError, JobKeyError, KeyPath, at_key, quoted
 from transforms.job import Job
 from transforms.options import job_folder
 from transforms.user_code import copy_folder
 
-_MAX_VALUES = 200_000
-_MAX_DEPTH = 32
 _TYPED_BY_YAML = ("train", "optimizer")  # handed to Keras as it is, so no schema says what is a number
 
 
@@ -24,9 +23,13 @@ def load_job(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Job
     path = storage.absolute(path)
     name = storage.shown(path)
     try:
-        content = storage.read_bytes(path)
+        with storage.open_file(path) as file:
+            content = file.read(limits.JOB_BYTES + 1)
     except OSError as error:
         raise JobError(f"{name}: the job file cannot be read: {error.strerror or error}. Check the path.") from None
+    if len(content) > limits.JOB_BYTES:
+        cause = f"is larger than {limits.in_units(limits.JOB_BYTES)}, which no job file is"
+        raise JobError(f"{name} {cause}. Give the job file, and name the data in it as source.path.")
     reader = _YamlReader(name)
     mapping = reader.read(_decoded(content))
     if not isinstance(mapping, dict) or "version" not in mapping:
@@ -49,16 +52,15 @@ def load_job(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Job
         job_folder.reset(token)
 
 
-def store_job(job: Job, folder: str) -> str:
-    """Write the job as resolved into a folder, with a copy of the user's code. Returns the file."""
+def store_job(job: Job, folder: str, name: str = "job.yaml") -> None:
+    """Write the job as resolved into a folder, with a copy of the user's code."""
     token = copy_folder.set(folder)
     try:
         mapping = job.model_dump(mode="json", by_alias=True, exclude_unset=True)
     finally:
         copy_folder.reset(token)
-    path = f"{folder}/job.yaml"
-    storage.write_bytes(path, yaml.safe_dump(mapping, sort_keys=False, allow_unicode=True).encode())
-    return path
+    path, content = f"{folder}/{name}", yaml.safe_dump(mapping, sort_keys=False, allow_unicode=True).encode()
+    storage.write_unless_equal(path, content)
 
 
 def _decoded(content: bytes) -> str:
@@ -104,6 +106,14 @@ def _override(mapping: dict[str, Any], override: str) -> KeyPath:
     return (*keys, dotted)
 
 
+def _typed(text: str) -> Any:
+    with contextlib.suppress(ValueError, yaml.YAMLError):
+        value = float(text) if re.fullmatch(r"[\d.]+e[+-]?\d+", text) else yaml.safe_load(text)
+        if isinstance(value, int | float):
+            return value
+    return text
+
+
 class _YamlReader:
     """YAML in which every scalar stays the text that was typed. The job's schema then says what is a number."""
 
@@ -114,7 +124,7 @@ class _YamlReader:
 
     def read(self, text: str, path: KeyPath = ()) -> Any:
         try:
-            node = yaml.compose(text, yaml.BaseLoader)
+            node = self._composed(text)
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             began = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
@@ -124,11 +134,22 @@ class _YamlReader:
             raise JobError(f"{self.name}: not valid YAML: {str(error).splitlines()[0]}.") from None
         return node and self._value(node, path)
 
+    def _composed(self, text: str) -> yaml.Node | None:
+        """The size is checked first, on a stream of events, since a tree of any size would take minutes."""
+        depth = 0
+        for count, event in enumerate(yaml.parse(text, yaml.BaseLoader)):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            self._check_size(count // 3, depth - 1, event)
+        return yaml.compose(text, yaml.BaseLoader)
+
+    def _check_size(self, values: int, depth: int, at: Any) -> None:
+        if values > limits.JOB_VALUES or depth > limits.JOB_DEPTH:
+            most = f"{limits.JOB_VALUES:,} values or {limits.JOB_DEPTH} levels"
+            raise JobError(f"{self.name}, line {at.start_mark.line + 1}: the job expands past {most}. Simplify it.")
+
     def _value(self, node: yaml.Node, path: KeyPath) -> Any:
         self._values += 1
-        if self._values > _MAX_VALUES or len(path) > _MAX_DEPTH:
-            limits = f"{_MAX_VALUES:,} values or {_MAX_DEPTH} levels"
-            raise JobError(f"{self.name}, line {node.start_mark.line + 1}: the job expands past {limits}. Simplify it.")
+        self._check_size(self._values, len(path), node)
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, path)
         if isinstance(node, yaml.SequenceNode):
@@ -138,7 +159,7 @@ class _YamlReader:
             if node.value in ("null", "~", ""):
                 return None
             if path[:2] == _TYPED_BY_YAML:
-                return float(node.value) if re.fullmatch(r"[\d.]+e[+-]?\d+", node.value) else yaml.safe_load(node.value)
+                return _typed(node.value)
         return node.value
 
     def _mapping(self, node: yaml.MappingNode, path: KeyPath) -> dict[str, Any]:

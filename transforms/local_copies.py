@@ -43,9 +43,22 @@ def remove_local_copies() -> None:
 
 
 @contextlib.contextmanager
+def draft_folder(folder: str) -> Iterator[str]:
+    """A local folder to write in, from which things can be moved into `folder` in one step."""
+    if storage.is_url(folder):
+        with tempfile.TemporaryDirectory(prefix="fullpass-") as draft:
+            yield draft
+        return
+    try:
+        yield storage.make_folder(draft := storage.partial_in(folder))
+    finally:
+        storage.remove_folder(draft)
+
+
+@contextlib.contextmanager
 def written_locally(target: str) -> Iterator[str]:
     """A local path to write a file to, which then becomes the target in one step."""
     folder, name = os.path.split(target)
-    with tempfile.TemporaryDirectory(prefix=storage.PARTIAL, dir=None if storage.is_url(folder) else folder) as local:
+    with draft_folder(folder) as local:
         yield f"{local}/{name}"
         storage.move(f"{local}/{name}", target)

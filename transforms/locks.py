@@ -1,4 +1,4 @@
-"""Keeps a second run from writing into a folder."""
+"""Keeps a run from writing into a folder that another run writes or reads."""
 
 import contextlib
 import fcntl
@@ -16,33 +16,49 @@ _MISSED_BEATS = 4
 
 
 @contextlib.contextmanager
-def sole_writer(folder: str) -> Iterator[Callable[[], None]]:
-    """Gives a function that fails unless this run is still the folder's writer. Call it before publishing."""
-    with _lease(folder) if storage.is_url(folder) else _system_lock(folder) as confirm:
+def sole_writer(folder: str, shown: str | None = None) -> Iterator[Callable[[], None]]:
+    """Gives a function that fails unless this run is still the folder's writer. Call it before publishing.
+
+    `shown` is what errors name in place of the folder.
+    """
+    name = storage.shown(shown or folder)
+    with _lease(folder, name) if storage.is_url(folder) else _system_lock(folder, name, fcntl.LOCK_EX) as confirm:
         yield confirm
 
 
 @contextlib.contextmanager
-def _system_lock(folder: str) -> Iterator[Callable[[], None]]:
+def no_writer(folder: str) -> Iterator[None]:
+    """For any number of readers. An object store has no such lock."""
+    with (
+        _system_lock(folder, storage.shown(folder), fcntl.LOCK_SH)
+        if os.path.isdir(folder)
+        else contextlib.nullcontext()
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def _system_lock(folder: str, name: str, mode: int) -> Iterator[Callable[[], None]]:
     """The system frees it if this run is killed."""
     try:
         handle = os.open(storage.make_folder(folder), os.O_RDONLY)
     except OSError as error:
-        raise DataError(
-            f"{storage.shown(folder)} cannot be written: {error.strerror}. Choose another folder."
-        ) from None
+        raise DataError(f"{name} cannot be written: {error.strerror}. Choose another folder.") from None
     try:
         try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(handle, mode | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise _taken(folder) from None
+            raise _taken(name) from None
+        # The run before may have removed the folder between the two calls above.
+        if not os.path.isdir(folder) or not os.path.samestat(os.fstat(handle), os.stat(folder)):
+            raise _taken(name)
         yield lambda: None
     finally:
         os.close(handle)
 
 
 @contextlib.contextmanager
-def _lease(folder: str) -> Iterator[Callable[[], None]]:
+def _lease(folder: str, name: str) -> Iterator[Callable[[], None]]:
     """An object that its holder keeps changing. One that stays the same was left by a killed run, and is taken over."""
     path, owner, ended = f"{folder}/.writer", uuid.uuid4().hex, threading.Event()
 
@@ -64,13 +80,13 @@ def _lease(folder: str) -> Iterator[Callable[[], None]]:
 
     def confirm() -> None:
         if not holder().startswith(owner):
-            raise _taken(folder)
+            raise _taken(name)
 
     found, deadline = holder(), time.monotonic() + _BEAT_SECONDS * _MISSED_BEATS
     while found and time.monotonic() < deadline:
         time.sleep(_BEAT_SECONDS / 5)
         if (now := holder()) not in (found, ""):
-            raise _taken(folder)
+            raise _taken(name)
         found = now
     beat()
     (beating := threading.Thread(target=keep_beating, daemon=True)).start()
@@ -83,5 +99,5 @@ def _lease(folder: str) -> Iterator[Callable[[], None]]:
             storage.remove_file(path)
 
 
-def _taken(folder: str) -> DataError:
-    return DataError(f"{storage.shown(folder)} is being written by another run. Wait for it, or choose another folder.")
+def _taken(name: str) -> DataError:
+    return DataError(f"{name} is in use by another run. Wait for it, or choose another place.")

@@ -11,7 +11,7 @@ from typing import Annotated, Any, NoReturn
 import pydantic
 from pydantic_core import PydanticCustomError
 
-from transforms import storage
+from transforms import limits, storage
 from transforms.errors import quoted
 from transforms.spelling import as_text
 
@@ -57,6 +57,7 @@ Texts = Annotated[list[Text], pydantic.BeforeValidator(as_list)]
 Name = Annotated[str, pydantic.Field(min_length=1, coerce_numbers_to_str=True)]
 Names = Annotated[list[Name], pydantic.BeforeValidator(as_list), pydantic.Field(min_length=1)]
 Paths = Annotated[str | list[str], pydantic.BeforeValidator(_paths)]
+VocabularySize = Annotated[int, pydantic.Field(gt=0, le=limits.VOCABULARY)]
 Share = Annotated[float, pydantic.Field(ge=0, le=1)]
 
 

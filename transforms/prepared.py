@@ -1,22 +1,33 @@
 """The prepared folder, where `etl` and `trainer` meet."""
 
+import contextlib
 import functools
 import os
+from collections.abc import Iterable
 from typing import Any
 
 from transforms import storage
+from transforms.checksums import Checksum, damage_to
 from transforms.column import Column, Stats
-from transforms.errors import DataError, listed, quoted
+from transforms.errors import DataError, JobError, StoreError, listed, quoted
 from transforms.job import Job
 from transforms.job_file import load_job
 
 FORMAT_VERSION = 1
+_COMPARED_BYTES = 2**30  # takes about a second
 
 Manifest = dict[str, Any]
 
 
 def manifest_path(out: str) -> str:
     return f"{out}/data/manifest.json"
+
+
+def current_id(out: str) -> str | None:
+    """That of the data in a folder, if it has any that can be opened."""
+    with contextlib.suppress(DataError, StoreError, JobError):
+        return Prepared(out).manifest["id"]
+    return None
 
 
 class Prepared:
@@ -29,13 +40,19 @@ class Prepared:
             cure = f"Run `fullpass prepare JOB --out {storage.shown(self.out)}` first"
             raise DataError(f"{storage.shown(self.out)} holds no prepared data: data/manifest.json is missing. {cure}.")
         self.manifest: Manifest = read_versioned(path)
+        self._verified: set[str] = set()
 
     def path(self, relative: str) -> str:
         return f"{self.out}/data/{relative}"
 
     @functools.cached_property
     def job(self) -> Job:
-        return load_job(self.path(self.manifest["job"]))
+        return self.job_with(())
+
+    def job_with(self, overrides: Iterable[str]) -> Job:
+        if not storage.exists(path := self.path(self.manifest["job"])):
+            raise DataError(f"{storage.shown(path)} is missing. Run `fullpass prepare` again.")
+        return load_job(path, overrides)
 
     def stats(self, column: Column) -> Stats:
         return self.manifest[column.section][column.name]
@@ -50,11 +67,29 @@ class Prepared:
 
     def shards(self, split: str) -> list[str]:
         self.require_split(split)
-        files = [self.path(name) for name in self.manifest["splits"][split]["files"]]
-        for file, exists in zip(files, storage.for_each(storage.exists, files), strict=True):
-            if not exists:
-                raise DataError(f"{storage.shown(file)}: this shard is missing. Run `fullpass prepare` again.")
-        return files
+        self.verify(names := self.manifest["splits"][split]["files"])
+        return [self.path(name) for name in names]
+
+    @property
+    def graph(self) -> str:
+        folder = self.manifest["transform_graph"]
+        self.verify(name for name in self.manifest["checksums"] if name.startswith(f"{folder}/"))
+        return self.path(folder)
+
+    def verify(self, names: Iterable[str] | None = None, in_full: bool = False) -> None:
+        """That these files, or all, are as they were written: by size, and also by content where that is quick."""
+        sums = self.manifest["checksums"]
+        names = [name for name in (sums if names is None else names) if in_full or name not in self._verified]
+        is_quick = not storage.is_url(self.out) and sum(sums[name]["bytes"] for name in names) <= _COMPARED_BYTES
+
+        def damage(name: str) -> str | None:
+            return damage_to(self.path(name), Checksum(**sums[name]), by_content=in_full or is_quick)
+
+        for name, found in zip(names, storage.for_each(damage, names), strict=True):
+            if found:
+                cure = "Copy it again, or run `fullpass prepare` with --force"
+                raise DataError(f"{storage.shown(self.path(name))} {found}. {cure}.")
+        self._verified.update(names)
 
 
 def read_versioned(path: str) -> dict[str, Any]:

@@ -13,7 +13,10 @@ from transforms.options import Name, Names, NumberType, Options, Paths, Share, T
 from transforms.user_code import UserCode
 
 SPLITS = ("train", "validation", "test")
-FORMATS = ("csv", "jsonl", "parquet", "arrow", "tfrecord", "hdf5", "numpy", "binary", "text", "files", "beam")
+FORMATS = (
+    *("csv", "xlsx", "jsonl", "parquet", "arrow", "tfrecord"),
+    *("hdf5", "numpy", "binary", "text", "files", "beam"),
+)
 PATTERN_FIELD = r"\{([^{}]+)\}"
 IN_MEMORY = "(in memory)"
 """What a stored job has in place of `source.data`."""
@@ -45,6 +48,7 @@ class Source(Options):
     encoding: str | None = None
     skip: NonNegativeInt | None = None
     comment: Name | None = None
+    sheet: Name | None = None
     missing: Texts = []
     fields: dict[Name, Name] = {}
     example: Literal["row", "file"] | None = None

@@ -13,11 +13,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, TypeVar
 
 from transforms.stores import store_of
+from transforms.stores.base import FileState
 from transforms.stores.ranged_file import RangedFile
 
-PARTIAL = ".partial-"
-"""Begins the name of what is still being written, or was left by a killed process."""
-
+_PARTIAL = re.compile(r"\.partial-[0-9a-f]{32}")
 _REQUESTS_AT_A_TIME = 8
 
 Result = TypeVar("Result")
@@ -45,6 +44,15 @@ def open_file(path: str) -> IO[bytes]:
     return io.BufferedReader(RangedFile(path)) if is_url(path) else open(path, "rb")
 
 
+def partial_in(folder: str) -> str:
+    """A new path for what is still being written. `remove_partial` clears it if its process is killed."""
+    return os.path.join(folder, f".partial-{uuid.uuid4().hex}")
+
+
+def is_partial(name: str) -> bool:
+    return _PARTIAL.fullmatch(name) is not None
+
+
 @contextlib.contextmanager
 def create(path: str) -> Iterator[IO[bytes]]:
     """Write a file that appears whole or not at all. Its folder must exist."""
@@ -55,7 +63,7 @@ def create(path: str) -> Iterator[IO[bytes]]:
             with store_of(path) as store:
                 store.upload(spooled, path)
         return
-    partial = os.path.join(os.path.dirname(path), PARTIAL + uuid.uuid4().hex)
+    partial = partial_in(os.path.dirname(path))
     try:
         with open(partial, "wb") as file:
             yield file
@@ -78,6 +86,11 @@ def write_bytes(path: str, content: bytes) -> None:
         file.write(content)
 
 
+def write_unless_equal(path: str, content: bytes) -> None:
+    if not exists(path) or read_bytes(path) != content:
+        write_bytes(path, content)
+
+
 def read_json(path: str) -> Any:
     return json.loads(read_bytes(path))
 
@@ -86,21 +99,24 @@ def write_json(path: str, content: Any, indent: int | None = 1) -> None:
     write_bytes(path, json.dumps(content, indent=indent, allow_nan=False).encode() + b"\n")
 
 
-def size_of(path: str) -> int:
+def state_of(path: str) -> FileState:
     if not is_url(path):
-        return os.path.getsize(path)
+        status = os.stat(path)
+        return FileState(status.st_size, str(status.st_mtime_ns), str(status.st_ctime_ns))
     with store_of(path) as store:
-        return store.size(path)
+        return store.state(path)
+
+
+def state_if_any(path: str) -> FileState | None:
+    try:
+        return None if is_url(path) and path.count("/") <= 2 else state_of(path)
+    except (OSError, ValueError):
+        return None
 
 
 def exists(path: str) -> bool:
     """On an object store only files exist, and no folders."""
-    if not is_url(path):
-        return os.path.exists(path)
-    try:
-        return path.count("/") > 2 and size_of(path) >= 0
-    except FileNotFoundError:
-        return False
+    return state_if_any(path) is not None
 
 
 def make_folder(path: str) -> str:
@@ -109,8 +125,8 @@ def make_folder(path: str) -> str:
     return path
 
 
-def objects_at(prefix: str, deep: bool = True) -> dict[str, int]:
-    """The sizes of the objects whose URLs begin so."""
+def objects_at(prefix: str, deep: bool = True) -> dict[str, FileState]:
+    """The objects whose URLs begin so."""
     with store_of(prefix) as store:
         return dict(store.list(prefix, deep))
 
@@ -172,14 +188,31 @@ def remove_folder(folder: str) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def remove(path: str) -> None:
+    """A file or a folder. A link is removed, and not followed."""
+    if is_url(path) or (os.path.isdir(path) and not os.path.islink(path)):
+        remove_folder(path)
+    remove_file(path)
+
+
 def remove_partial(folder: str) -> None:
     """What killed writers left directly inside a folder."""
-    for name in names_in(folder):
-        if name.startswith(PARTIAL):
-            (remove_folder if os.path.isdir(path := f"{folder}/{name}") else remove_file)(path)
+    for name in filter(is_partial, names_in(folder)):
+        remove(f"{folder}/{name}")
+
+
+def remove_if_empty(folder: str) -> None:
+    if not is_url(folder):
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
 
 
 def for_each(request: Callable[[str], Result], paths: Iterable[str]) -> list[Result]:
     """Several at a time, since a request to a store is mostly waiting."""
     with concurrent.futures.ThreadPoolExecutor(_REQUESTS_AT_A_TIME) as threads:
         return list(threads.map(request, paths))
+
+
+def states_of(paths: Iterable[str]) -> list[FileState | None]:
+    paths = list(paths)
+    return for_each(state_if_any, paths) if any(map(is_url, paths)) else list(map(state_if_any, paths))

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from transforms.counting import Counts
+
 _VALUES_AT_A_TIME = 2**17  # so that they stay in the processor's cache
 _MIN_ROWS_AT_A_TIME = 256
 
@@ -23,6 +25,13 @@ def merge(summaries: Sequence[Any]) -> Any:
     if isinstance(first, frozenset):
         return first.union(*summaries)
     return sum(summaries) if isinstance(first, int) else type(first).merge(summaries)
+
+
+def spilled(summary: Any, folder: str) -> Any:
+    """With whatever grows with the data moved into files in this folder."""
+    if isinstance(summary, tuple):
+        return tuple(spilled(part, folder) for part in summary)
+    return summary.spilled(folder) if isinstance(summary, Counts) else summary
 
 
 @dataclasses.dataclass(frozen=True)
@@ -140,52 +149,3 @@ class Sample:
 
     def sorted(self) -> np.ndarray:
         return np.sort(self.values)
-
-
-@dataclasses.dataclass(frozen=True)
-class Counts:
-    """How often each text occurs, as Arrow tables that are added up only once there is enough to gain."""
-
-    tables: tuple[Any, ...]
-
-    @classmethod
-    def of(cls, texts: np.ndarray, counts: np.ndarray) -> "Counts":
-        import pyarrow as pa
-
-        return cls((pa.table({"text": pa.array(texts, pa.large_binary()), "count": pa.array(counts, pa.int64())}),))
-
-    @classmethod
-    def merge(cls, parts: Sequence["Counts"]) -> "Counts":
-        joined = cls(tuple(table for part in parts for table in part.tables))
-        sizes = [len(table) for table in joined.tables]
-        return cls((joined._added_up(),)) if sum(sizes) > 4 * max(sizes) or len(sizes) > 64 else joined
-
-    def _added_up(self) -> Any:
-        import pyarrow as pa
-
-        totals = pa.concat_tables(self.tables).group_by("text", use_threads=False).aggregate([("count", "sum")])
-        return pa.table({"text": totals["text"], "count": totals["count_sum"]})
-
-    def ranked(self, limit: int | None = None, min_count: int = 1) -> "Ranking":
-        import pyarrow.compute as pc
-
-        table = self._added_up().filter(pc.field("count") > 0)
-        present = table.filter(pc.field("text") != b"")
-        kept = present.filter(pc.field("count") >= min_count)
-        kept = kept.sort_by([("count", "descending"), ("text", "ascending")])[:limit]
-        total = pc.sum(present["count"], min_count=0).as_py()
-        return Ranking(
-            counts=dict(zip(kept["text"].cast("large_string").to_pylist(), kept["count"].to_pylist(), strict=True)),
-            distinct=len(present),
-            present=total,
-            missing=pc.sum(table["count"], min_count=0).as_py() - total,
-        )
-
-
-@dataclasses.dataclass(frozen=True)
-class Ranking:
-    counts: dict[str, int]
-    """The texts that were kept: most frequent first, ties by value."""
-    distinct: int
-    present: int
-    missing: int

@@ -1,6 +1,7 @@
 """The user's own functions: `file.py:name` in a job file, or a callable in a `Job`."""
 
 import contextvars
+import glob
 import hashlib
 import importlib.abc
 import importlib.machinery
@@ -72,6 +73,14 @@ class UserCode:
         except Exception as error:
             raise DataError(f"{self} failed{_line_of(error, self.path)}: {type(error).__name__}: {error}") from error
 
+    def digest(self) -> str | None:
+        """Changes with its file, and with the modules and packages beside it that it imports. None for a callable,
+        which may depend on anything in its process."""
+        if self.path is None:
+            return None
+        files = self._files()
+        return _digest(files | _packages_beside(self.path, files) | {"": self.name.encode()})
+
     def _store(self) -> str:
         """The reference to write into a stored job, after copying the code beside that job."""
         folder = copy_folder.get()
@@ -83,9 +92,9 @@ class UserCode:
             file_name, files = _PICKLED, {_PICKLED: cloudpickle.dumps(self._function)}
         else:
             file_name, files = os.path.basename(self.path), self._files()
-        place = f"code/{hashlib.sha256(files[file_name]).hexdigest()[:8]}"
+        place = f"code/{_digest(files)[:8]}"
         for name, content in files.items():
-            storage.write_bytes(f"{storage.make_folder(f'{folder}/{place}')}/{name}", content)
+            storage.write_unless_equal(f"{storage.make_folder(f'{folder}/{place}')}/{name}", content)
         return f"{place}/{file_name}:{self.name}"
 
     def _files(self) -> dict[str, bytes]:
@@ -132,13 +141,28 @@ def _with_neighbours(path: str) -> dict[str, bytes]:
     found = {os.path.basename(path): storage.read_bytes(path)}
     waiting = list(found.values()) if path.endswith(".py") else []
     while waiting:
-        for line in re.findall(rb"(?m)^\s*(?:from|import)\s+(.+)", waiting.pop()):
-            for name in (f"{word.decode()}.py" for word in re.findall(rb"\w+", line)):
-                neighbour = os.path.join(os.path.dirname(path), name)
-                if name not in found and storage.exists(neighbour):
-                    found[name] = storage.read_bytes(neighbour)
-                    waiting.append(found[name])
+        for name in (f"{word}.py" for word in _imported_words(waiting.pop())):
+            neighbour = os.path.join(os.path.dirname(path), name)
+            if name not in found and storage.exists(neighbour):
+                found[name] = storage.read_bytes(neighbour)
+                waiting.append(found[name])
     return found
+
+
+def _packages_beside(path: str, files: dict[str, bytes]) -> dict[str, bytes]:
+    folder = os.path.dirname(path)
+    words = {word for source in files.values() for word in _imported_words(source)} if os.path.isfile(path) else ()
+    names = (name for word in words for name in glob.iglob(f"{word}/**/*.py", root_dir=folder, recursive=True))
+    return {name: storage.read_bytes(f"{folder}/{name}") for name in names}
+
+
+def _imported_words(source: bytes) -> list[str]:
+    lines = re.findall(rb"(?m)^\s*(?:from|import)\s+(.+)", source)
+    return [word.decode() for line in lines for word in re.findall(rb"\w+", line)]
+
+
+def _digest(files: dict[str, bytes]) -> str:
+    return hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()
 
 
 def _load_module(path: str, files: dict[str, bytes]) -> types.ModuleType:

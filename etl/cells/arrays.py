@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl.cells.mixed import as_texts
 from transforms.spelling import NO_NUMBER
 
 Reasons = list[tuple[np.ndarray, str]]
@@ -43,8 +44,7 @@ def simplified(array: pa.Array) -> tuple[pa.Array, Reasons]:
         array = (
             pa.array([value and str(value) for value in array.to_pylist()], pa.string()) if is_uuid else array.storage
         )
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
+    array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else as_texts(array)
     kind = array.type
     if pa.types.is_null(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
         return array.cast(pa.string()), []

@@ -1,18 +1,21 @@
 """Converts the rows of one file into fields, and finds the rows that cannot be used."""
 
 import contextlib
-from collections.abc import Iterator
+import math
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.cells import images, media, numbers, sounds, tensors, texts, times
+from etl.cells import images, media, mixed, numbers, sounds, tensors, texts, times
 from etl.cells.arrays import AmbiguityError, Reasons, WrongTypeError, flags, is_list, matches, meant, simplified
+from etl.cells.conventions import DAY_FIRST, DECIMAL, Conventions, FileConventions
 from etl.cells.nested import hot_classes, single_values
 from etl.path_fields import fields_in_path
 from etl.sources.base import Fault, Reader, Rows
+from etl.stopping import stop_if_asked
 from transforms import storage
 from transforms.calendar import PER_SECOND
 from transforms.errors import DataError, quoted
@@ -20,23 +23,19 @@ from transforms.fields import Field
 from transforms.spelling import NUMBER
 
 _FILES_AT_A_TIME = 64
+_VALUES_AT_A_TIME = 2**24
 _SHOWN_BYTES = 256
-
-Conventions = dict[str, Any]
-"""How a file writes its values: `decimal`, and `day_first:FIELD` for each field of dates."""
 
 
 class Converter:
-    """A file keeps the conventions that its first values call for. Until any do, the usual ones stand in."""
-
     def __init__(self, reader: Reader, usual: Conventions) -> None:
         self.reader = reader
-        self.conventions: Conventions = {}
-        self._usual = usual
-        if reader.request.source.decimal:
-            self.conventions["decimal"] = reader.request.source.decimal
+        self.conventions = FileConventions(reader.request.fields.values(), reader.request.source.decimal, usual)
+        self.listing = media.Listing(reader.file.path)
+        self.looks_ahead = True
+        """Whether values with two readings make it search the file for ones that tell. A span's task must not."""
 
-    def batches(self, span: Any = None) -> Iterator[Rows]:
+    def batches(self, span: Any = None) -> Generator[Rows, None, None]:
         """The reader's rows with the fields from the file's path, few at a time where each may grow into an image."""
         request = self.reader.request
         in_path = {request.column_of(field) for field in request.fields.values()}.intersection(request.path_fields)
@@ -46,12 +45,21 @@ class Converter:
                 rows.columns | {name: pa.repeat(cells[name], len(rows)) for name in in_path}, rows.places, rows.faults
             )
             media = [rows.columns[request.column_of(field)] for field in request.fields.values() if field.media]
-            step = _FILES_AT_A_TIME if any(map(_may_hold_files, media)) else max(len(rows), 1)
-            yield from (rows.cut(start, start + step) for start in range(0, len(rows), step))
+            step = self.files_at_a_time() if any(map(_may_hold_files, media)) else max(len(rows), 1)
+            for start in range(0, len(rows), step):
+                stop_if_asked()
+                yield rows.cut(start, start + step)
+
+    def files_at_a_time(self) -> int:
+        """Going by what they are decoded to, since a small file may hold a large image."""
+        shapes = (field.shape or () for field in self.reader.request.fields.values() if field.media)
+        values = sum(math.prod(size or 1 for size in shape) for shape in shapes)
+        return int(np.clip(_VALUES_AT_A_TIME // max(values, 1), 1, _FILES_AT_A_TIME))
 
     def convert(self, rows: Rows) -> Rows:
         request = self.reader.request
         self.learn(rows)
+        self.listing.seen.clear()
         columns, reasons, faults = {}, {}, dict(rows.faults)
         for name, field in request.fields.items():
             with self.explained(rows, field) as column:
@@ -84,48 +92,43 @@ class Converter:
     def _file(self) -> str:
         return storage.shown(self.reader.name)
 
-    def _known(self, key: str) -> Any:
-        return self.conventions.get(key, self._usual.get(key))
-
     def detected(self) -> dict[str, Any]:
         """What was found out about the file that the job could have stated."""
-        found = dict(self.reader.detected)
-        if self.conventions.get("decimal") == "," and not self.reader.request.source.decimal:
-            found["decimal"] = ","
-        return found | {key: value for key, value in self.conventions.items() if key != "decimal"}
+        found = self.reader.detected | self.conventions.settled
+        is_news = found.get(DECIMAL) == "," and not self.reader.request.source.decimal
+        return {key: value for key, value in found.items() if key != DECIMAL or is_news}
 
     def learn(self, rows: Rows) -> None:
-        """Settle the conventions that are still open, as far as these rows call for any."""
-        request = self.reader.request
-        fields = [field for field in request.fields.values() if field.form in ("number", "time") or field.also_number]
-        written = [(field, _plain(rows.columns[request.column_of(field)])) for field in fields]
-        written = [(field, column) for field, column in written if pa.types.is_string(column.type)]
-        found: Conventions = {}
-        if "decimal" not in self.conventions:
-            numeric = [column for field, column in written if field.form == "number" or field.also_number]
-            found["decimal"] = numbers.decimal_mark(numeric)
-        for field, column in written:
-            key = f"day_first:{field.name}"
-            if (field.form == "time" or field.time_unit) and not field.time_format and key not in self.conventions:
-                found[key] = times.day_comes_first(column)
-        self.conventions |= {key: value for key, value in found.items() if value is not None}
+        """Settle the conventions that are still open, as far as these rows need them and the file tells."""
+        doubts = self._doubts(rows)
+        if self.looks_ahead and doubts - self.conventions.assumed.keys():
+            with contextlib.closing(self.batches()) as batches:
+                for others in batches:
+                    self._doubts(others)
+                    if not (doubts := doubts - self.conventions.settled.keys()):
+                        break
+        self.conventions.assume(doubts)
+
+    def _doubts(self, rows: Rows) -> set[str]:
+        column_of = self.reader.request.column_of
+        return self.conventions.learn(lambda field: _plain(mixed.as_texts(rows.columns[column_of(field)], None)))
 
     def _field(self, column: pa.Array, field: Field) -> tuple[pa.Array, Reasons]:
-        path = self.reader.file.path
         if field.form == "raw":
             return _kept_as_it_is(column), []
         if field.form == "image":
-            return images.read_images(column, field, path, self.reader.request.compact)
+            return images.read_images(column, field, self.listing, self.reader.request.compact)
         if field.form == "audio":
-            return sounds.read_sounds(column, field, path)
+            return sounds.read_sounds(column, field, self.listing)
         if field.form == "tensor" or field.shape:
-            return tensors.read_tensors(column, field, path)
-        column = hot_classes(column) if field.is_class else column
-        reasons: Reasons = []
+            return tensors.read_tensors(column, field, self.listing)
+        column, reasons = hot_classes(column, field.hot_size) if field.is_class else (column, [])
+        if field.form == "number" or field.also_number:
+            column = mixed.as_texts(column, self.conventions.get(DECIMAL) or ".")
         if not field.separator:
-            column, reasons = single_values(
-                column, "values; a list needs `separator`" if field.form == "text" else "numbers"
-            )
+            advice = "values; a list needs `separator`" if field.form == "text" else "numbers"
+            column, several = single_values(column, advice)
+            reasons += several
         column, damaged = simplified(column)
         values, unreadable = self._single(column, field)
         return values, reasons + damaged + unreadable
@@ -140,13 +143,13 @@ class Converter:
         return pa.array(values), reasons
 
     def _texts(self, column: pa.Array, field: Field) -> tuple[pa.Array, Reasons]:
-        if self._known("decimal") == "," and pa.types.is_string(column.type) and not field.separator:
+        if self.conventions.get(DECIMAL) == "," and pa.types.is_string(column.type) and not field.separator:
             # A number that serves as a category is the same one with either decimal mark.
             column = pc.replace_substring_regex(column, r"^\s*(-?(?:0|[1-9]\d*)),(\d+)\s*$", r"\1.\2")
         return texts.read_texts(column, field.separator)
 
     def _numbers(self, column: pa.Array, field: Field) -> tuple[np.ndarray, Reasons]:
-        decimal = self._known("decimal")
+        decimal = self.conventions.get(DECIMAL)
         if decimal is None and pa.types.is_string(column.type):
             # Semicolons are what spreadsheets use where the point separates thousands.
             delimiter = self.reader.request.source.delimiter or self.reader.detected.get("delimiter")
@@ -156,7 +159,7 @@ class Converter:
     def _times(self, column: pa.Array, field: Field) -> tuple[times.Times, Reasons]:
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
             column = texts.read_texts(column)[0]
-        return times.read_times(column, field, self._known(f"day_first:{field.name}"))
+        return times.read_times(column, field, self.conventions.get(DAY_FIRST + field.name))
 
     def _instants(self, column: pa.Array, field: Field) -> tuple[np.ndarray, Reasons]:
         """Counts of a unit since 1970, from such counts or from times."""

@@ -20,11 +20,11 @@ from transforms.lazy import tf
 
 # Pillow knows more, some of which it reads by running another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
-_FAULTS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+_FAULTS = (OSError, ValueError, SyntaxError, EOFError)
 _tracing = threading.Lock()
 
 
-def read_images(column: pa.Array, field: Field, listing: str, compact: bool) -> tuple[pa.Array, Reasons]:
+def read_images(column: pa.Array, field: Field, listing: media.Listing, compact: bool) -> tuple[pa.Array, Reasons]:
     """With `compact`, each is brought to its final size now, by the graph's own steps, and so is decoded only once."""
     if field.media.raw:
         contents, reasons = _each_image(column, listing, bytes, bare=True)
@@ -52,7 +52,7 @@ def raw_size_faults(field: Field, columns: dict[str, pa.Array], name: str) -> Re
     ]
 
 
-def image_shape(column: pa.Array, field: Field, listing: str) -> Shape:
+def image_shape(column: pa.Array, field: Field, listing: media.Listing) -> Shape:
     """The shape that images are brought to: as the job says, and otherwise going by the first."""
     own: list[Any] = [pixels.DEFAULT_SIDE, pixels.DEFAULT_SIDE, 3]
     if field.media.raw:
@@ -65,7 +65,7 @@ def image_shape(column: pa.Array, field: Field, listing: str) -> Shape:
 
 
 def _each_image(
-    column: pa.Array, listing: str, read: Callable[[bytes], Any], bare: bool = False
+    column: pa.Array, listing: media.Listing, read: Callable[[bytes], Any], bare: bool = False
 ) -> tuple[list[Any], Reasons]:
     """Pixels in an array count as a file too."""
     nested = Nested.of(column)
@@ -103,6 +103,8 @@ def _upright(content: bytes, whole: bool) -> bytes:
             return _as_png(ImageOps.exif_transpose(image))
     except Image.UnidentifiedImageError:
         raise media.UnreadableError("it is not an image of a known format; for bare pixels, see `raw`") from None
+    except Image.DecompressionBombError:
+        raise media.UnreadableError(f"it has more than {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels") from None
     except _FAULTS as error:
         raise media.UnreadableError(f"the image cannot be decoded: {str(error).split(' (')[0]}") from None
 

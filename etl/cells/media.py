@@ -10,7 +10,9 @@ import pyarrow as pa
 
 from etl.cells.arrays import Reasons, WrongTypeError
 from etl.cells.nested import single_values
-from transforms import storage
+from etl.listing import spellings
+from transforms import limits, storage
+from transforms.stores.base import FileState
 
 _LIKE_A_PATH = re.compile(rb"[^\x00-\x1f]{1,4000}\.\w{1,8}")
 
@@ -19,12 +21,36 @@ class UnreadableError(Exception):
     """One cell's file cannot be used. The message is the reason for rejecting its row."""
 
 
+class Listing:
+    """A source file, as the place that its cells' paths start from."""
+
+    def __init__(self, path: str) -> None:
+        self._folder = os.path.dirname(path)
+        self.seen: dict[str, FileState | None] = {}
+        """The files that were looked for, on which the prepared data depends too."""
+
+    def read(self, relative: str) -> bytes:
+        for path in (storage.absolute(spelling, self._folder) for spelling in spellings(relative)):
+            self.seen[path] = state = storage.state_if_any(path)
+            if state is None:
+                continue
+            if why := limits.too_large(state.size):
+                raise UnreadableError(f"its file {why}")
+            if not storage.is_url(path) and not os.path.isfile(path):
+                raise UnreadableError("its path names a folder or a device, not a file")
+            try:
+                return storage.read_bytes(path)
+            except OSError as error:
+                raise UnreadableError(f"its file cannot be read: {error.strerror}") from None
+        raise UnreadableError("there is no such file; paths are relative to the file that lists them")
+
+
 def is_text_or_bytes(kind: pa.DataType) -> bool:
     return any(name in str(kind) for name in ("string", "binary")) and not pa.types.is_nested(kind)
 
 
 def each_file(
-    column: pa.Array, listing: str, read: Callable[[bytes], Any], bare: bool = False
+    column: pa.Array, listing: Listing, read: Callable[[bytes], Any], bare: bool = False
 ) -> tuple[list[Any], Reasons]:
     """What `read` makes of each cell's content, and None where it cannot. `bare` bytes are never taken for a path."""
     column, reasons = single_values(column, "files")
@@ -54,18 +80,11 @@ def as_bytes_column(contents: list[bytes | None]) -> pa.Array:
     return pa.array([content or b"" for content in contents], pa.large_binary())
 
 
-def _content(cell: str | bytes | None, listing: str, bare: bool) -> bytes:
+def _content(cell: str | bytes | None, listing: Listing, bare: bool) -> bytes:
     if isinstance(cell, bytes) and not bare and _LIKE_A_PATH.fullmatch(cell):
         cell = os.fsdecode(cell)
     if isinstance(cell, bytes) and cell:
         return cell
     if not cell or not cell.strip():
         raise UnreadableError("no file is given")
-    path = storage.absolute(str(cell).strip(), os.path.dirname(listing))
-    try:
-        # A list that was written on Windows has backslashes.
-        return storage.read_bytes(path if "\\" not in path or storage.exists(path) else path.replace("\\", "/"))
-    except FileNotFoundError:
-        raise UnreadableError("there is no such file; paths are relative to the file that lists them") from None
-    except (OSError, ValueError) as error:
-        raise UnreadableError(f"its file cannot be read: {getattr(error, 'strerror', error)}") from None
+    return listing.read(str(cell).strip())

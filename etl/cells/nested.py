@@ -1,6 +1,7 @@
 """Arrays as Arrow columns: one level of lists for each axis of a row."""
 
 import dataclasses
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ def from_numpy(rows: np.ndarray) -> pa.Array:
     if flat.dtype.kind == "O" and any(isinstance(cell, np.ndarray | list) for cell in flat):
         column = from_cells(flat)
     elif flat.dtype.kind in "OSU":
+        if flat.dtype.kind == "U" and flat.view(np.uint32).max(initial=0) > sys.maxunicode:
+            raise WrongTypeError("valid text")
         column = pa.array(flat.tolist(), from_pandas=True)
     elif flat.dtype.kind in "cV":
         raise WrongTypeError(f"real numbers or text, not {flat.dtype}")
@@ -102,16 +105,31 @@ def single_values(column: pa.Array, advice: str = "") -> tuple[pa.Array, Reasons
     return values, [(several, "several values, where one is needed")]
 
 
-def hot_classes(column: pa.Array) -> pa.Array:
+def hot_size(column: pa.Array) -> int | None:
+    """The length of the rows, if nearly all of them are vectors of zeros and ones."""
+    if (nested := _of_numbers(column)) is None or not (filled := nested.sizes[nested.sizes > 0]).size:
+        return None
+    size = int(np.bincount(filled).argmax())
+    return size if size > 1 and _are_hot(nested, size).sum() >= 0.9 * filled.size else None
+
+
+def hot_classes(column: pa.Array, size: int | None) -> tuple[pa.Array, Reasons]:
     """Where rows are vectors of zeros and ones, the places of their ones. Any other column stays as it is."""
+    size, nested = size or hot_size(column), _of_numbers(column)
+    if not size or nested is None or nested.sizes.max(initial=0) < 2:
+        return column, []
+    is_hot, hot = _are_hot(nested, size), np.zeros((len(column), size), bool)
+    hot[is_hot] = nested.values.to_numpy(zero_copy_only=False)[np.repeat(is_hot, nested.sizes)].reshape(-1, size)
+    offsets = np.concatenate([[0], np.cumsum(hot.sum(axis=1))])
+    places = pa.LargeListArray.from_arrays(offsets, np.nonzero(hot)[1], mask=pa.array(~is_hot))
+    return places, [(~is_hot & (nested.sizes > 0), f"not {size} zeros and ones, as the other rows are")]
+
+
+def _of_numbers(column: pa.Array) -> Nested | None:
     nested = Nested.of(column) if is_list(column) else None
     kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
-    if nested is None or not any(kind(nested.values.type) for kind in kinds):
-        return column
-    values, size = nested.values.to_numpy(zero_copy_only=False), nested.sizes.max(initial=0)
-    if size < 2 or not np.isin(nested.sizes, (0, size)).all() or not np.isin(values, (0, 1)).all():
-        return column
-    hot = np.zeros((len(column), size), bool)
-    hot[nested.sizes > 0] = values.reshape(-1, size)
-    offsets = np.concatenate([[0], np.cumsum(hot.sum(axis=1))])
-    return pa.LargeListArray.from_arrays(offsets, np.nonzero(hot)[1], mask=pa.array(nested.sizes == 0))
+    return nested if nested and any(kind(nested.values.type) for kind in kinds) else None
+
+
+def _are_hot(nested: Nested, size: int) -> np.ndarray:
+    return (nested.sizes == size) & ~nested.rows_with(~np.isin(nested.values.to_numpy(zero_copy_only=False), (0, 1)))

@@ -6,8 +6,10 @@ import pyarrow.compute as pc
 
 from etl.cells.arrays import AmbiguityError, Reasons, WrongTypeError, flags, matches, meant
 from transforms.fields import Field
-from transforms.spelling import INFINITY
+from transforms.spelling import INFINITY, NO, YES
 
+STATE_THE_MARK = 'State which in the source: `decimal: "."` or `decimal: ","`'
+_DOUBTFUL = r"[+\x{{2212}}-]?[1-9]\d{{0,2}}[{}]\d{{3}}"
 _EVIDENCE_ROWS = 2000
 _YES_AND_NO = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 _SPACERS = " \u00a0\u202f\u2009'\u2019"
@@ -20,22 +22,27 @@ def _pattern(decimal: str) -> str:
     return rf"[+\x{{2212}}-]?(?:(?:\d+|{grouped}{in_lakhs})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d+)?"
 
 
-def decimal_mark(columns: list[pa.Array]) -> str | None:
-    """The mark that most of the values call for, where any can be read in only one way."""
-    lead = 0
+def decimal_mark(columns: list[pa.Array]) -> tuple[str | None, bool]:
+    """The mark that most of the values call for, where any can be read in only one way; and whether any has two."""
+    lead, matters = 0, False
     for texts in columns:
         marked = _with_marks(texts)
-        lead += int(matches(marked, _pattern(".")).sum()) - int(matches(marked, _pattern(",")).sum())
-    return "." if lead > 0 else "," if lead < 0 else None
+        # Only where the first values tell nothing are all looked at.
+        for some in (marked[:_EVIDENCE_ROWS], marked[_EVIDENCE_ROWS:]):
+            if own := int(matches(some, _pattern(".")).sum()) - int(matches(some, _pattern(",")).sum()):
+                break
+            matters = matters or bool(matches(some, _DOUBTFUL.format(".,")).any())
+        lead += own
+    return "." if lead > 0 else "," if lead < 0 else None, matters
 
 
 def refuse_doubtful(texts: pa.Array, marks: str) -> None:
     """With no decimal mark known, stop at a value in which one of these marks could be either kind."""
-    texts = pc.utf8_trim_whitespace(texts)
-    doubtful = texts.filter(matches(texts, rf"[+-]?[1-9]\d{{0,2}}[{marks}]\d{{3}}"))
+    texts = _sign_first(pc.utf8_trim_whitespace(texts))
+    doubtful = texts.filter(matches(texts, _DOUBTFUL.format(marks)))
     if len(doubtful):
-        cure = 'State which in the source: `decimal: "."` or `decimal: ","`'
-        raise AmbiguityError(doubtful[0].as_py(), f"could have a decimal mark or a thousands separator. {cure}")
+        explanation = f"could have a decimal mark or a thousands separator. {STATE_THE_MARK}"
+        raise AmbiguityError(doubtful[0].as_py().lstrip("-"), explanation)
 
 
 def read_numbers(array: pa.Array, field: Field, decimal: str) -> tuple[np.ndarray, Reasons]:
@@ -57,7 +64,10 @@ def _from_text(texts: pa.Array, field: Field, decimal: str) -> tuple[np.ndarray,
     texts = meant(texts, {old: new.replace(".", decimal) for old, new in field.words.items()})
     if decimal == "." and (values := _if_plain(texts)) is not None:
         return values, []
-    texts = meant(pc.ascii_lower(texts), _YES_AND_NO)
+    texts = _sign_first(meant(pc.ascii_lower(texts), _YES_AND_NO))
+    # A lone letter among other numbers is more likely a slip than a yes or a no.
+    if not (matches(texts, _pattern(decimal)) & ~matches(texts, "[01]")).any():
+        texts = meant(texts, dict.fromkeys(YES, "1") | dict.fromkeys(NO, "0"))
     readable = matches(texts, f"{_pattern(decimal)}|{INFINITY}")
     plain = pc.replace_substring_regex(texts, f"[{',' if decimal == '.' else '.'}{_SPACERS}]", "")
     plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "\u2212", "-")
@@ -82,4 +92,11 @@ def _as_floats(array: pa.Array) -> np.ndarray:
 
 def _with_marks(texts: pa.Array) -> pa.Array:
     has_mark = pc.or_(pc.match_substring(texts, "."), pc.match_substring(texts, ","))
-    return pc.utf8_trim_whitespace(texts.filter(has_mark)[:_EVIDENCE_ROWS])
+    return _sign_first(pc.utf8_trim_whitespace(texts.filter(has_mark)))
+
+
+def _sign_first(texts: pa.Array) -> pa.Array:
+    """Accounts write a negative number as (18.75) or as 18.75-."""
+    if not pc.any(pc.or_(pc.ends_with(texts, ")"), pc.ends_with(texts, "-"))).as_py():
+        return texts
+    return pc.replace_substring_regex(texts, r"^(?:\((\d[^()]*)\)|(\d[^-]*)-)$", r"-\1\2")

@@ -12,14 +12,15 @@ import soundfile
 
 from etl.cells import media
 from etl.cells.arrays import Reasons
+from transforms import limits
 from transforms.features.audio import Audio
 from transforms.fields import Field
 
-_MAX_SAMPLES = 2**27
+_MAX_RATE = 1_000_000  # the filter for resampling grows with it
 _FILTER_SECONDS = 0.1  # read beyond the cut, so that resampling sees what follows it
 
 
-def read_sounds(column: pa.Array, field: Field, listing: str) -> tuple[pa.Array, Reasons]:
+def read_sounds(column: pa.Array, field: Field, listing: media.Listing) -> tuple[pa.Array, Reasons]:
     contents, reasons = media.each_file(column, listing, functools.partial(_as_wav, field.media))
     return media.as_bytes_column(contents), reasons
 
@@ -29,13 +30,15 @@ def _as_wav(feature: Audio, content: bytes) -> bytes:
     try:
         with soundfile.SoundFile(io.BytesIO(content)) as sound:
             rate = sound.samplerate
+            if rate > _MAX_RATE:
+                raise media.UnreadableError(f"its rate is above {_MAX_RATE:,}")
             frames = (
                 min(math.ceil((feature.seconds + _FILTER_SECONDS) * rate), sound.frames)
                 if feature.seconds
                 else sound.frames
             )
-            if frames * sound.channels > _MAX_SAMPLES:
-                raise media.UnreadableError(f"it has more than {_MAX_SAMPLES:,} samples; see `seconds`")
+            if frames * sound.channels * max(feature.rate / rate, 1) > limits.SAMPLES:
+                raise media.UnreadableError(f"it has more than {limits.SAMPLES:,} samples; see `seconds`")
             samples = sound.read(frames, "float32", always_2d=True)
     except soundfile.LibsndfileError as error:
         raise media.UnreadableError(f"the sound cannot be decoded: {error.error_string.rstrip('.')}") from None

@@ -3,6 +3,7 @@
 import functools
 import io
 import math
+import tokenize
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +11,12 @@ import pyarrow as pa
 from etl.cells import media, numbers
 from etl.cells.arrays import Reasons, flags, simplified
 from etl.cells.nested import Nested
+from transforms import limits
 from transforms.errors import DataError, listed, quoted
 from transforms.fields import Field, Shape
 
 
-def take_apart(column: pa.Array, field: Field, listing: str) -> tuple[Nested, Reasons]:
+def take_apart(column: pa.Array, field: Field, listing: media.Listing) -> tuple[Nested, Reasons]:
     nested = Nested.of(column)
     holds_files = field.media and media.is_text_or_bytes(nested.values.type) and nested.sizes.max(initial=0) <= 1
     holds_files = holds_files and nested.shapes.shape[1] <= 1
@@ -30,7 +32,7 @@ def take_apart(column: pa.Array, field: Field, listing: str) -> tuple[Nested, Re
     return Nested(pa.array(values), sizes, np.array(shapes, np.int64).reshape(len(arrays), rank)), reasons
 
 
-def read_tensors(column: pa.Array, field: Field, listing: str) -> tuple[pa.Array, Reasons]:
+def read_tensors(column: pa.Array, field: Field, listing: media.Listing) -> tuple[pa.Array, Reasons]:
     """Each row's values as one flat list. A missing row is all NaN, or empty where the length varies."""
     shape = field.shape or ()
     nested, reasons = take_apart(column, field, listing)
@@ -74,7 +76,7 @@ def _array_in(field: Field, content: bytes) -> np.ndarray:
         elif options.dtype:
             array = np.frombuffer(content, options.dtype)
         elif content.startswith(b"\x93NUMPY"):
-            array = np.load(io.BytesIO(content), allow_pickle=False)
+            array = _npy_array(content)
         else:
             array = _hdf5_array(content, options.key)
     except (DataError, ValueError, EOFError) as error:
@@ -82,6 +84,13 @@ def _array_in(field: Field, content: bytes) -> np.ndarray:
     if array.dtype.kind not in "fiub":
         raise media.UnreadableError(f"it holds {array.dtype}, not numbers")
     return array
+
+
+def _npy_array(content: bytes) -> np.ndarray:
+    try:
+        return np.load(io.BytesIO(content), allow_pickle=False)
+    except (MemoryError, SyntaxError, TypeError, OverflowError, tokenize.TokenError):
+        raise ValueError("it is not a whole .npy file") from None
 
 
 def _hdf5_array(content: bytes, key: str | None) -> np.ndarray:
@@ -95,6 +104,10 @@ def _hdf5_array(content: bytes, key: str | None) -> np.ndarray:
             name = key.strip("/") if key else next(iter(datasets)) if len(datasets) == 1 else None
             if name not in datasets:
                 raise ValueError(f"`key` is {key and quoted(key)}, and its HDF5 file has {listed(datasets, 8)}")
+            if why := limits.too_large(datasets[name].nbytes):
+                raise ValueError(f"its array {why}")
+            if limits.unpacks_too_far(datasets[name].nbytes, len(content)):
+                raise ValueError(f"its array unpacks to more than {limits.UNPACKED_RATIO:,} times its file's size")
             return np.asarray(datasets[name][()])
     except OSError:
         raise ValueError("it is not a whole .npy or HDF5 file; see `dtype` and `decode`") from None

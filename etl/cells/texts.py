@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from etl.cells.arrays import Reasons, WrongTypeError, flags, is_list, simplified
 from etl.cells.nested import Nested
+from transforms import limits
 from transforms.spelling import WHOLE_WITH_POINT, as_text
 
 
@@ -27,6 +28,9 @@ def read_texts(array: pa.Array, separator: str | None = None) -> tuple[pa.Array,
     texts = array.cast(pa.string()).fill_null("")
     if pa.types.is_decimal(kind):
         texts = pc.replace_substring_regex(texts, r"(\.\d*[1-9])0+$", r"\1")
+    if (is_long := flags(pc.greater(pc.binary_length(texts), limits.CELL_BYTES))).any():
+        reason = f"longer than {limits.in_units(limits.CELL_BYTES)}"
+        return composed(pc.if_else(is_long, "", texts)), [(is_long, reason)]
     return composed(texts), []
 
 
@@ -49,12 +53,12 @@ def _from_lists(lists: pa.Array, separator: str) -> tuple[pa.Array, Reasons]:
     nested = Nested.of(lists)
     lengths = nested.sizes
     items, reasons = simplified(nested.values)
-    items, _ = read_texts(items)
+    items, too_long = read_texts(items)
     offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
     joined = pc.binary_join(pa.ListArray.from_arrays(offsets, items), separator)
     joined = pc.if_else(flags(lists.is_valid()) & (lengths == 0), separator, joined)
     row_of_item = np.repeat(np.arange(len(lists)), lengths)
     # A lone item may be a cell that already lists its values.
     cut_apart = flags(pc.match_substring(items, separator)) & (lengths[row_of_item] > 1)
-    reasons = [*reasons, (cut_apart, f"an item of the list holds the separator {separator!r}")]
+    reasons = [*reasons, *too_long, (cut_apart, f"an item of the list holds the separator {separator!r}")]
     return joined, [(np.isin(np.arange(len(lists)), row_of_item[items_at]), why) for items_at, why in reasons]

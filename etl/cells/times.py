@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl.cells import zones
 from etl.cells.arrays import AmbiguityError, Reasons, WrongTypeError, flags, matches, meant
 from transforms.errors import JobError, quoted
 from transforms.fields import Field
@@ -16,18 +18,25 @@ _MONTHS = "january february march april may june july august september october n
 _MONTH_NUMBERS = {name[:length]: number for number, name in enumerate(_MONTHS, 1) for length in (3, 4, 9)}
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 _CLOCK = (
-    r"(?:(?:t|,? +|,? at )(?P<hour>\d\d?)(?:[:.]?(?P<minute>\d\d)(?:[:.]?(?P<second>\d\d)(?:[.,](?P<part>\d+))?)?)?"
-    r"[ \x{202f}]?(?P<half>[ap]\.?m\.?)? ?(?P<utc>z|utc|gmt)?"
-    r"(?:(?P<sign>[+-])(?P<zone_h>\d\d?)(?::?(?P<zone_m>\d\d))?)?)?"
+    r"(?:(?:t|,? +|,? at |[:_])(?P<hour>\d\d?)"
+    r"(?:[:.]?(?P<minute>\d\d)(?:[:.]?(?P<second>\d\d)(?:[.,](?P<part>\d+))?)?)?"
+    rf"[ \x{{202f}}]?(?:(?P<half>[ap]\.?m)\b\.?)? ?(?P<zone>{zones.NAME})?"
+    r"(?:(?P<sign>[+-])(?P<zone_h>\d\d?)(?::?(?P<zone_m>\d\d))?(?: ?[\[(][a-z_/ -]+[)\]]| [a-z]{1,4})?)?)?"
 )
 _YEAR_LAST = r"(?P<day>\d\d?)[-/.] ?(?P<month>\d\d?)[-/.] ?(?P<year>\d{4}|\d\d)"
 _DATES = (
-    r"(?P<year>\d{4})[-/.](?P<month>\d\d?)(?:[-/.](?P<day>\d\d?))?",
+    r"(?P<year>\d{4})[-/.](?P<month>\d\d?|[a-z]+)(?:[-/.](?P<day>\d\d?))?",
     r"(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)",
-    r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[- /](?P<month>[a-z]+)\.?,?[- /](?P<year>\d{4}|\d\d)",
-    r"(?P<month>[a-z]+)\.? (?P<day>\d\d?)(?:st|nd|rd|th)?,? (?P<year>\d{4})",
+    r"(?:(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[- /]?)(?P<month>[a-z]{3,})\.?,?[- /]?(?P<year>\d{4}|\d\d)",
+    r"(?P<month>[a-z]+)\.?[- ]+(?:(?P<day>\d\d?)(?:st|nd|rd|th)?,?[- ])?(?P<year>\d{4})",
     _YEAR_LAST,
 )
+_RESPELLED = {
+    r"^([a-z]{3} [a-z]{3}) +(\d\d?) (\d\d:\d\d:\d\d(?: \S+)?) (\d{4})$": r"\1 \2 \4 \3",  # as `date` prints it
+    r"^((?:19|20)\d{6})(\d{6})$": r"\1t\2",
+    r"^(\d{4})年(\d\d?)月(\d\d?)日": r"\1-\2-\3",
+}
+STATE_THE_ORDER = 'State which on the feature: `format: "%d/%m/%Y"` or `format: "%m/%d/%Y"`'
 _NAT = np.datetime64("NaT", "us")
 FIRST, LAST = np.datetime64("0001-01-01", "us"), np.datetime64("9999-12-31T23:59:59.999999")
 
@@ -47,12 +56,15 @@ class Times:
         return np.where(np.isnat(self.moments), np.nan, self.moments.view(np.int64) / 1e6)
 
 
-def day_comes_first(texts: pa.Array) -> bool | None:
-    """For dates such as 03/04/2024, the order that the others call for, where any does."""
-    parts = _extract(pc.ascii_lower(pc.utf8_trim_whitespace(texts.unique())), _YEAR_LAST)[1]
+def day_comes_first(columns: list[pa.Array]) -> tuple[bool | None, bool]:
+    """For dates such as 03/04/2024: the order that the others call for, where any does; and whether there are any."""
+    if not columns:
+        return None, False
+    texts = pc.ascii_lower(pc.utf8_trim_whitespace(pa.concat_arrays(columns).unique()))
+    rows, parts = _extract(texts, _YEAR_LAST)
     first, second = parts["day"], parts["month"]
     lead = int(((first > 12) & (second <= 12)).sum()) - int(((second > 12) & (first <= 12)).sum())
-    return lead > 0 if lead else None
+    return lead > 0 if lead else None, bool(_doubtful(parts, texts.take(rows)).any())
 
 
 def read_times(array: pa.Array, field: Field, day_first: bool | None) -> tuple[Times, Reasons]:
@@ -60,17 +72,25 @@ def read_times(array: pa.Array, field: Field, day_first: bool | None) -> tuple[T
         times = _from_arrow(array)
         beyond = (times.moments < FIRST) | (times.moments > LAST)
         return Times(np.where(beyond, _NAT, times.moments), times.in_utc), [(beyond, "not within the years 1 to 9999")]
+    if pa.types.is_time(array.type):
+        since_midnight = array.cast(pa.time64("us"), safe=False).cast(pa.int64())
+        return _from_arrow(since_midnight.cast(pa.timestamp("us"))), []
     if not pa.types.is_string(array.type):
         raise WrongTypeError("times")
     distinct = meant(array, {"NaT": ""} | field.words).dictionary_encode(null_encoding="encode")
     texts, index = distinct.dictionary, distinct.indices.to_numpy()
-    times = _in_format(texts, field) if field.time_format else _in_any_spelling(texts, day_first)
+    times = _in_format(texts, field) if field.time_format else _in_any_spelling(texts, day_first, field.time_zone)
     unreadable = flags(texts.is_valid()) & np.isnat(times.moments)
     if field.time_format:
         reasons = [(unreadable, f"not a time in the format {field.time_format}")]
     else:
         counted = unreadable & matches(texts, NUMBER)
-        reasons = [(counted, "a number, not a time; see `unit` and `format`"), (unreadable, "not a time; see `format`")]
+        reasons = [
+            (counted, "a number, not a time; see `unit` and `format`"),
+            (unreadable & matches(texts, r"\d\d?:\d\d.{0,9}"), 'a time with no date; state `format`, such as "%H:%M"'),
+            (unreadable & matches(texts, r".*\b[CI]ST\b.*"), "its zone has several meanings; see `timezone`"),
+            (unreadable, "not a time; see `format`"),
+        ]
     return Times(times.moments[index], times.in_utc[index]), [(cells[index], why) for cells, why in reasons]
 
 
@@ -93,27 +113,30 @@ def _in_format(texts: pa.Array, field: Field) -> Times:
     if field.words:
         # What `replace` put in is in ISO 8601.
         put_in = flags(pc.is_in(texts, pa.array(list(field.words.values()))))
-        replaced = _in_any_spelling(pc.if_else(put_in, texts, None), None)
+        replaced = _in_any_spelling(pc.if_else(put_in, texts, None), None, None)
         return Times(np.where(put_in, replaced.moments, moments), np.where(put_in, replaced.in_utc, in_utc))
     return Times(moments, in_utc)
 
 
-def _in_any_spelling(texts: pa.Array, day_first: bool | None) -> Times:
+def _in_any_spelling(texts: pa.Array, day_first: bool | None, own_zone: str | None) -> Times:
     for zone in (None, "UTC"):
         with contextlib.suppress(pa.ArrowInvalid):
             texts[:16].cast(pa.timestamp("us", zone))
             return _from_arrow(texts.cast(pa.timestamp("us", zone)))
     moments, in_utc = np.full(len(texts), _NAT), np.zeros(len(texts), bool)
     lowered = pc.ascii_lower(texts)
+    for spelling, usual in _RESPELLED.items():
+        lowered = pc.replace_substring_regex(lowered, spelling, usual, max_replacements=1)
     for date in _DATES:
         rows, parts = _extract(lowered, date)
         if date == _YEAR_LAST:
             _put_in_order(parts, day_first, texts.take(rows))
-        moments[rows], in_utc[rows] = _moments(parts), (parts["utc"] > 0) | (parts["sign"] != 0)
-    return Times(moments, in_utc)
+        moments[rows] = zones.in_utc(_moments(parts), parts["zone"], own_zone)
+        in_utc[rows] = flags(pc.not_equal(parts["zone"], "")) | (parts["sign"] != 0)
+    return Times(np.where((moments >= FIRST) & (moments <= LAST), moments, _NAT), in_utc)
 
 
-def _extract(texts: pa.Array, date: str) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def _extract(texts: pa.Array, date: str) -> tuple[np.ndarray, dict[str, Any]]:
     """The rows that have this kind of date, and their parts as numbers."""
     found = pc.extract_regex(texts, f"^{_WEEKDAY}{date}{_CLOCK}$")
     rows = np.flatnonzero(flags(found.is_valid()))
@@ -132,21 +155,24 @@ def _extract(texts: pa.Array, date: str) -> tuple[np.ndarray, dict[str, np.ndarr
         "day": whole("day", absent="1"),
         "am": flags(pc.starts_with(raw["half"], "a")),
         "pm": flags(pc.starts_with(raw["half"], "p")),
-        "utc": pc.binary_length(raw["utc"]).to_numpy(),
+        # An offset says it all, as in "GMT+0100" and "CET+01".
+        "zone": pc.if_else(pc.equal(raw["sign"], ""), raw["zone"], ""),
         "sign": flags(pc.equal(raw["sign"], "+")).astype(int) - flags(pc.equal(raw["sign"], "-")),
     }
 
 
-def _put_in_order(parts: dict[str, np.ndarray], day_first: bool | None, texts: pa.Array) -> None:
+def _doubtful(parts: dict[str, np.ndarray], texts: pa.Array) -> np.ndarray:
     first, second = parts["day"], parts["month"]
-    if day_first is None:
-        # Nobody puts the month first with full stops between.
-        doubtful = (first != second) & (np.maximum(first, second) <= 12) & ~matches(texts, r"\D*\d+\..*")
-        if doubtful.any():
-            cure = 'State which on the feature: `format: "%d/%m/%Y"` or `format: "%m/%d/%Y"`'
-            raise AmbiguityError(texts.filter(doubtful)[0].as_py(), f"could have the day or the month first. {cure}")
-    elif not day_first:
-        parts["day"], parts["month"] = second, first
+    # Nobody puts the month first with full stops between.
+    return (first != second) & (np.maximum(first, second) <= 12) & ~matches(texts, r"\D*\d+\..*")
+
+
+def _put_in_order(parts: dict[str, np.ndarray], day_first: bool | None, texts: pa.Array) -> None:
+    if day_first is None and (doubtful := _doubtful(parts, texts)).any():
+        explanation = f"could have the day or the month first. {STATE_THE_ORDER}"
+        raise AmbiguityError(texts.filter(doubtful)[0].as_py(), explanation)
+    if day_first is False:
+        parts["day"], parts["month"] = parts["month"], parts["day"]
 
 
 def _moments(parts: dict[str, np.ndarray]) -> np.ndarray:
@@ -159,4 +185,4 @@ def _moments(parts: dict[str, np.ndarray]) -> np.ndarray:
     hour = np.where(twelve_hour, hour % 12 + 12 * parts["pm"], hour)
     minutes = hour * 60 + parts["minute"] - parts["sign"] * (parts["zone_h"] * 60 + parts["zone_m"])
     moments = date.astype("datetime64[us]") + ((minutes * 60 + parts["second"]) * 10**6 + parts["part"])
-    return np.where(valid & (moments >= FIRST) & (moments <= LAST), moments, _NAT)
+    return np.where(valid, moments, _NAT)

@@ -2,15 +2,14 @@
 
 import contextlib
 import re
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from apache_beam.runners.runner import PipelineState
 
 from etl.engines.scratch import Scratch
 from transforms.errors import StoreError
+from transforms.interruptions import terminated_as_interrupted
 from transforms.progress import progress_bar
 
 _LAST_LINES = 6
@@ -22,7 +21,7 @@ def follow(
     """The state in which a pass's job ends. It is cancelled on Ctrl-C, and on an error that no retry can mend."""
     pause = 0.2
     try:
-        with _terminated_as_interrupted(), progress_bar(name.title(), None, " tasks") as bar:
+        with terminated_as_interrupted(), progress_bar(name.title(), None, " tasks") as bar:
             while not PipelineState.is_terminal(now := state()):
                 with contextlib.suppress(StoreError):  # a bad moment of the store's is no reason to end hours of work
                     scratch.raise_any_error()
@@ -42,18 +41,3 @@ def cause_in(message: str) -> str:
         message = re.split(r"\n\s+at |\n\npassed through", after_frames)[0]
     message = re.sub(r"\s*\[while running '.*'\]|transforms\.errors\.\w+: ", "", message)
     return "\n".join(message.strip().splitlines()[:_LAST_LINES]).rstrip(".")
-
-
-@contextlib.contextmanager
-def _terminated_as_interrupted() -> Iterator[None]:
-    """A scheduler ends a command with SIGTERM, which would leave the job running."""
-    is_ours = (
-        threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    )
-    if is_ours:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        if is_ours:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -7,6 +7,7 @@ from apache_beam.options.pipeline_options import DirectOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from etl.engines.base import Build, Engine, new_pipeline
+from etl.stopping import run_stoppably
 
 # Beam warns that workers inside one process cannot run in parallel. Ours do.
 logging.getLogger(FnApiRunner.__module__).addFilter(lambda record: "direct_num_workers" not in str(record.msg))
@@ -22,7 +23,7 @@ class LocalEngine(Engine):
         workers = (self.options_with().view_as(DirectOptions).direct_num_workers if was_asked else 0) or usable_cores()
         options = self.options_with(direct_num_workers=min(workers, tasks or workers))
         build(pipeline := new_pipeline(FnApiRunner(), options))
-        pipeline.run().wait_until_finish()
+        run_stoppably(self.scratch.folder, lambda: pipeline.run().wait_until_finish())
 
 
 def usable_cores() -> int:

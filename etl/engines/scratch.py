@@ -1,5 +1,6 @@
 """A folder that the driver and all workers see, through which work goes out, and results and errors come back."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib.metadata
@@ -9,6 +10,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from etl.stopping import as_a_task
 from transforms import storage
 from transforms.errors import FullpassError, RunnerError, StoreError
 
@@ -38,7 +40,7 @@ class Scratch:
 
     def names(self, group: str) -> list[str]:
         names = storage.names_in(f"{self.folder}/{group}")
-        return [f"{group}/{name}" for name in names if not name.startswith(storage.PARTIAL)]
+        return [f"{group}/{name}" for name in names if not storage.is_partial(name)]
 
     def load_all(self, group: str) -> list[Any]:
         return storage.for_each(self.load, self.names(group))
@@ -47,11 +49,13 @@ class Scratch:
         """Call a function on a worker. A runner would bury a user's error in its own, so it is also left here."""
         _check_worker(self.folder)
         try:
-            return function(*arguments)
+            with as_a_task(self.folder):
+                return function(*arguments)
         except StoreError:
             raise  # which another attempt may not meet
         except FullpassError as error:
-            self.save("error", error)
+            with contextlib.suppress(OSError):  # which would hide the error itself
+                self.save("error", error)
             raise
 
     def raise_any_error(self) -> None:

@@ -1,7 +1,9 @@
 """The source formats. A new format is one file here, one entry below, and its name in `transforms.sections`."""
 
 import re
+from collections.abc import Iterable
 
+from etl.column_names import loose_name
 from etl.listing import InputFile
 from etl.sources.arrow import ArrowReader
 from etl.sources.base import Reader, Request
@@ -15,14 +17,16 @@ from etl.sources.numpy import NumpyReader
 from etl.sources.parquet import ParquetReader
 from etl.sources.text import TextReader
 from etl.sources.tfrecord import TfrecordReader
+from etl.sources.xlsx import XlsxReader
 from etl.sources.zipped import ZippedReader
-from etl.streams import COMPRESSED_SUFFIXES
+from etl.streams import COMPRESSED_SUFFIXES, inner_name
 from transforms import storage
 from transforms.errors import DataError, JobError
 from transforms.sections import Source
 
 READERS: dict[str, type[Reader]] = {
     "csv": CsvReader,
+    "xlsx": XlsxReader,
     "jsonl": JsonlReader,
     "parquet": ParquetReader,
     "arrow": ArrowReader,
@@ -45,27 +49,24 @@ def format_by_extension(path: str) -> str | None:
     return next((format_ for format_, reader in READERS.items() if name.endswith(reader.extensions)), None)
 
 
-def format_of(path: str, source: Source) -> str | None:
-    """As stated; else by an option that only one format has; else by the extension."""
-    implied = (
-        "files"
-        if source.decode
-        else "binary"
-        if source.width
-        else "csv"
-        if source.columns or source.delimiter
-        else None
-    )
+def format_of(path: str, source: Source, columns: Iterable[str]) -> str | None:
+    """As stated; else by an option that only one format has; else by the extension, and the columns that are wanted."""
+    if source.format or source.decode or source.width:
+        return source.format or ("files" if source.decode else "binary")
     by_extension = format_by_extension(path)
-    return source.format or (
-        by_extension if implied == "csv" and by_extension not in (None, "text") else implied or by_extension
-    )
+    if by_extension in (None, "text") and (source.columns or source.delimiter):
+        return "csv"
+    # Spreadsheets save tables as .txt too.
+    is_table = by_extension == "text" and (wanted := set(map(loose_name, columns))) and "line" not in wanted
+    return "csv" if is_table else by_extension
 
 
 def open_reader(file: InputFile, request: Request) -> Reader:
     if request.source.zipped:
         return ZippedReader(file, request, open_reader)
-    format_ = format_of(file.path, request.source)
+    format_ = format_of(file.path, request.source, request.columns)
+    if format_ is None and (name := inner_name(file.path)):
+        format_ = format_of(name, request.source, request.columns)
     if format_ is None:
         cure = f"State `format` in the source: {', '.join(READERS)}"
         raise DataError(f"{storage.shown(file.path)}: its extension does not tell its format. {cure}.")

@@ -16,7 +16,7 @@ from etl.cells.nested import from_numpy
 from etl.listing import InputFile
 from etl.sources.base import Reader, Request, Rows
 from etl.sources.selectors import Selector, described, find_selector
-from transforms import storage
+from transforms import limits, storage
 from transforms.errors import DataError, quoted
 
 
@@ -44,6 +44,9 @@ class ArrayReader(Reader):
     def open_arrays(self) -> contextlib.AbstractContextManager[Mapping[str, Any]]:
         """By name, each with a `shape` and a `dtype`. A slice reads those rows, and `()` all of the array."""
 
+    def estimated_rows(self) -> float:
+        return self.rows
+
     def spans(self) -> Iterator[RowRange | None]:
         if self._is_one_example or not self.can_be_cut:
             yield None
@@ -56,7 +59,9 @@ class ArrayReader(Reader):
         with self._arrays() as arrays:
             if self._is_one_example:
                 selectors = self._selectors(arrays)
-                whole = {name: np.asarray(arrays[name][()]) for name in {each.array for each in selectors.values()}}
+                used = {each.array for each in selectors.values()}
+                self._check_size(sum(math.prod(arrays[name].shape) * arrays[name].dtype.itemsize for name in used))
+                whole = {name: np.asarray(arrays[name][()]) for name in used}
                 columns = {
                     text: self._column(text, each.apply(whole[each.array])[None]) for text, each in selectors.items()
                 }
@@ -81,7 +86,11 @@ class ArrayReader(Reader):
 
     def _selectors(self, arrays: Mapping[str, Any]) -> dict[str, Selector]:
         wanted = reversed(self.request.columns.items())
-        return {text: find_selector(text, user, arrays, self.file.path) for text, user in wanted}
+        selectors = {text: find_selector(text, user, arrays, self.file.path) for text, user in wanted}
+        # HDF5 compresses arrays inside the file, and stores nothing for a part that was never written.
+        size = sum(getattr(arrays[name], "nbytes", 0) for name in {each.array for each in selectors.values()})
+        streams.check_unpacking(self.file.path, size, self.file.size, "If it is meant so, store it uncompressed")
+        return selectors
 
     def _plan(self, arrays: Mapping[str, Any]) -> None:
         name = storage.shown(self.file.path)
@@ -100,8 +109,14 @@ class ArrayReader(Reader):
         used = [arrays[name] for name in {selector.array for _, selector in self._by_rows.values()}]
         row_bytes = sum(math.prod(array.shape[1:]) * max(array.dtype.itemsize, 4) for array in used)
         row_bytes += 2**14 * sum(array.dtype.kind == "O" for array in used)  # a guess at a cell of any length
+        self._check_size(sum(math.prod(array.shape[1:]) * array.dtype.itemsize for array in used))
         self.rows = next(iter(counts.values()), 0)
         self.batch_rows = max(self.request.batch_bytes // max(row_bytes, 64), 1)
+
+    def _check_size(self, example_bytes: int) -> None:
+        if why := limits.too_large(example_bytes):
+            cure = "Check `example`, and store the data with a first axis that counts smaller examples"
+            raise DataError(f"{storage.shown(self.file.path)}: one example {why}. {cure}.")
 
     def _column(self, text: str, values: np.ndarray) -> pa.Array:
         try:

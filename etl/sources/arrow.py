@@ -28,6 +28,11 @@ class ArrowReader(Reader):
         with self._open() as reader:
             self._places, self._count = self.locate(reader.schema.names), reader.num_record_batches
 
+    def estimated_rows(self) -> float:
+        with self._open() as reader:
+            sampled = range(0, self._count, self._count // 4 + 1)
+            return self._count * max((len(reader.get_batch(number)) for number in sampled), default=0)
+
     def spans(self) -> Iterator[Batches]:
         start = first_row = rows = size = 0
         with self._open() as reader:
@@ -43,6 +48,8 @@ class ArrowReader(Reader):
         with self._open() as reader:
             for batch in filter(len, map(reader.get_batch, span.numbers if span else range(self._count))):
                 columns = {name: batch.column(place) for name, place in self._places.items()}
+                for column in columns.values():
+                    column.validate(full=True)
                 yield Rows(columns, np.arange(row + 1, row + 1 + len(batch)))
                 row += len(batch)
 

@@ -95,6 +95,10 @@ class Reader(abc.ABC):
         yield None
 
     @abc.abstractmethod
+    def estimated_rows(self) -> float:
+        """Quickly, and rather too many than too few."""
+
+    @abc.abstractmethod
     def read(self, span: Any) -> Iterator[Rows]:
         """The wanted columns as the file has them."""
 

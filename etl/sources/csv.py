@@ -8,16 +8,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from etl import totals
 from etl.listing import InputFile
 from etl.sources.base import Fault, Reader, Request, Rows
-from etl.text.dialect import detect_dialect
+from etl.text.dialect import cells_in, detect_dialect
 from etl.text.encoding import DAMAGE
 from etl.text.records import Syntax, without_space_before_quotes
-from etl.text.text_file import ByteRange, Run, TextFile
-from transforms import storage
+from etl.text.text_file import LINE_ENDS, ByteRange, Run, TextFile
+from transforms import limits, storage
 from transforms.errors import DataError
 
 _HEAD_BYTES = 2**18
+_MAX_HEAD_BYTES = 2**22
 
 
 class CsvReader(Reader):
@@ -33,9 +35,15 @@ class CsvReader(Reader):
         while True:
             head, is_all = self._text.head(size)
             self._dialect = detect_dialect(head, source, list(request.columns), request.labels)
+            if self._dialect.width > limits.COLUMNS:
+                cause = f"it has more than {limits.COLUMNS:,} columns"
+                raise DataError(f"{storage.shown(file.path)}: {cause}. Check `delimiter`, or store it as an array.")
             if is_all or (self._dialect.names and self._dialect.skip + 1 < len(head.splitlines())):
                 break
-            size *= 8
+            if size >= _MAX_HEAD_BYTES and not self._dialect.names and head.count("\n") > (source.skip or 0) + 1:
+                cause = f"its first {limits.in_units(_MAX_HEAD_BYTES)} hold no row"
+                raise DataError(f"{storage.shown(file.path)}: {cause}. Check the file, or give `skip`.")
+            size *= 4
         dialect = self._dialect
         self._syntax = Syntax(dialect.delimiter.encode(), source.comment.encode() if source.comment else None)
         advice = "" if source.columns else "\nIf the file has no header, name its columns in source.columns."
@@ -44,6 +52,9 @@ class CsvReader(Reader):
             self.detected["delimiter"] = dialect.delimiter
         if dialect.title_lines:
             self.detected["skip"] = dialect.title_lines
+
+    def estimated_rows(self) -> float:
+        return self._text.estimated_marks(*LINE_ENDS)
 
     def spans(self) -> Iterator[ByteRange | None]:
         if self._places and self._text.can_be_cut:
@@ -64,7 +75,6 @@ class CsvReader(Reader):
         texts = texts if is_row.all() else texts.filter(is_row)
         row_of_record = np.cumsum(is_row) - 1
         reasons = {row_of_record[index]: "a quote is never closed" for index in records.unclosed if is_row[index]}
-        reasons |= dict.fromkeys(self._repeated_headers(texts), "it repeats the header")
 
         is_parsed = np.ones(len(texts), bool)
         is_parsed[list(reasons)] = False
@@ -80,6 +90,10 @@ class CsvReader(Reader):
             table = table.take(pa.array(np.cumsum(is_parsed) - 1, mask=~is_parsed))
 
         columns = {name: table[str(place)].combine_chunks() for name, place in self._places.items()}
+        lines = run.first_line + records.lines[:-1][is_row]
+        reasons |= dict.fromkeys(self._repeated_headers(columns, texts, lines), "it repeats the header")
+        if run.is_last and self._ends_with_totals(texts):
+            reasons[len(texts) - 1] = totals.REASON
         for place in self._spare_places():
             filled = pc.not_equal(pc.utf8_trim_whitespace(table[str(place)]), "")
             reasons |= dict.fromkeys(pc.indices_nonzero(filled).to_pylist(), "it has a value after the last column")
@@ -87,7 +101,7 @@ class CsvReader(Reader):
             damaged = pc.indices_nonzero(pc.match_substring(column, DAMAGE)).to_pylist()
             reasons |= dict.fromkeys(damaged, f"it is not valid {self._text.encoding or 'utf-8'}; see `encoding`")
         faults = {int(row): Fault(why, texts[row].as_py().decode().rstrip("\r\n")) for row, why in reasons.items()}
-        return Rows(columns, run.first_line + records.lines[:-1][is_row], faults)
+        return Rows(columns, lines, faults)
 
     def _which_are_rows(self, run: Run) -> np.ndarray:
         """Which records are neither comments nor blank."""
@@ -111,14 +125,33 @@ class CsvReader(Reader):
             has_no_value &= trailing if self._dialect.width == 1 else ~has_cells
         return is_row & ~has_no_value
 
-    def _repeated_headers(self, texts: pa.Array) -> list[int]:
+    def _repeated_headers(self, columns: dict[str, pa.Array], texts: pa.Array, lines: np.ndarray) -> list[int]:
         """The rows that are headers, as files that were joined end to end have them."""
-        names, separator = self._dialect.names, self._dialect.delimiter
+        names = self._dialect.names
         if len(names) < 2:
             return []
-        plain, in_quotes = separator.join(names), separator.join(f'"{name}"' for name in names)
-        lines = pa.array([line + end for line in (plain, in_quotes) for end in ("\n", "\r\n")], pa.large_binary())
-        return pc.indices_nonzero(pc.is_in(texts, lines)).to_pylist()
+        spellings = pa.array([spelling for name in names for spelling in (name, f"\ufeff{name}", f'\ufeff"{name}"')])
+        first, *others = columns.values()
+        rows = pc.indices_nonzero(pc.is_in(pc.utf8_trim_whitespace(first), spellings))
+        for column in others if len(rows) else ():
+            rows = rows.filter(pc.is_in(pc.utf8_trim_whitespace(column.take(rows)), spellings))
+        found = []
+        for row in rows.to_pylist():
+            line = texts[row].as_py().decode().lstrip("\ufeff")
+            cells = cells_in(line, self._dialect.delimiter)[: len(names)]
+            if cells == names:
+                found.append(row)
+            elif self._dialect.has_header and sorted(cells) == sorted(names):
+                place = f"{storage.shown(self.file.path)}, line {lines[row]}"
+                cause = "the header comes again, with its columns in another order"
+                raise DataError(f"{place}: {cause}. Give the files that were joined one by one, as a list or a glob.")
+        return found
+
+    def _ends_with_totals(self, texts: pa.Array) -> bool:
+        if len(texts) < 2 or self._dialect.width < 2 or not self.request.is_training:
+            return False
+        label = totals.totals_label(cells_in(texts[-1].as_py().decode(), self._dialect.delimiter))
+        return bool(label) and not pc.any(pc.match_substring_regex(texts[:-1], rf"^\W*{label}")).as_py()
 
     def _spare_places(self) -> range:
         return range(len(self._dialect.names), self._dialect.width)

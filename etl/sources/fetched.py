@@ -33,6 +33,9 @@ class FetchedReader(Reader):
     def name(self) -> str:
         return f"source.read ({self.request.source.read})"
 
+    def estimated_rows(self) -> float:
+        return len(self._rows)
+
     def read(self, span: None) -> Iterator[Rows]:
         rows = self._rows
         names = self._names | {ROW_HASH: ROW_HASH}

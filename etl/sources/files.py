@@ -11,27 +11,32 @@ from etl import streams
 from etl.cells.arrays import WrongTypeError
 from etl.cells.nested import from_numpy
 from etl.sources.base import Fault, Reader, Rows
-from transforms import storage
+from transforms import limits, storage
 from transforms.errors import DataError, JobError, quoted
 
 
 class FilesReader(Reader):
     extensions = (
-        *(".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
-        *(".wav", ".flac", ".ogg", ".mp3", ".aiff", ".aif"),
+        *(".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".jp2", ".ppm", ".pgm", ".jfif"),
+        *(".wav", ".flac", ".ogg", ".mp3", ".aiff", ".aif", ".opus", ".oga"),
     )
     options = ("decode",)
 
+    def estimated_rows(self) -> float:
+        return 1
+
     def read(self, span: None) -> Iterator[Rows]:
         path, decode = self.file.path, self.request.source.decode
+        if why := limits.too_large(self.file.size):
+            yield self._rejected(f"the file {why}")
+            return
         with streams.explained(path):
             content = storage.read_bytes(path)
         cells: dict[str, Any] = {"content": content, "path": os.fsencode(path).decode(errors="replace")}
         try:
             decoded = decode(content) if decode else {}
         except DataError as error:
-            blanks = dict.fromkeys(self.request.columns, pa.nulls(1))
-            yield Rows(blanks, np.ones(1, np.int64), {0: Fault(str(error), os.path.basename(path))})
+            yield self._rejected(str(error))
             return
         if not isinstance(decoded, dict):
             raise JobError(f"source.decode ({decode}) returned a {type(decoded).__name__}. Return a dict of fields.")
@@ -41,6 +46,10 @@ class FilesReader(Reader):
         yield Rows(
             {name: self._column(name, cells[names[place]]) for name, place in places.items()}, np.ones(1, np.int64)
         )
+
+    def _rejected(self, reason: str) -> Rows:
+        blanks = dict.fromkeys(self.request.columns, pa.nulls(1))
+        return Rows(blanks, np.ones(1, np.int64), {0: Fault(reason, os.path.basename(self.file.path))})
 
     def _column(self, name: str, cell: Any) -> pa.Array:
         try:

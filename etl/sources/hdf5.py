@@ -8,6 +8,8 @@ from etl import streams
 from etl.sources.arrays import ArrayReader
 from transforms import storage
 
+_MAX_LINK_STEPS = 256
+
 
 class Hdf5Reader(ArrayReader):
     extensions = (".h5", ".hdf5", ".hdf", ".he5", ".mat")
@@ -30,14 +32,30 @@ def datasets_in(file: Any) -> dict[str, Any]:
     found = {}
 
     def note(name: str, link: Any) -> None:
-        item = None if isinstance(link, h5py.ExternalLink) else file.get(name)
-        if (
-            isinstance(item, h5py.Dataset)
-            and item.file == file
-            and item.shape is not None
-            and not (item.external or item.is_virtual)
-        ):
+        is_inside = isinstance(link, h5py.HardLink) or _stays_inside(file, name)
+        item = file.get(name) if is_inside else None
+        if isinstance(item, h5py.Dataset) and item.shape is not None and not (item.external or item.is_virtual):
             found[name] = item
 
     file.visititems_links(note)
     return found
+
+
+def _stays_inside(file: Any, name: str) -> bool:
+    """Follows soft links step by step, since HDF5 would open the other file to which one of them may lead."""
+    import h5py
+
+    group, steps = file, name.split("/")
+    for _ in range(_MAX_LINK_STEPS):
+        if not steps:
+            return True
+        if (step := steps.pop(0)) in ("", "."):
+            continue
+        link = group.get(step, getlink=True) if isinstance(group, h5py.Group) else None
+        if isinstance(link, h5py.SoftLink):
+            group, steps = file if link.path.startswith("/") else group, link.path.split("/") + steps
+        elif isinstance(link, h5py.HardLink):
+            group = group[step]
+        else:
+            return False
+    return False

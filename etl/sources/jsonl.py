@@ -1,5 +1,6 @@
 """JSON Lines, with one object on each line, or one JSON array of objects. A key that a row lacks is a missing value."""
 
+import contextlib
 import json
 import math
 from collections.abc import Iterator
@@ -10,18 +11,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
+from etl.cells.mixed import mixed_column
 from etl.column_names import find_columns, missing_column
 from etl.listing import InputFile
 from etl.sources.base import Fault, Reader, Request, Rows
 from etl.text.encoding import DAMAGE
 from etl.text.json_array import array_elements
 from etl.text.records import Syntax
-from etl.text.text_file import ByteRange, TextFile
-from transforms import storage
+from etl.text.text_file import LINE_ENDS, ByteRange, TextFile
+from transforms import limits, storage
 from transforms.errors import DataError, quoted
 from transforms.spelling import as_text
 
 _SAMPLED_ROWS = 100
+_TOO_DEEP = f"it is nested more than {limits.JSON_DEPTH} levels deep"
 
 
 class JsonlReader(Reader):
@@ -33,13 +36,18 @@ class JsonlReader(Reader):
         self._text = TextFile(file.path, request.source.encoding)
         self.detected = self._text.detected
         self._skip = request.source.skip or 0
-        self._is_array = not self._skip and next(self._text.blocks(4096), "").lstrip().startswith("[")
+        starts = (block.lstrip() for block in self._text.blocks(4096))
+        self._is_array = not self._skip and next(filter(None, starts), "").startswith("[")
         self._keys = self._find_keys()
         fields = request.fields.values()
         may_be_lists = {
             request.column_of(f) for f in fields if f.shape != () or f.separator or f.is_class or f.form == "raw"
         }
+        self._exact = {request.column_of(field) for field in fields if field.dtype == "string"}
         self._scalars = self._keys.keys() - may_be_lists
+
+    def estimated_rows(self) -> float:
+        return self._text.estimated_marks(*([b"{"] if self._is_array else LINE_ENDS))
 
     def spans(self) -> Iterator[ByteRange | None]:
         if self._text.can_be_cut and not self._is_array:
@@ -93,24 +101,27 @@ class JsonlReader(Reader):
         if DAMAGE.encode() in data.to_pybytes() or not pc.all(pc.match_substring_regex(lines, r"^\s*\{")).as_py():
             return None
         sample = [row for row in map(_parse, lines[:_SAMPLED_ROWS].to_pylist()) if isinstance(row, dict)]
-        exact = {self.request.column_of(field) for field in self.request.fields.values() if field.dtype == "string"}
-        types = {key: _arrow_type([row.get(key) for row in sample], name in exact) for name, key in self._keys.items()}
         try:
+            types = {
+                key: _arrow_type([row.get(key) for row in sample], name in self._exact)
+                for name, key in self._keys.items()
+            }
             table = pyarrow.json.read_json(
                 pa.BufferReader(data),
                 pyarrow.json.ReadOptions(use_threads=False, block_size=data.size + 1),
                 pyarrow.json.ParseOptions(explicit_schema=pa.schema(types), unexpected_field_behavior="ignore"),
             )
             table.validate(full=True)
-        except pa.ArrowInvalid:
+        except ValueError:
             return None
         columns = {name: table[key].combine_chunks() for name, key in self._keys.items()}
         is_nested = any(pa.types.is_list(columns[name].type) for name in self._scalars)
         return columns if len(table) == len(lines) and not is_nested else None
 
     def _parse_one_by_one(self, lines: pa.Array, places: np.ndarray) -> Rows:
-        """Every value as text, or as a list of texts."""
+        """Lists keep their type and shape where they agree in them. Everything else becomes text."""
         faults: dict[int, Fault] = {}
+        rows: list[dict[str, Any]] = []
         values: dict[str, list[Any]] = {name: [] for name in self._keys}
         for index, line in enumerate(lines.to_pylist()):
             row = _parse(line)
@@ -119,17 +130,31 @@ class JsonlReader(Reader):
                     raise ValueError(row if isinstance(row, ValueError) else "it is not a JSON object")
                 cells = [_cell(row.get(key), key, name in self._scalars) for name, key in self._keys.items()]
             except ValueError as error:
-                faults[index], cells = Fault(str(error), line.decode().strip()), [None] * len(values)
+                faults[index], cells, row = Fault(str(error), line.decode().strip()), [None] * len(values), {}
+            rows.append({name: row.get(key) for name, key in self._keys.items() if name not in self._scalars})
             for column, cell in zip(values.values(), cells, strict=True):
                 column.append(cell)
-        return Rows({name: _column(cells) for name, cells in values.items()}, places, faults)
+        columns = {
+            name: _typed_lists([row.get(name) for row in rows], name in self._exact) or _column(cells)
+            for name, cells in values.items()
+        }
+        return Rows(columns, places, faults)
+
+
+def _typed_lists(values: list[Any], exact: bool) -> pa.Array | None:
+    with contextlib.suppress(ValueError, TypeError, OverflowError):
+        if pa.types.is_list(kind := _arrow_type(values, exact)) and not any(isinstance(v, str) for v in values):
+            return pa.array(values, kind)
+    return None
 
 
 def _parse(line: bytes) -> Any:
     """The line's value, or the reason why it has none."""
     try:
         return json.loads(line.decode().lstrip("\ufeff"), object_pairs_hook=_without_repeats)
-    except (json.JSONDecodeError, RecursionError):
+    except RecursionError:
+        return ValueError(_TOO_DEEP)
+    except json.JSONDecodeError:
         return ValueError("it is not valid JSON")
     except ValueError as error:
         return error
@@ -141,11 +166,17 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return row
 
 
-def _arrow_type(values: list[Any], exact: bool) -> pa.DataType:
+def _deeper(depth: int) -> int:
+    if depth == limits.JSON_DEPTH:
+        raise ValueError(_TOO_DEEP)
+    return depth + 1
+
+
+def _arrow_type(values: list[Any], exact: bool, depth: int = 0) -> pa.DataType:
     """A type for such values. Arrow refuses whatever does not fit it, but would round a large integer to a float."""
     first = next((value for value in values if value not in (None, [])), None)
     if isinstance(first, list):
-        return pa.list_(_arrow_type(first, exact))
+        return pa.list_(_arrow_type(first, exact, _deeper(depth)))
     if isinstance(first, bool):
         return pa.bool_()
     if isinstance(first, int | float):
@@ -153,10 +184,12 @@ def _arrow_type(values: list[Any], exact: bool) -> pa.DataType:
     return pa.string() if exact or first is not None else pa.float64()
 
 
-def _cell(value: Any, key: str, is_scalar: bool) -> Any:
+def _cell(value: Any, key: str, is_scalar: bool, depth: int = 0) -> Any:
+    """A text, a number with a fraction, None, or a flat list of those."""
     if isinstance(value, list) and not is_scalar:
+        depth = _deeper(depth)
         if value and all(isinstance(item, list) for item in value):
-            value = [item for inner in value for item in _cell(inner, key, is_scalar)]
+            return [item for inner in value for item in _cell(inner, key, is_scalar, depth)]
         return [_cell(item, key, is_scalar=True) for item in value]
     if isinstance(value, list | dict):
         raise ValueError(f"{quoted(key)} holds a nested value")
@@ -165,11 +198,15 @@ def _cell(value: Any, key: str, is_scalar: bool) -> Any:
             raise ValueError("it is not valid Unicode; see `encoding`")
         return value
     if isinstance(value, float) and not value.is_integer():
-        return None if math.isnan(value) else repr(value)
+        return None if math.isnan(value) else value
     return None if value is None else as_text(value)
 
 
 def _column(cells: list[Any]) -> pa.Array:
+    def texts(values: list[Any]) -> list[str | None]:
+        return [repr(value) if isinstance(value, float) else value for value in values]
+
     if not any(isinstance(cell, list) for cell in cells):
-        return pa.array(cells, pa.string())
-    return pa.array([[cell] if isinstance(cell, str) else cell for cell in cells], pa.list_(pa.string()))
+        return mixed_column(pa.array(texts(cells), pa.string()), cells)
+    lists = [None if cell is None else texts(cell if isinstance(cell, list) else [cell]) for cell in cells]
+    return pa.array(lists, pa.list_(pa.string()))

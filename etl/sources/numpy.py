@@ -3,6 +3,10 @@
 import contextlib
 import io
 import math
+import shutil
+import tempfile
+import tokenize
+import weakref
 import zipfile
 from collections.abc import Iterator
 from typing import IO, Any
@@ -33,8 +37,14 @@ class NumpyReader(ArrayReader):
                 yield {"data": _npy(stack.enter_context(streams.open_plain(path, self._compression)), path)}
                 return
             archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(storage.open_file(path))))
-            names = [name for name in archive.namelist() if name.endswith(".npy")]
-            yield {name.removesuffix(".npy"): _npy(stack.enter_context(archive.open(name)), path) for name in names}
+            members = [each for each in archive.infolist() if each.filename.lower().endswith(".npy")]
+            members = [each for each in members if not each.filename.startswith("__MACOSX/")]
+            sizes = sum(each.file_size for each in members), sum(each.compress_size for each in members)
+            streams.check_unpacking(path, *sizes, "If it is meant so, save it with numpy.savez")
+            opened = {each.filename[:-4]: streams.open_member(archive, each.filename, path) for each in members}
+            arrays = {name: _npy(stack.enter_context(stream), path) for name, stream in opened.items()}
+            is_one_npy = len(arrays) == 1 and path.lower().endswith(".zip")
+            yield {"data": next(iter(arrays.values()))} | arrays if is_one_npy else arrays
 
 
 class StreamedArray:
@@ -46,7 +56,6 @@ class StreamedArray:
         self.shape, self.dtype = shape, dtype
         self._stream, self._start, self._path = stream, stream.tell(), path
         self._by_column = by_column and len(shape) > 1
-        self._whole: np.ndarray | None = None
 
     def __getitem__(self, rows: slice | tuple[()]) -> np.ndarray:
         if self.dtype.hasobject:
@@ -59,12 +68,17 @@ class StreamedArray:
         width, count = math.prod(self.shape[1:]), rows.stop - rows.start
         if not self._by_column:
             return self._values(rows.start * width, count * width).reshape(count, *self.shape[1:])
-        if not isinstance(self._stream, io.BufferedReader):
-            # Going back in a compressed stream means reading it again.
-            self._whole = self[()] if self._whole is None else self._whole
-            return self._whole[rows]
+        if not isinstance(self._stream, io.BufferedReader | io.BufferedRandom):
+            self._unpack()
         columns = [self._values(column * self.shape[0] + rows.start, count) for column in range(width)]
         return np.concatenate(columns).reshape((count, *self.shape[1:]), order="F")
+
+    def _unpack(self) -> None:
+        """Going back in a compressed stream would mean reading it again."""
+        unpacked = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, unpacked.close)
+        shutil.copyfileobj(self._stream, unpacked)
+        self._stream, self._start = unpacked, 0
 
     def _values(self, first: int, count: int) -> np.ndarray:
         if self._stream.tell() != (place := self._start + first * self.dtype.itemsize):
@@ -81,7 +95,9 @@ def _npy(stream: IO[bytes], path: str) -> StreamedArray:
         version = np.lib.format.read_magic(stream)
         read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
         shape, by_column, dtype = read_header(stream, max_header_size=2**20)
-    except ValueError as error:
+        if min(shape, default=0) < 0 or not dtype.itemsize:
+            raise ValueError(f"it claims {list(shape)} of {dtype}")
+    except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
         raise DataError(f"{storage.shown(path)} is not a whole NumPy file: {error}. Check `format`.") from None
     if version == (3, 0) and dtype.names:
         dtype.names = tuple(name.encode("latin-1").decode() for name in dtype.names)  # its header is in UTF-8

@@ -11,8 +11,11 @@ import pyarrow.parquet as pq
 from etl import streams
 from etl.listing import InputFile
 from etl.sources.base import Reader, Request, Rows
+from transforms import limits, storage
+from transforms.errors import DataError
 
-_FIRST_BATCH_ROWS = 256
+_FIRST_BATCH_ROWS = (1, 256)  # one value of a dictionary may be large
+_WRITE_IT_PLAIN = "If it is meant so, write it without compression or dictionaries"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,10 +36,31 @@ class ParquetReader(Reader):
             present = parquet.schema_arrow.names
             self._group_rows = [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
             self._names = {name: present[place] for name, place in self.locate(present).items()}
-            # Encoded sizes say little about decoded ones, so some rows are decoded to see.
-            first = next(parquet.iter_batches(_FIRST_BATCH_ROWS, columns=self._columns, use_threads=False), None)
-        row_bytes = max(first.nbytes / len(first), 8 * first.num_columns) if first else 1
+            row_bytes = self._row_bytes(parquet)
         self._batch_rows = max(int(request.batch_bytes / row_bytes), 1)
+
+    def estimated_rows(self) -> float:
+        return sum(self._group_rows)
+
+    def _row_bytes(self, parquet: pq.ParquetFile) -> float:
+        """Those of the first rows once decoded, or of any group's rows as they are encoded, if that is more."""
+        metadata, most = parquet.metadata, 8.0 * len(self._columns)
+        paths = (parquet.schema.column(leaf).path for leaf in range(metadata.num_columns))
+        prefixes = tuple(f"{name}." for name in self._columns)
+        leaves = [leaf for leaf, path in enumerate(paths) if f"{path}.".startswith(prefixes)]
+        for group in map(metadata.row_group, range(metadata.num_row_groups)):
+            chunks = [group.column(leaf) for leaf in leaves]
+            unpacked = sum(chunk.total_uncompressed_size for chunk in chunks)
+            streams.check_unpacking(self.file.path, unpacked, self.file.size, _WRITE_IT_PLAIN)
+            most = max(most, (unpacked + sum(chunk.num_values for chunk in chunks)) / max(group.num_rows, 1))
+        streams.check_unpacking(self.file.path, metadata.num_rows, self.file.size, _WRITE_IT_PLAIN)
+        if why := limits.too_large(int(most)):
+            raise DataError(f"{storage.shown(self.file.path)}: one row {why}. Write smaller examples.")
+        for count in _FIRST_BATCH_ROWS:
+            rows = int(np.clip(self.request.batch_bytes / most, 1, count))
+            if first := next(parquet.iter_batches(rows, columns=self._columns, use_threads=False), None):
+                most = max(most, first.nbytes / len(first))
+        return most
 
     @property
     def _columns(self) -> list[str]:
@@ -57,6 +81,7 @@ class ParquetReader(Reader):
             for batch in (
                 parquet.iter_batches(self._batch_rows, groups, self._columns, use_threads=False) if groups else ()
             ):
+                batch.validate(full=True)
                 columns = {name: batch.column(column) for name, column in self._names.items()}
                 yield Rows(columns, np.arange(row + 1, row + 1 + len(batch)))
                 row += len(batch)

@@ -9,7 +9,7 @@ from etl.listing import InputFile
 from etl.sources.base import Fault, Reader, Request, Rows
 from etl.text.encoding import DAMAGE
 from etl.text.records import Syntax
-from etl.text.text_file import ByteRange, TextFile
+from etl.text.text_file import LINE_ENDS, ByteRange, TextFile
 
 
 class TextReader(Reader):
@@ -22,6 +22,9 @@ class TextReader(Reader):
         self._text = TextFile(file.path, request.source.encoding)
         self.detected = self._text.detected
         self._skip = request.source.skip or 0
+
+    def estimated_rows(self) -> float:
+        return self._text.estimated_marks(*LINE_ENDS)
 
     def spans(self) -> Iterator[ByteRange | None]:
         yield from (

@@ -14,10 +14,9 @@ from etl import streams
 from etl.column_names import find_columns, missing_column
 from etl.listing import InputFile
 from etl.sources.base import Fault, Reader, Request, Rows
-from transforms import storage
+from transforms import limits, storage
 from transforms.errors import DataError, quoted
 
-MAX_RECORD_BYTES = 2**30
 _HEADER, _CHECKSUM = struct.Struct("<QI"), struct.Struct("<I")
 _SEQUENCES = "##sequences##"
 _ZLIB_STARTS = (b"x\x01", b"x\x5e", b"x\x9c", b"x\xda")
@@ -40,11 +39,16 @@ class TfrecordReader(Reader):
         with streams.open_plain(file.path, None) as stream:
             head = stream.read(_HEADER.size)
         # A record's length may look like any magic number, and its checksum tells.
-        is_plain = not head or (len(head) == _HEADER.size and _masked_crc(head[:8]) == _HEADER.unpack(head)[1])
+        is_plain = not head or (len(head) == _HEADER.size and masked_crc(head[:8]) == _HEADER.unpack(head)[1])
         self._compression = (
             None if is_plain else streams.compression_of(file.path) or ("zlib" if head[:2] in _ZLIB_STARTS else None)
         )
         self._keys = self._find_keys()
+
+    def estimated_rows(self) -> float:
+        return streams.estimated_count(
+            self.file.path, self._compression, lambda stream: map(len, self._batches(stream, 2**16, 1))
+        )
 
     def spans(self) -> Iterator[RecordRange | None]:
         if self._compression:
@@ -98,9 +102,11 @@ class TfrecordReader(Reader):
         held = 0
         while header := stream.read(_HEADER.size):
             length, checksum = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
-            is_sound = checksum == _masked_crc(header[:8]) and length <= MAX_RECORD_BYTES
+            is_sound = checksum == masked_crc(header[:8])
+            if is_sound and (why := limits.too_large(length)):
+                raise DataError(f"{storage.shown(self.file.path)}: record {row:,} {why}. Write smaller examples.")
             record, footer = (stream.read(length), stream.read(_CHECKSUM.size)) if is_sound else (b"", b"")
-            if footer != _CHECKSUM.pack(_masked_crc(record)):
+            if footer != _CHECKSUM.pack(masked_crc(record)):
                 state = (
                     "is not a TFRecord file"
                     if row == 1 and not is_sound
@@ -137,6 +143,6 @@ def _decoded(records: list[bytes]) -> Iterator[tuple[int, dict[str, pa.Array] | 
         yield from _decoded(records[len(records) // 2 :])
 
 
-def _masked_crc(data: bytes) -> int:
+def masked_crc(data: bytes) -> int:
     crc = google_crc32c.value(data)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF

@@ -45,6 +45,9 @@ class ZippedReader(Reader):
         for part in self._parts:
             part.batch_rows = batch_rows
 
+    def estimated_rows(self) -> float:
+        return self._parts[0].rows
+
     def spans(self) -> Iterator[RowRange | None]:
         yield from self._parts[0].spans() if all(part.can_be_cut for part in self._parts) else [None]
 

@@ -9,11 +9,12 @@ import re
 from collections.abc import Sequence
 
 from etl.column_names import loose_name
+from transforms import limits
 from transforms.sections import Source
 
 DELIMITERS = (",", ";", "\t", "|")
 _SAMPLED_ROWS = 200
-_MAX_TITLE_ROWS = 50
+MAX_TITLE_ROWS = 50
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +53,23 @@ def detect_dialect(head: str, source: Source, wanted: Sequence[str], labels: Seq
     return max(readings, key=lambda reading: reading[0])[1]
 
 
+def cells_in(record: str, delimiter: str) -> list[str]:
+    rows = _parse(list(io.StringIO(record, newline="")), 0, delimiter, None)
+    return rows[0].cells if rows else []
+
+
+def header_among(rows: list[list[str]], wanted: Sequence[str]) -> int:
+    """The first row with most of the wanted names, and else with the usual number of cells."""
+    usual = collections.Counter(map(len, reversed(rows))).most_common(1)[0][0]
+    fits = [(_found(cells, wanted), len(cells) == usual) for cells in rows[:MAX_TITLE_ROWS]]
+    return fits.index(max(fits))
+
+
+def _found(cells: list[str], wanted: Sequence[str]) -> int:
+    longest = 4 * max(map(len, wanted), default=0) + 64
+    return len(set(map(loose_name, wanted)) & {loose_name(cell) for cell in set(cells) if len(cell) <= longest})
+
+
 def _parse(lines: list[str], skip: int, delimiter: str, comment: str | None) -> list[_Row]:
     rows: list[_Row] = []
     line = skip
@@ -63,9 +81,11 @@ def _parse(lines: list[str], skip: int, delimiter: str, comment: str | None) -> 
             itertools.islice(lines, line, None), delimiter=delimiter, skipinitialspace=True, strict=True
         )
         try:
+            if lines[line].count(delimiter) > limits.COLUMNS:
+                raise csv.Error
             cells, length = next(reader), reader.line_num
         except csv.Error:
-            cells, length = [cell.strip().strip('"') for cell in lines[line].split(delimiter)], 1
+            cells, length = [cell.strip().strip('"') for cell in lines[line].split(delimiter, limits.COLUMNS)], 1
         if any(cell.strip() for cell in cells):
             rows.append(_Row([cell.strip() for cell in cells], line + 1, line + length))
         line += length
@@ -77,20 +97,13 @@ def _with_header(
 ) -> tuple[tuple[int, ...], Dialect]:
     if not rows:
         return (0,), Dialect(delimiter, [], 0, skip)
-    sought = set(map(loose_name, wanted))
-    usual = _usual_width(rows)
-
-    def fit(index: int) -> tuple[int, bool]:
-        cells = rows[index].cells
-        return len(sought.intersection(map(loose_name, cells))), len(cells) == usual
-
-    index = max(range(min(len(rows), _MAX_TITLE_ROWS if search else 1)), key=fit)
+    index = header_among([row.cells for row in rows], wanted) if search else 0
     header = rows[index]
     names = _without_trailing_blanks(header.cells)
     width = _width(rows[index + 1 :], len(names), len(header.cells))
     titles = header.first_line - 1 - skip if index else 0
     agreeing = sum(len(row.cells) == width for row in rows) if width > 1 else 0
-    return (fit(index)[0], agreeing, width), Dialect(delimiter, names, width, header.last_line, titles)
+    return (_found(header.cells, wanted), agreeing, width), Dialect(delimiter, names, width, header.last_line, titles)
 
 
 def _with_given_names(

@@ -43,7 +43,7 @@ class Utf8Stream:
     def read(self, size: int) -> bytes:
         while True:
             block = self._stream.read(size)
-            text = self._decoder.decode(block, final=not block)
+            text = self._decoder.decode(block, final=len(block) < size)
             if text or not block:
                 return text.encode()
 
@@ -59,8 +59,16 @@ def ensure_utf8(data: bytes, path: str, may_guess: bool) -> tuple[bytes, str]:
     intact = len(text) - len(text.encode("ascii", "ignore")) - damaged
     if intact >= damaged or not may_guess:
         return text.encode(), "utf-8"
+    # Files that were joined may differ from line to line.
+    lines = [(line, _is_utf8(line)) for line in (data.splitlines(keepends=True) if intact else [data])]
     # Western text has its accents one or two at a time; other scripts come in long runs.
-    if 3 * sum(map(len, re.findall(rb"[\x80-\xff]{3,}", data))) > damaged:
+    runs = (run for line, is_utf8 in lines if not is_utf8 for run in re.findall(rb"[\x80-\xff]{3,}", line))
+    if 3 * sum(map(len, runs)) > damaged:
         cure = "State it as `encoding` in the source, such as windows-1251, shift_jis or gbk"
         raise DataError(f"{storage.shown(path)}: the text is in neither UTF-8 nor Windows-1252. {cure}.")
-    return data.decode("cp1252", "fullpass.mark").encode(), "windows-1252"
+    decoded = (line if is_utf8 else line.decode("cp1252", "fullpass.mark").encode() for line, is_utf8 in lines)
+    return b"".join(decoded), "windows-1252"
+
+
+def _is_utf8(line: bytes) -> bool:
+    return line.decode(errors="ignore").encode() == line

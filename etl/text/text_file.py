@@ -4,7 +4,7 @@ import codecs
 import contextlib
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +13,13 @@ import pyarrow.compute as pc
 from etl import streams
 from etl.text.encoding import Utf8Stream, declared_encoding, ensure_utf8
 from etl.text.records import Records, Syntax, find_records
-from transforms import storage
+from transforms import limits, storage
 from transforms.errors import DataError
 
-MAX_RECORD_BYTES = 128 * 2**20
+LINE_ENDS = (b"\n", b"\r")
+_NOT_ASCII = bytes(range(128, 256))
+_SAMPLED_PLACES = 8
+_SAMPLED_BYTES = 2**16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +51,8 @@ class TextFile:
     def __init__(self, path: str, encoding: str | None) -> None:
         self.path = path
         self.compression = streams.compression_of(path)
+        if self.compression:
+            streams.refuse_a_bomb(path, self.compression)
         with streams.open_plain(path, self.compression) as stream:
             head = stream.read(16)
         if head.startswith((b"PAR1", b"\x89HDF", b"\x93NUMPY", b"\xd0\xcf\x11\xe0")):
@@ -73,10 +78,33 @@ class TextFile:
 
     def blocks(self, size: int) -> Iterator[str]:
         """All of the text, cut anywhere."""
-        with streams.open_plain(self.path, self.compression) as plain:
-            stream = Utf8Stream(plain, "utf-8-sig" if self.encoding is None or self._is_utf8 else self.encoding)
-            while block := stream.read(size):
-                yield block.decode()
+        with self._in_utf8() as stream:
+            data = stream.read(max(size, 4)).removeprefix(codecs.BOM_UTF8)
+            while True:
+                ahead = stream.read(size)
+                whole = data.rstrip(_NOT_ASCII) if ahead else data
+                if ahead and len(data) > limits.LINE_BYTES:
+                    raise too_long(self.path, None)
+                if whole:
+                    yield self._valid(whole).decode()
+                if not ahead:
+                    return
+                data = data[len(whole) :] + ahead
+
+    def estimated_marks(self, *marks: bytes) -> float:
+        """How often the commonest of these occurs. A plain file is taken to be as dense as its densest sample."""
+
+        def counts(stream: IO[bytes]) -> Iterator[int]:
+            return (max(map(block.count, marks)) for block in iter(lambda: stream.read(_SAMPLED_BYTES), b""))
+
+        if self.compression:
+            return streams.estimated_count(self.path, self.compression, counts)
+        size, most = storage.state_of(self.path).size, 0
+        with streams.open_plain(self.path, None) as stream:
+            for start in range(0, size, max(size // _SAMPLED_PLACES, _SAMPLED_BYTES)):
+                stream.seek(start)
+                most = max(most, next(counts(stream), 0) + 1)
+        return most * max(size / _SAMPLED_BYTES, 1)
 
     def ranges(self, syntax: Syntax, size: int, skip: int = 0) -> Iterator[ByteRange]:
         """Cut the file between records. This reads all of it, since a quote far back may hide a line end."""
@@ -86,11 +114,24 @@ class TextFile:
         """The records of a range, or else all that follow the first `skip` lines, about `size` bytes at a time."""
         for place, records in [self._read(within, syntax)] if within else self._scan(syntax, size, skip):
             whole = records.data[: records.bounds[-1]]
-            data, encoding = ensure_utf8(whole, self.path, may_guess=self.encoding is None)
-            if encoding != "utf-8":
-                self.detected["encoding"] = encoding
+            data = self._valid(whole)
             records = dataclasses.replace(records, data=data) if data is whole else find_records(data, syntax, True)
             yield Run(records, place.first_line, place.is_last)
+
+    def _valid(self, data: bytes) -> bytes:
+        data, encoding = ensure_utf8(data, self.path, may_guess=self.encoding is None)
+        if encoding != "utf-8":
+            self.detected["encoding"] = encoding
+        return data
+
+    @contextlib.contextmanager
+    def _in_utf8(self) -> Iterator[IO[bytes] | Utf8Stream]:
+        with streams.open_plain(self.path, self.compression) as plain:
+            try:
+                yield plain if self.encoding is None or self._is_utf8 else Utf8Stream(plain, self.encoding)
+            except UnicodeError as error:
+                cause = f"cannot be read as {self.encoding}: {error}"
+                raise DataError(f"{storage.shown(self.path)} {cause}. Check `encoding` in the source.") from None
 
     def _read(self, place: ByteRange, syntax: Syntax) -> tuple[ByteRange, Records]:
         with streams.open_plain(self.path, None) as stream:
@@ -101,8 +142,7 @@ class TextFile:
         return place, find_records(data, syntax, final=True)
 
     def _scan(self, syntax: Syntax, size: int, skip: int) -> Iterator[tuple[ByteRange, Records]]:
-        with streams.open_plain(self.path, self.compression) as plain:
-            stream = plain if self.encoding is None or self._is_utf8 else Utf8Stream(plain, self.encoding)
+        with self._in_utf8() as stream:
             first = stream.read(max(size, 4))
             data, ahead = first.removeprefix(codecs.BOM_UTF8), stream.read(size)
             start, line = len(first) - len(data), 1
@@ -112,12 +152,18 @@ class TextFile:
                 records = find_records(data, Syntax() if skipping else syntax, final=not ahead)
                 count = min(skip - line + 1, len(records)) if skipping else len(records)
                 used = int(records.bounds[count])
+                if len(data) > limits.LINE_BYTES:
+                    lengths = np.diff(records.bounds, append=len(data))
+                    if lengths.max() > limits.LINE_BYTES:
+                        raise too_long(self.path, line + int(records.lines[lengths.argmax()]))
                 if count and not skipping:
                     yield ByteRange(start, used, line, is_last=not ahead), records
                 data, start, line = data[used:], start + used, line + int(records.lines[count])
-                if not count and len(data) > MAX_RECORD_BYTES:
-                    cause = f"one record is longer than {MAX_RECORD_BYTES >> 20} MB"
-                    cure = "Look for a quote that is never closed, and check that this is a text file"
-                    raise DataError(f"{storage.shown(self.path)}, line {line}: {cause}. {cure}.")
                 if not (skipping and count):
-                    data, ahead = data + ahead, stream.read(max(size, len(data)))
+                    data, ahead = data + ahead, stream.read(max(size, len(data) // 2))
+
+
+def too_long(path: str, line: int | None) -> DataError:
+    place = storage.shown(path) + (f", line {line}" if line else "")
+    cause = f"one record is longer than {limits.in_units(limits.LINE_BYTES)}"
+    return DataError(f"{place}: {cause}. Look for a quote that is never closed, and check that this is a text file.")

@@ -9,12 +9,12 @@ from pydantic import PositiveInt
 from transforms import cleaning
 from transforms.cleaning import Tokens
 from transforms.column import Stats
+from transforms.counting import Counts
 from transforms.features.base import Feature
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
 from transforms.look_alikes import look_alike_notes
-from transforms.options import Name, refuse
-from transforms.summaries import Counts
+from transforms.options import Name, VocabularySize, refuse
 
 DEFAULT_MAX_SIZE = 1_000_000
 _CROSS = "\x1f"  # the unit separator, so that ("a b", "c") and ("a", "b c") differ
@@ -26,9 +26,9 @@ class Category(Feature):
     takes_several_fields: ClassVar[bool] = True
 
     type: Literal["category"]
-    max_size: PositiveInt | None = None
+    max_size: VocabularySize | None = None
     min_count: PositiveInt | None = None
-    hash_buckets: PositiveInt | None = None
+    hash_buckets: VocabularySize | None = None
     separator: Name | None = None
 
     @pydantic.model_validator(mode="after")

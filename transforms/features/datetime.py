@@ -47,7 +47,7 @@ class Datetime(Feature):
         return "number" if self.unit else "time"
 
     def field_options(self) -> dict[str, Any]:
-        return {"time_format": self.format, "time_unit": self.unit}
+        return {"time_format": self.format, "time_unit": self.unit, "time_zone": self.timezone}
 
     def rules(self) -> cleaning.Rules:
         """With `format`, the times in `replace` and `default` may be written in it; the graph reads ISO 8601."""

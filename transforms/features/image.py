@@ -1,7 +1,7 @@
 """An image: decoded, resized, and normalized for each channel."""
 
 import dataclasses
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pydantic
@@ -36,6 +36,8 @@ class Raw(Options):
 
 class Image(Feature):
     """It is stored as whole numbers of 8 bits, or of 16 where training images have that many."""
+
+    set_in_training: ClassVar[frozenset[str]] = frozenset({"augment"})
 
     type: Literal["image"]
     size: Annotated[list[PositiveInt], BeforeValidator(as_list), pydantic.Field(min_length=1, max_length=2)] | None = (

@@ -39,6 +39,9 @@ class TensorFeature(Feature):
     def field_options(self) -> dict[str, Any]:
         return {"shape": None if self.shape is None else tuple(self.shape), "media": self}
 
+    def stored_options(self) -> dict[str, Any]:
+        return super().stored_options() | {"states_axis": self.states("axis")}
+
     def reading_options(self) -> tuple[Any, ...]:
         return self.shape, self.dtype, self.key, str(self.decode)
 

@@ -8,10 +8,11 @@ from pydantic import PositiveInt
 from transforms import cleaning
 from transforms.cleaning import Tokens
 from transforms.column import Stats
+from transforms.counting import Counts
 from transforms.features.base import Feature
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
-from transforms.summaries import Counts
+from transforms.options import VocabularySize
 
 PADDING_ID, UNSEEN_ID = 0, 1
 
@@ -23,7 +24,7 @@ class Text(Feature):
     """Ids count from 2, most frequent first. A missing text has no tokens."""
 
     type: Literal["text"]
-    max_size: PositiveInt = 30_000
+    max_size: VocabularySize = 30_000
     max_length: PositiveInt = 512
     lowercase: bool = True
 

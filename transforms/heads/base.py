@@ -30,6 +30,7 @@ MAX_CLASSES = 100_000
 class Head(Column):
     section: ClassVar[str] = "heads"
     activation: ClassVar[str | None]
+    set_in_training: ClassVar[frozenset[str]] = frozenset({"weight", "loss", "metrics", "class_weight", "reconstruct"})
     losses: ClassVar[tuple[str, ...]]
     """The Keras losses that suit it, the default first."""
     reported: ClassVar[tuple[str, ...]]

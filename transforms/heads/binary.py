@@ -7,12 +7,12 @@ import numpy as np
 from transforms import cleaning, spelling
 from transforms.cleaning import Tokens, exact
 from transforms.column import Stats
+from transforms.counting import Counts
 from transforms.errors import listed, quoted, suggestion
 from transforms.fields import Form
 from transforms.heads.base import Head, balanced
 from transforms.lazy import Tensor, tf
 from transforms.options import Text
-from transforms.summaries import Counts
 
 
 class Binary(Head):

@@ -9,6 +9,7 @@ import pydantic
 from transforms import cleaning, scaling
 from transforms.cleaning import Tokens
 from transforms.column import Stats
+from transforms.counting import Counts
 from transforms.errors import listed
 from transforms.fields import Form
 from transforms.heads.base import MAX_CLASSES, ClassOptions, Head, balanced
@@ -16,7 +17,6 @@ from transforms.lazy import Tensor, tf
 from transforms.look_alikes import look_alike_notes
 from transforms.options import as_list, refuse
 from transforms.spelling import as_text, in_natural_order
-from transforms.summaries import Counts
 
 
 class Multiclass(Head, ClassOptions):

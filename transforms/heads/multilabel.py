@@ -7,13 +7,13 @@ import numpy as np
 from transforms import cleaning
 from transforms.cleaning import Tokens
 from transforms.column import Stats
+from transforms.counting import Counts
 from transforms.fields import Form
 from transforms.heads.base import MAX_CLASSES, NO_LABEL, ClassOptions, Head, balanced
 from transforms.lazy import Tensor, tf
 from transforms.look_alikes import look_alike_notes
 from transforms.options import Name
 from transforms.spelling import in_natural_order
-from transforms.summaries import Counts
 
 
 class Multilabel(Head, ClassOptions):

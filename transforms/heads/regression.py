@@ -53,6 +53,9 @@ class Regression(Head):
         """What stands in a vector for a missing element."""
         return next((float(value) for value in self.missing if not is_word(value)), math.nan)
 
+    def stored_options(self) -> dict[str, Any]:
+        return super().stored_options() | {"scale": self.scaling}
+
     def form(self) -> Form:
         return "number"
 

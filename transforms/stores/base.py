@@ -2,7 +2,15 @@
 
 import abc
 from collections.abc import Iterator
-from typing import IO, Any, ClassVar
+from typing import IO, Any, ClassVar, NamedTuple
+
+
+class FileState(NamedTuple):
+    size: int
+    version: str = ""
+    """Changes when the file is written."""
+    status: str = ""
+    """On a disk, this also changes where a copy has kept its original's time."""
 
 
 class Store(abc.ABC):
@@ -13,7 +21,7 @@ class Store(abc.ABC):
         self.options = options
 
     @abc.abstractmethod
-    def size(self, url: str) -> int: ...
+    def state(self, url: str) -> FileState: ...
 
     @abc.abstractmethod
     def read(self, url: str, start: int = 0, stop: int | None = None) -> bytes: ...
@@ -26,8 +34,8 @@ class Store(abc.ABC):
     def copy(self, url: str, target: str) -> None: ...
 
     @abc.abstractmethod
-    def list(self, prefix: str, deep: bool) -> Iterator[tuple[str, int]]:
-        """URLs and sizes. Unless `deep`, what lies below a further slash may be given as one URL that ends with it."""
+    def list(self, prefix: str, deep: bool) -> Iterator[tuple[str, FileState]]:
+        """By URL. Unless `deep`, what lies below a further slash may be given as one URL that ends with it."""
 
     @abc.abstractmethod
     def delete(self, url: str) -> None: ...

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from transforms.errors import JobError
-from transforms.stores.base import Store, bucket_and_key
+from transforms.stores.base import FileState, Store, bucket_and_key
 
 SIGN_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS"
 NEEDS_EXTRA = "needs Google's client packages. Install them: pip install 'fullpass[gcp]'"
@@ -18,9 +18,9 @@ _connecting = threading.Lock()
 class GcsStore(Store):
     cure = f"Check the bucket's name and your access to it. {SIGN_IN}"
 
-    def size(self, url: str) -> int:
+    def state(self, url: str) -> FileState:
         (blob := self._blob(url)).reload()
-        return blob.size
+        return _state(blob)
 
     def read(self, url: str, start: int = 0, stop: int | None = None) -> bytes:
         ranged = {} if stop is None else {"start": start, "end": stop - 1, "checksum": None}
@@ -34,11 +34,11 @@ class GcsStore(Store):
         source, copied = self._blob(url), self._blob(target)
         source.bucket.copy_blob(source, copied.bucket, copied.name)
 
-    def list(self, prefix: str, deep: bool) -> Iterator[tuple[str, int]]:
+    def list(self, prefix: str, deep: bool) -> Iterator[tuple[str, FileState]]:
         bucket, key = bucket_and_key(prefix)
         blobs = self._client.list_blobs(bucket, prefix=key, delimiter=None if deep else "/")
-        yield from ((f"gs://{bucket}/{blob.name}", blob.size) for blob in blobs)
-        yield from ((f"gs://{bucket}/{folder}", 0) for folder in blobs.prefixes)
+        yield from ((f"gs://{bucket}/{blob.name}", _state(blob)) for blob in blobs)
+        yield from ((f"gs://{bucket}/{folder}", FileState(0)) for folder in blobs.prefixes)
 
     def delete(self, url: str) -> None:
         self._blob(url).delete()
@@ -54,6 +54,10 @@ class GcsStore(Store):
     def _client(self) -> Any:
         with _connecting:
             return _connect(os.environ.get("STORAGE_EMULATOR_HOST"))
+
+
+def _state(blob: Any) -> FileState:
+    return FileState(blob.size, blob.crc32c or str(blob.generation))
 
 
 @functools.lru_cache(maxsize=4)

@@ -5,19 +5,19 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from transforms.errors import JobError
-from transforms.stores.base import Store
+from transforms.stores.base import FileState, Store
 
 
 class BeamStore(Store):
     cure = "Check the URL, your access to it, and Beam's flags for its file system"
 
-    def size(self, url: str) -> int:
+    def state(self, url: str) -> FileState:
         if not self._files(url).exists(url):
             raise FileNotFoundError(2, "No such object", url)
-        return self._files(url).size(url)
+        return _state(self._files(url).metadata(url))
 
     def read(self, url: str, start: int = 0, stop: int | None = None) -> bytes:
-        stop = self.size(url) if stop is None else stop
+        stop = self.state(url).size if stop is None else stop
         with self._files(url).open(url, compression_type="uncompressed") as file:
             file.seek(start)
             return file.read(stop - start)
@@ -29,9 +29,9 @@ class BeamStore(Store):
     def copy(self, url: str, target: str) -> None:
         self._files(url).copy([url], [target])
 
-    def list(self, prefix: str, deep: bool) -> Iterator[tuple[str, int]]:
+    def list(self, prefix: str, deep: bool) -> Iterator[tuple[str, FileState]]:
         found = self._files(prefix).match([prefix + "**"])[0].metadata_list
-        return ((entry.path, entry.size_in_bytes) for entry in found)
+        return ((entry.path, _state(entry)) for entry in found)
 
     def delete(self, url: str) -> None:
         self._files(url).delete([url])
@@ -47,3 +47,7 @@ class BeamStore(Store):
         except ValueError:
             cure = "Use a local path, s3:// or gs://, or install the extra of apache-beam that reads it"
             raise JobError(f"{url}: Beam has no file system for {url.partition(':')[0]}://. {cure}.") from None
+
+
+def _state(entry: Any) -> FileState:
+    return FileState(entry.size_in_bytes, str(entry.last_updated_in_seconds))

@@ -17,7 +17,7 @@ class RangedFile(io.RawIOBase):
     def __init__(self, url: str) -> None:
         self._url = url
         with store_of(url) as store:
-            self._size = store.size(url)
+            self._size = store.state(url).size
         self._place = self._held_from = self._in_order = 0
         self._held = b""
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from transforms.errors import JobError
-from transforms.stores.base import Store, bucket_and_key
+from transforms.stores.base import FileState, Store, bucket_and_key
 
 _BEAM_FLAGS = {
     "aws_access_key_id": "s3_access_key_id",
@@ -25,8 +25,9 @@ _connecting = threading.Lock()
 class S3Store(Store):
     cure = "Check the bucket's name, the AWS credentials, and AWS_ENDPOINT_URL for a server of your own"
 
-    def size(self, url: str) -> int:
-        return self._client.head_object(**_place(url))["ContentLength"]
+    def state(self, url: str) -> FileState:
+        head = self._client.head_object(**_place(url))
+        return FileState(head["ContentLength"], head["ETag"])
 
     def read(self, url: str, start: int = 0, stop: int | None = None) -> bytes:
         ranged = {} if stop is None else {"Range": f"bytes={start}-{stop - 1}"}
@@ -43,12 +44,13 @@ class S3Store(Store):
     def copy(self, url: str, target: str) -> None:
         self._client.copy(_place(url), **_place(target))
 
-    def list(self, prefix: str, deep: bool) -> Iterator[tuple[str, int]]:
+    def list(self, prefix: str, deep: bool) -> Iterator[tuple[str, FileState]]:
         bucket, key = bucket_and_key(prefix)
         pages = self._client.get_paginator("list_objects_v2")
         for page in pages.paginate(Bucket=bucket, Prefix=key, **({} if deep else {"Delimiter": "/"})):
-            yield from ((f"s3://{bucket}/{item['Key']}", item["Size"]) for item in page.get("Contents", ()))
-            yield from ((f"s3://{bucket}/{item['Prefix']}", 0) for item in page.get("CommonPrefixes", ()))
+            for item in page.get("Contents", ()):
+                yield f"s3://{bucket}/{item['Key']}", FileState(item["Size"], item["ETag"])
+            yield from ((f"s3://{bucket}/{item['Prefix']}", FileState(0)) for item in page.get("CommonPrefixes", ()))
 
     def delete(self, url: str) -> None:
         self._client.delete_object(**_place(url))

@@ -1,0 +1,80 @@
+"""What a source holds as a run begins, and whether it still does."""
+
+import dataclasses
+import hashlib
+import io
+from typing import Any
+
+import pyarrow as pa
+
+from etl import streams
+from etl.in_memory import serialize, table_of
+from etl.listing import InputFile, list_files
+from etl.publishing import is_ours
+from transforms import storage
+from transforms.errors import DataError
+from transforms.sections import Source
+
+_HASHED_BYTES = 2**28
+_HASHED_FILES = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    """Neither files nor a table for a Beam source, whose rows only its own read knows."""
+
+    files: list[InputFile] = dataclasses.field(default_factory=list)
+    table: pa.Table | None = None
+
+    @classmethod
+    def of(cls, source: Source, out: str) -> "Inputs":
+        if source.data is not None:
+            return cls(table=table_of(source))
+        if source.read:
+            return cls()
+        files = [file for file in list_files(source) if not is_ours(file.path, out)]
+        if not files:
+            raise DataError("source.path names only files that this run would replace. Choose another --out.")
+        return cls(files)
+
+    def digest(self) -> str | None:
+        """Of the content where that is quick to read, so that a file which is saved again counts as unchanged."""
+        sink, files = _Hashing(), self._all_files
+        if self.table is not None:
+            serialize(self.table, sink)
+        elif not files:
+            return None
+        is_small = len(files) <= _HASHED_FILES and sum(file.size for file in files) <= _HASHED_BYTES
+        for file in files:
+            known_by = _content_hash(file.path) if is_small and not storage.is_url(file.path) else file.state
+            sink.write(ascii((file.path, file.split, file.identity, known_by)).encode())
+        return sink.hash.hexdigest()[:32]
+
+    def require_unchanged(self) -> None:
+        """A file that was written while it was read may have given half a row, or rows of two versions."""
+        files = self._all_files
+        for file, now in zip(files, storage.states_of(file.path for file in files), strict=True):
+            if file.state and (now is None or (now.size, now.version) != (file.size, file.state.version)):
+                cure = "Run the command again once nothing writes to it, or prepare from a copy"
+                raise DataError(f"{storage.shown(file.path)} changed while it was being read. {cure}.")
+
+    @property
+    def _all_files(self) -> list[InputFile]:
+        return [each for file in self.files for each in (file, *file.partners)]
+
+
+class _Hashing(io.RawIOBase):
+    def __init__(self) -> None:
+        self.hash = hashlib.sha256()
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self.hash.update(data)
+        return len(data)
+
+
+def _content_hash(path: str) -> str:
+    with streams.explained(path), open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,78 @@
+"""Decides whether the data in a folder is what a job would prepare now."""
+
+import contextlib
+import importlib.metadata
+import json
+
+from etl.inputs import Inputs
+from etl.publishing import remove_unpublished
+from transforms import storage
+from transforms.console import plain
+from transforms.digests import digest
+from transforms.errors import DataError
+from transforms.job import Job
+from transforms.job_file import store_job
+from transforms.locks import no_writer, sole_writer
+from transforms.prepared import Manifest, Prepared, current_id
+from transforms.progress import log
+
+Origin = dict[str, str]
+"""A digest of each thing that shapes the data."""
+
+_WORDS = {
+    "inputs": "the source's files have",
+    "job": "the job or its code has",
+    "limit": "--limit has",
+    "version": "the version of fullpass has",
+}
+
+
+def origin_of(job: Job, inputs: Inputs, limit: int | None) -> Origin | None:
+    """None where a change could go unseen: in a Beam source's rows, or in a callable."""
+    columns = {column.place: column.stored_options() for column in job.columns}
+    source = job.source.model_copy(update={"data": None})
+    # Which heads may be inputs too is checked against `preprocess` while the source is read.
+    settings = digest([source, columns, list(job.answers()), job.preprocess, job.window, job.split, job.output])
+    if not (settings and (content := inputs.digest())):
+        return None
+    return {"inputs": content, "job": settings, "limit": str(limit), "version": importlib.metadata.version("fullpass")}
+
+
+def reused(job: Job, out: str, origin: Origin | None) -> Manifest | None:
+    """The manifest in `out`, if its data has this origin and is whole. Its stored job then becomes this one."""
+    if origin is None or current_id(out) is None:
+        return None
+    data = f"{out}/data"
+    with contextlib.ExitStack() as stack:
+        # Trainings may be reading the data. A store has no lock that they could share.
+        stack.enter_context(sole_writer(data) if storage.is_url(out) else no_writer(data))
+        prepared = Prepared(out)
+        if reason := _outdated(prepared, origin):
+            log.warning(plain(f"preparing again, since {reason}"))
+            return None
+        remove_unpublished(out)
+        store_job(job, prepared.path(prepared.manifest["id"]))
+    log.warning("nothing that shapes the data has changed, so it is reused; --force prepares it again")
+    return prepared.manifest
+
+
+def _outdated(prepared: Prepared, origin: Origin) -> str | None:
+    manifest = prepared.manifest
+    if not manifest.get("origin"):
+        return "it is not known what the earlier data was made from"
+    for key in reversed(_WORDS):
+        if manifest["origin"].get(key) != origin[key]:
+            return f"{_WORDS[key]} changed"
+    try:
+        prepared.verify()
+    except DataError as error:
+        return str(error).rpartition(". ")[0]
+    for name in [*manifest["rejected_files"], *manifest["listed_files"]]:
+        if not storage.exists(prepared.path(name)):
+            return f"{storage.shown(prepared.path(name))} is missing"
+    for name in manifest["listed_files"]:
+        listed = dict(map(json.loads, storage.read_bytes(prepared.path(name)).splitlines()))
+        for (path, then), now in zip(listed.items(), storage.states_of(listed), strict=True):
+            if then != (now and list(now)):
+                return f"{storage.shown(path)} has changed"
+    return None

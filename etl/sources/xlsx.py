@@ -1,0 +1,191 @@
+"""One sheet of an Excel workbook, read row by row with openpyxl."""
+
+import collections
+import contextlib
+import datetime
+import itertools
+import re
+import string
+import warnings
+import zipfile
+from collections.abc import Container, Iterator
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from etl import streams, totals
+from etl.cells.mixed import mixed_column
+from etl.column_names import loose_name
+from etl.listing import InputFile
+from etl.sources.base import Fault, Reader, Request, Rows
+from etl.text.dialect import MAX_TITLE_ROWS, header_among
+from transforms import limits, storage
+from transforms.errors import DataError, FullpassError, listed, quoted, suggestion
+from transforms.spelling import as_text
+
+_MAX_ROWS = 2**20  # Excel's own
+_CELL_BYTES = 256  # about what a cell takes as Python objects
+_MERGED = re.compile(rb"<(?:\w+:)?mergeCell\s+ref=[\"']([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})")
+_UNCALCULATED = re.compile(
+    rb"<(?:\w+:)?c\s+r=\"([A-Z]{1,3}\d{1,7})\"(?![^<>]*t=\"str\")[^<>]*>\s*<(?:\w+:)?f\b[^<]*(?:</(?:\w+:)?f>)?\s*"
+    rb"(?:<(?:\w+:)?v\s*/>|<(?:\w+:)?v></(?:\w+:)?v>|</(?:\w+:)?c>)"
+)
+
+
+class XlsxReader(Reader):
+    extensions = (".xlsx", ".xlsm", ".xls")
+    options = ("sheet", "columns", "skip")
+
+    def __init__(self, file: InputFile, request: Request) -> None:
+        super().__init__(file, request)
+        source = request.source
+        with self._workbook() as workbook:
+            sheets = {sheet.title: sheet for sheet in workbook.worksheets}
+            titles = [source.sheet] if source.sheet else [t for t in sheets if sheets[t].sheet_state == "visible"]
+            if not titles or titles[0] not in sheets:
+                cause = f"has no sheet {quoted(source.sheet or '')}.{suggestion(source.sheet or '', sheets)}"
+                raise DataError(f"{storage.shown(file.path)} {cause} Name one of {listed(sheets)} in source.sheet.")
+            headers = {title: self._header(sheets[title]) for title in titles}
+        self._sheet = self._choose(headers)
+        names, self._skip, titles_above = headers[self._sheet]
+        advice = f"\nThat is the sheet {quoted(self._sheet)}; source.sheet names another." * (len(sheets) > 1)
+        self._places = self.locate(names, advice) if names else {}
+        if len(sheets) > 1 and not source.sheet:
+            self.detected["sheet"] = self._sheet
+        if titles_above:
+            self.detected["skip"] = titles_above
+
+    def estimated_rows(self) -> float:
+        return _MAX_ROWS
+
+    def read(self, span: None) -> Iterator[Rows]:
+        if not self._places:
+            return
+        step = max(self.request.batch_bytes // (_CELL_BYTES * len(self._places)), 1)
+        with self._workbook() as workbook:
+            rows = self._wanted_cells(workbook[self._sheet])
+            while batch := list(itertools.islice(rows, step)):
+                numbers, values, faults = zip(*batch, strict=True)
+                columns = dict(zip(self._places, map(_column, zip(*values, strict=True)), strict=True))
+                yield Rows(columns, np.array(numbers), {index: fault for index, fault in enumerate(faults) if fault})
+
+    def _header(self, sheet: Any) -> tuple[list[str], int, int]:
+        """The columns' names, the rows before the data, and how many of those are titles."""
+        source, skip = self.request.source, self.request.source.skip or 0
+        first = itertools.islice(self._rows(sheet, skip), MAX_TITLE_ROWS)
+        rows = {number: [_text(cell.value) or "" for cell in cells] for number, cells in first}
+        if not rows:
+            return [], skip, 0
+        numbers, texts = list(rows), [[text.strip() for text in row] for row in rows.values()]
+        if source.columns and not set(map(loose_name, filter(None, texts[0]))) <= set(map(loose_name, source.columns)):
+            return source.columns, skip, 0
+        is_searched = source.skip is None and not source.columns
+        index = header_among(texts, list(self.request.columns)) if is_searched else 0
+        return texts[index], numbers[index], numbers[index] - 1 if index else 0
+
+    def _choose(self, headers: dict[str, tuple[list[str], int, int]]) -> str:
+        wanted, path = set(map(loose_name, self.request.columns)), self.file.path
+        found = {title: len(wanted.intersection(map(loose_name, names))) for title, (names, *_) in headers.items()}
+        if len(fitting := [title for title, count in found.items() if count == len(wanted)]) > 1:
+            cause = f"the sheets {listed(fitting, 5)} all have the job's columns"
+            raise DataError(f"{storage.shown(path)}: {cause}. State which as `sheet` in the source.")
+        return max(headers, key=lambda title: (found[title], bool(headers[title][0])))
+
+    def _wanted_cells(self, sheet: Any) -> Iterator[tuple[int, list[Any], Fault | None]]:
+        from openpyxl.utils import get_column_letter
+
+        merged, uncalculated = _scan(sheet)
+        letters = [get_column_letter(place + 1) for place in self._places.values()]
+        above: list[tuple[int, Any]] = [(0, None)] * len(letters)
+        only_seem_blank = {int(name.lstrip(string.ascii_uppercase)) for name in uncalculated}
+        for (letter, first), last in merged.items():
+            only_seem_blank.update(range(first, min(last, _MAX_ROWS) + 1) if letter in letters else ())
+        labels: collections.Counter[str | None] = collections.Counter()
+        rows = itertools.chain(self._rows(sheet, self._skip, only_seem_blank), [(0, ())])
+        for (number, cells), (following, _) in itertools.pairwise(rows):
+            values, fault = [], None
+            labels[label := totals.totals_label(cell.value for cell in cells)] += 1
+            if label and not following and labels[label] == 1 and self.request.is_training:
+                fault = Fault(totals.REASON, label)
+            for index, (letter, place) in enumerate(zip(letters, self._places.values(), strict=True)):
+                cell = cells[place] if place < len(cells) else None
+                if number <= above[index][0]:
+                    cell = above[index][1]  # a merged cell stands for each row that it covers
+                elif (letter, number) in merged:
+                    above[index] = merged[letter, number], cell
+                value = cell and cell.value
+                if f"{letter}{number}" in uncalculated:
+                    reason = "a formula has no stored result; open the workbook in a spreadsheet and save it"
+                    fault = Fault(reason, f"{letter}{number}")
+                elif cell and cell.data_type == "e":
+                    fault = fault if value == "#N/A" else Fault("a cell holds an error", f"{letter}{number}: {value}")
+                    value = None
+                values.append(value)
+            yield number, values, fault
+
+    def _rows(self, sheet: Any, skip: int, also: Container[int] = ()) -> Iterator[tuple[int, tuple[Any, ...]]]:
+        """By number: those that are not blank, and `also` these."""
+        sheet.reset_dimensions()  # which some programs write wrongly
+        for number, cells in enumerate(sheet.iter_rows(), 1):
+            if number > _MAX_ROWS:
+                cause = f"the sheet {quoted(sheet.title)} goes on past row {_MAX_ROWS:,}, where a sheet ends"
+                raise DataError(f"{storage.shown(self.file.path)}: {cause}. Save the table as CSV.")
+            is_filled = any(cell.value is not None and str(cell.value).strip() for cell in cells)
+            if number > skip and (is_filled or number in also):
+                yield number, cells
+
+    @contextlib.contextmanager
+    def _workbook(self) -> Iterator[Any]:
+        import openpyxl
+
+        path, compression = self.file.path, streams.compression_of(self.file.path)
+        is_bare = compression == "zip" and not path.lower().endswith(".zip")  # a workbook is a zip file itself
+        with streams.open_seekable(path, None if is_bare else compression) as stream:
+            _check_archive(stream, path)
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    workbook = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
+                yield workbook
+            except (FullpassError, MemoryError):
+                raise
+            except Exception as error:  # openpyxl passes on whatever a damaged part makes its parsers raise
+                cause = f"cannot be read as a workbook: {type(error).__name__}: {str(error)[:200].rstrip('.')}"
+                raise DataError(f"{storage.shown(path)} {cause}. Save it again from a spreadsheet.") from error
+
+
+def _check_archive(stream: IO[bytes], path: str) -> None:
+    if not zipfile.is_zipfile(stream):
+        cause = "is not a whole .xlsx workbook; it may be an older .xls one, have a password, or be text"
+        raise DataError(f"{storage.shown(path)} {cause}. Save it as .xlsx or CSV, or state `format`.")
+    parts = zipfile.ZipFile(stream).infolist()
+    streams.check_unpacking(path, sum(part.file_size for part in parts), sum(part.compress_size for part in parts))
+    # Sheets are streamed, and the rest, such as the table of all texts, is held in memory.
+    held = sum(part.file_size for part in parts if part.filename.endswith(".xml") and "sheets/" not in part.filename)
+    if why := limits.too_large(held):
+        raise DataError(f"{storage.shown(path)}: its table of texts {why}. Save the sheet as CSV.")
+
+
+def _scan(sheet: Any) -> tuple[dict[tuple[str, int], int], set[str]]:
+    """What openpyxl gives as empty cells when it streams: the last row of each merged cell, by its column and first
+    row; and the formulas that no spreadsheet has calculated."""
+    merged: dict[tuple[str, int], int] = {}
+    uncalculated: set[str] = set()
+    data = b""
+    with sheet._get_source() as part:
+        while block := part.read(2**22):
+            data = data[-(2**14) :] + block
+            found = _MERGED.findall(data) if b"mergeCell" in data else ()
+            merged |= {(letter.decode(), int(first)): int(last) for letter, first, last in found}
+            uncalculated.update(map(bytes.decode, _UNCALCULATED.findall(data)))
+    return merged, uncalculated
+
+
+def _column(cells: tuple[Any, ...]) -> pa.Array:
+    return mixed_column(pa.array(list(map(_text, cells)), pa.string()), cells)
+
+
+def _text(value: Any) -> str | None:
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
+    return value if value is None or isinstance(value, str) else as_text(value)
