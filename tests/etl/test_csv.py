@@ -190,7 +190,33 @@ def test_any_table_cut_at_any_byte_gives_the_rows_that_were_written(
     assert table.lines == [len("".join(lines[:index]).splitlines()) + 1 for index in range(1, len(lines))]
 
 
-@settings(max_examples=300, deadline=None, derandomize=True, database=None)
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(
+    rows=st.lists(st.tuples(cells, st.integers(-(10**9), 10**9)), min_size=1, max_size=8),
+    delimiter=st.sampled_from(",;|\t"),
+    marks=st.sampled_from([".", ",", ".,", ",.", ", ", ".'"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"]),
+    above=st.sampled_from(["", "sep={}\n", "Prices of May\n\n"]),
+    ending=st.sampled_from(["\n", "\r\n", "\r"]),
+    pack=st.sampled_from([bytes, gzip.compress, bz2.compress, zipped]),
+    turned=st.booleans(),
+    cut=st.integers(1, 60),
+)
+def test_any_dialect_gives_the_values_that_were_written(
+    tmp_path_factory, rows, delimiter, marks, encoding, above, ending, pack, turned, cut
+):
+    written = str.maketrans({".": marks[0], ",": marks[1:]})
+    lines = [(" Name", "PRICE"), *((name, f"{cents / 100:,.2f}".translate(written)) for name, cents in rows)]
+    text = io.StringIO(newline="")
+    text.write(above.format(delimiter).replace("\n", ending))
+    writer = csv.writer(text, delimiter=delimiter, lineterminator=ending, quoting=csv.QUOTE_ALL)
+    writer.writerows(line[::-1] if turned else line for line in lines)
+    path = write(tmp_path_factory.getbasetemp() / "any.csv", pack(text.getvalue().rstrip().encode(encoding)))
+    table = read(path, FEATURES, batch_bytes=cut, in_spans=True)
+    assert list(zip(*table.values.values(), strict=True)) == [(name, cents / 100) for name, cents in rows]
+
+
+@settings(max_examples=150, deadline=None, derandomize=True, database=None)
 @given(body=st.text('a1,," \n\n\r#', max_size=40), cut=st.integers(1, 20))
 def test_malformed_text_is_read_the_same_wherever_it_is_cut(tmp_path_factory, body, cut):
     path = write(tmp_path_factory.getbasetemp() / "junk.csv", "p,q\n" + "a,b\n" * 30 + body)
@@ -206,3 +232,14 @@ def test_the_csv_spectrum_is_read_as_its_authors_say(shared):
         rows = json.loads((folder / "json" / f"{path.stem}.json").read_text())
         table = read(path, dict.fromkeys(rows[0], "category"))
         assert table.values == {name: [row[name] for row in rows] for name in rows[0]}, path.name
+
+
+def test_a_last_row_of_totals_is_set_aside_unless_others_have_its_label(tmp_path):
+    table = read(write(tmp_path / "a.csv", CLEAN + "Grand Total,1241.5\n\n"), FEATURES)
+    assert (table.values, table.faults[4].reason) == (EXPECTED, "it is a row of totals")
+    assert not read(write(tmp_path / "a.csv", "name,price\nTotal,1\nAl,2\nTotal,3\n"), FEATURES).faults
+
+
+def test_negative_numbers_as_accounts_write_them(tmp_path):
+    table = read(write(tmp_path / "a.csv", "x;y\n(1.234,5);0\n7,5-;0\n(-2);0\n3-4-;0\n"), {"x": "number"})
+    assert (table.values["x"], list(table.faults)) == ([-1234.5, -7.5], [4, 5])

@@ -29,10 +29,35 @@ def read_times(tmp_path, texts, **options):
         ("25-Mar-2024", "2024-03-25T00:00"),
         ("March 25th, 2024", "2024-03-25T00:00"),
         ("Mon, 25 Mar 2024 09:05:07 GMT", "2024-03-25T09:05:07+00:00"),
+        ("Mon Mar 25 09:05:07 2024", "2024-03-25T09:05:07"),
+        ("Mon Mar  4 09:05:07 CET 2024", "2024-03-04T09:05:07+01:00"),
+        ("Mon Mar 25 09:05:07 +0000 2024", "2024-03-25T09:05:07+00:00"),
+        ("Mon Mar 25 2024 09:05:07 GMT+0100 (Central European Standard Time)", "2024-03-25T09:05:07+01:00"),
+        ("25/Mar/2024:09:05:07 +0100", "2024-03-25T09:05:07+01:00"),
+        ("3/25/2024 9:05 PM PDT", "2024-03-25T21:05-07:00"),
+        ("2024-07-25 09:05 America/New_York", "2024-07-25T09:05-04:00"),
+        ("2024-03-25T09:05:07+01:00[Europe/Paris]", "2024-03-25T09:05:07+01:00"),
+        ("2024-03-25 09:05:07 -0500 CDT", "2024-03-25T09:05:07-05:00"),
+        ("25MAR2024:09:05:07", "2024-03-25T09:05:07"),
+        ("20240325090507", "2024-03-25T09:05:07"),
+        ("2024-Mar-25", "2024-03-25T00:00"),
+        ("March 2024", "2024-03-01T00:00"),
+        ("2024年3月25日 9:05", "2024-03-25T09:05"),
     ],
 )
 def test_usual_spellings(tmp_path, text, meant):
     assert read_times(tmp_path, [text, "", "NaT"]) == ([datetime.datetime.fromisoformat(meant), None, None], {})
+
+
+def test_a_zone_with_several_meanings_and_a_time_alone_name_their_option(tmp_path):
+    texts = ["2024-01-25 09:00 CST", "09:00", "2024-01-25 09:00 XYZ", "2024-01-25"]
+    assert [fault.reason.split("`")[1] for _, fault in sorted(read_times(tmp_path, texts)[1].items())] == [
+        "timezone",
+        "format",
+        "format",
+    ]
+    for zone, hour in (("America/Chicago", 15), ("Asia/Shanghai", 1)):
+        assert read_times(tmp_path, texts, timezone=zone)[0][0].hour == hour
 
 
 def test_impossible_times_are_rejected(tmp_path):

@@ -27,7 +27,7 @@ def test_run_prints_a_summary_and_no_noise_beside_the_users_own_trainer_py(job):
     lines = done.stdout.splitlines()
     assert lines[0].startswith("Prepared 100 rows in out/data: ")
     assert lines[1] == "Detected decimal ',', delimiter ';'."
-    assert lines[3] == r"  1 x x: not a number; first in row 102: '\x1b[2J'"
+    assert lines[3] == r"  1 x x: not a number; first at t.csv, row 102: '\x1b[2J'"
     assert lines[4].startswith("Trained for 2 epochs")
     assert lines[-1] == "Export:  out/export/1"
 

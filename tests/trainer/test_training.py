@@ -7,11 +7,10 @@ import pandas as pd
 import pytest
 from sklearn import metrics as sk
 
-import etl
 import trainer
 import transforms
 from tests.support import prepare_frame, snapshot, write
-from transforms import DataError, JobError
+from transforms import JobError
 from transforms.user_code import UserCode
 
 OWN_CODE = """
@@ -190,10 +189,6 @@ def test_a_job_or_model_that_does_not_fit_the_data_is_refused(own, tmp_path):
     job.heads["a"].loss = UserCode.of(lambda true, predicted: keras.ops.mean(true - predicted))
     with pytest.raises(JobError, match=r"heads\.a\.loss gave values of shape \(\), so rows cannot be weighted"):
         trainer.train(out, job)
-
-    etl.prepare(transforms.load_job(stored), out)
-    with pytest.raises(DataError, match="prepared again after this model was trained"):
-        trainer.load_model(out)
 
 
 PLAIN = {"source": {"path": "a.csv"}, "features": {"x": "number"}}

@@ -45,7 +45,8 @@ def test_a_wrong_job_names_its_line_and_the_cure(tmp_path, text, message):
 def test_text_stays_as_it_was_typed_also_in_the_stored_job(tmp_path):
     heads = "heads:\n  no: {type: multiclass, classes: [no, 007, 1:30, null, 1e3, '~'], replace: {on: off, 010: }}\n"
     job = load(tmp_path, START + heads + "train: {patience: null, learning_rate: 1e-3}\n")
-    for each in (job, load_job(store_job(job, str(tmp_path)))):
+    store_job(job, str(tmp_path), "stored.yaml")
+    for each in (job, load_job(tmp_path / "stored.yaml")):
         assert each.heads["no"].classes == ["no", "007", "1:30", "null", "1e3", "~"]
         assert each.heads["no"].replace == {"on": "off", "010": None}
         assert (each.train.patience, each.train.learning_rate) == (None, 0.001)

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from transforms.summaries import Counts, Moments, Sample, merge
+from transforms.counting import Counts
+from transforms.summaries import Moments, Sample, merge, spilled
 
 
 @settings(max_examples=100, deadline=None, derandomize=True, database=None)
@@ -40,3 +41,20 @@ def test_counts_rank_by_frequency_and_then_by_value():
     expected = collections.Counter(texts.tolist())
     assert ranking.missing == expected.pop("")
     assert list(ranking.counts.items()) == sorted(expected.items(), key=lambda item: (-item[1], item[0]))
+
+
+@pytest.mark.parametrize(("limit", "min_count"), [(None, 1), (50, 1), (700, 2), (0, 1)])
+def test_counts_that_went_to_disk_are_exact(tmp_path, monkeypatch, limit, min_count):
+    monkeypatch.setattr("transforms.counting._HELD_BYTES", 8000)
+    monkeypatch.setattr("transforms.counting._RANKED_BYTES", 20_000)
+    texts = np.random.default_rng(0).choice(["", *map(str, range(3000))], 6000).astype("S")
+    held = []
+    for part in np.split(texts, 20):
+        names, counts = np.unique(part, return_counts=True)
+        held = [spilled(merge([*held, (Counts.of(names.astype(object), counts), 1)]), str(tmp_path))]
+    ((counts, batches),), expected = held, collections.Counter(texts.astype(str).tolist())
+    assert (batches, len(counts.files) > 5) == (20, True)
+    ranking = counts.ranked(limit, min_count)
+    assert (ranking.missing, ranking.distinct) == (expected.pop("", 0), len(expected))
+    ranked = sorted((item for item in expected.items() if item[1] >= min_count), key=lambda item: (-item[1], item[0]))
+    assert list(ranking.counts.items()) == ranked[:limit]
