@@ -1,6 +1,6 @@
 """Kills `prepare`, `train` and `predict` at random moments, and checks what each kill leaves.
 
-usage: python -m benchmarks.kills [--kills N] [--seed N]
+usage: python -m benchmarks.kills [--kills N] [--signals NAME...] [--seed N]
 
 After a kill, the folder must hold the earlier result or the new one, whole, and no process may be left. The same
 command must then finish the work, leave nothing over, and spare the user's own files. Half of the kills come at a
@@ -146,7 +146,12 @@ def run_until(command: Command, seconds: float, changes: float, sent: signal.Sig
     """Start it, and signal it after this time or this many changes. Returns its exit code, time and changes."""
     start, seen, listing = time.monotonic(), 0, _listing(command.out)
     arguments = [sys.executable, "-m", "runners", *command.arguments()]
-    with tempfile.TemporaryFile() as printed, subprocess.Popen(arguments, stdout=printed, stderr=printed) as process:
+    (temporary := command.folder / "tmp").mkdir(exist_ok=True)
+    environment = os.environ | {"TMPDIR": str(temporary)}
+    with (
+        tempfile.TemporaryFile() as printed,
+        subprocess.Popen(arguments, stdout=printed, stderr=printed, env=environment) as process,
+    ):
         while process.poll() is None and time.monotonic() - start < seconds and seen < changes:
             time.sleep(0.002)
             seen, listing = seen + (listing != (now := _listing(command.out))), now
@@ -158,6 +163,7 @@ def run_until(command: Command, seconds: float, changes: float, sent: signal.Sig
         require(not psutil.wait_procs(workers, timeout=5)[1], "a worker is still running")
         printed.seek(0)
         require(code in (0, 130, -sent), f"it ended with {code}:\n{printed.read().decode()}")
+    require(len(os.listdir(temporary)) <= (code < 0), f"temporary files pile up: {os.listdir(temporary)}")
     return code, time.monotonic() - start, seen
 
 
@@ -188,6 +194,7 @@ def _leftovers(folder: Path) -> set[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--signals", nargs="+", default=_SIGNALS, type=signal.Signals.__getitem__, metavar="NAME")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would pass on ignoring it
@@ -201,7 +208,7 @@ def main() -> None:
             left = round(share * arguments.kills)
             while left:
                 moment = (draws.uniform(0, seconds), np.inf) if left % 2 else (np.inf, draws.randint(1, changes))
-                outcome = kill_and_check(command, moment[0], moment[1], sent := draws.choice(_SIGNALS))
+                outcome = kill_and_check(command, moment[0], moment[1], sent := draws.choice(arguments.signals))
                 if outcome != "missed":
                     left -= 1
                     outcomes[kind.__name__, sent.name, outcome] += 1

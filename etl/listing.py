@@ -14,8 +14,8 @@ from transforms.stores.base import FileState
 
 _WILDCARD = re.compile(r"[*?\[]")
 _NOT_DATA = re.compile(
-    r"\..*|~\$.*|_(SUCCESS|DONE|STARTED|READY)|_(common_)?metadata|_(started|committed)_.*|_temporary|__MACOSX|.*\$folder\$|.*\.crc"
-    r"|Thumbs\.db|desktop\.ini|Icon\r|@eaDir|.*:Zone\.Identifier|"
+    r"\..*|~\$.*|_(SUCCESS|DONE|STARTED|READY)|_(common_)?metadata|_(started|committed)_.*|_temporary"
+    r"|__MACOSX|.*\$folder\$|.*\.crc|Thumbs\.db|desktop\.ini|Icon\r|@eaDir|.*:Zone\.Identifier|"
 )
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import importlib.metadata
-import sys
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -12,7 +11,7 @@ from transforms import console
 
 
 def main() -> NoReturn:
-    console.leave(run(sys.argv[1:]))
+    console.run_process(run)
 
 
 def run(argv: list[str]) -> int:

@@ -1,7 +1,6 @@
 """`python -m trainer.task DIR`: the entry point for training services. `fullpass train` is the same command."""
 
 import argparse
-import sys
 
 import trainer
 from trainer.job_choice import training_job
@@ -53,4 +52,4 @@ def main(argv: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    console.leave(main(sys.argv[1:]))
+    console.run_process(main)

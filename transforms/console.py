@@ -14,8 +14,8 @@ from typing import NoReturn
 
 from transforms.errors import FullpassError, JobError
 from transforms.interruptions import terminated_as_interrupted
-from transforms.local_copies import remove_local_copies
 from transforms.progress import log
+from transforms.temporary import remove_own_folder, use_own_folder
 
 INTERRUPTED = 130
 
@@ -52,12 +52,25 @@ def run_command(command: Callable[[argparse.Namespace], None], arguments: argpar
     return 0
 
 
+def run_process(main: Callable[[list[str]], int]) -> NoReturn:
+    """Run a command as the whole process."""
+    try:
+        use_own_folder()
+        code = main(sys.argv[1:])
+    except KeyboardInterrupt:
+        code = INTERRUPTED
+    except SystemExit:
+        remove_own_folder()
+        raise
+    leave(code)
+
+
 def leave(code: int) -> NoReturn:
-    """End the process now. Taking TensorFlow down takes seconds, and an interrupted run's threads would go on."""
+    """End the process now, since taking TensorFlow down takes seconds."""
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError):
             stream.flush()
-    remove_local_copies()
+    remove_own_folder()
     os._exit(code)
 
 

@@ -4,7 +4,6 @@ import contextlib
 import errno
 import os
 import signal
-import tempfile
 import threading
 from collections.abc import Iterator
 
@@ -61,7 +60,7 @@ def exhaustion_explained(target: str) -> Iterator[None]:
                 cure = "Give the run more memory or fewer --workers"
                 raise ExhaustionError(f"{storage.shown(target)}: the memory ran out. {whole}. {cure}.") from error
             if words := next((words for words in _NO_ROOM if words in str(cause)), None):
-                cure = f"Make room there and in {tempfile.gettempdir()}, and run the same command again"
+                cure = "Make room there and in the temporary folder (TMPDIR), and run the same command again"
                 problem = f"{storage.shown(target)} cannot be written: {words.lower()}"
                 raise ExhaustionError(f"{problem}. {whole}. {cure}.") from error
         raise

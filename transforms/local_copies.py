@@ -2,14 +2,11 @@
 
 import contextlib
 import os
-import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator
 
 from transforms import storage
-
-_temporary: weakref.WeakSet[tempfile.TemporaryDirectory[str]] = weakref.WeakSet()
 
 
 class LocalCopy:
@@ -21,7 +18,6 @@ class LocalCopy:
             return
         self._folder = tempfile.TemporaryDirectory(prefix="fullpass-")
         self._removal = weakref.finalize(self, self._folder.cleanup)
-        _temporary.add(self._folder)
         self.path = f"{self._folder.name}/{source.rpartition('/')[2]}"
         if storage.exists(source):
             storage.copy(source, self.path)
@@ -34,12 +30,6 @@ class LocalCopy:
     def __exit__(self, *_: object) -> None:
         if self._folder:
             self._removal()
-
-
-def remove_local_copies() -> None:
-    """For a process that ends without running its finalizers."""
-    for folder in list(_temporary):
-        shutil.rmtree(folder.name, ignore_errors=True)
 
 
 @contextlib.contextmanager

@@ -64,7 +64,9 @@ class Nested:
         return cls(column, sizes, np.stack(axes, axis=1) if axes else np.empty((len(sizes), 0), np.int64))
 
     def usual_shape(self, may_vary: bool) -> Shape:
-        shapes, counts = np.unique(self.shapes[self.sizes > 0], axis=0, return_counts=True)
+        shapes, counts = np.unique(
+            self.shapes[(self.sizes > 0) & (self.shapes >= 0).all(axis=1)], axis=0, return_counts=True
+        )
         if not len(shapes):
             return ()
         usual = shapes[counts.argmax()].tolist()

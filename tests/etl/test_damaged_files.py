@@ -34,6 +34,11 @@ def test_an_npz_with_an_unknown_compression_is_refused(tmp_path):
         read(write(tmp_path / "a.npz", bytes(content)), {"x": "number"})
 
 
+def test_lists_of_uneven_length_give_no_tensor_its_shape(tmp_path):
+    table = read(write(tmp_path / "a.jsonl", '{"v": [[1, 2], [3]]}\n' * 3 + '{"v": [[1], [2]]}\n'), {"v": "tensor"})
+    assert (table.values["v"], list(table.faults)) == ([[1, 2]], [1, 2, 3])
+
+
 @pytest.mark.parametrize("name", fuzz.samples())
 def test_a_damaged_file_is_read_or_refused(tmp_path, name):
     (content, features), draws = fuzz.samples()[name], random.Random(0)
