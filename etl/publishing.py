@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator
 
 from transforms import storage
 from transforms.errors import DataError
-from transforms.interruptions import uninterrupted
 from transforms.locks import sole_writer
 from transforms.prepared import Manifest, manifest_path, read_versioned
 
@@ -40,11 +39,10 @@ def new_run(out: str) -> Iterator[tuple[str, Callable[[Manifest], None]]]:
         try:
             yield run, publish
         finally:
-            with uninterrupted():
-                confirm()
-                remove_unpublished(out)
-                for folder in created:
-                    storage.remove_if_empty(folder)
+            confirm()
+            remove_unpublished(out)
+            for folder in created:
+                storage.remove_if_empty(folder)
 
 
 def is_ours(path: str, out: str) -> bool:

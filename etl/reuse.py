@@ -51,7 +51,8 @@ def reused(job: Job, out: str, origin: Origin | None) -> Manifest | None:
             log.warning(plain(f"preparing again, since {reason}"))
             return None
         remove_unpublished(out)
-        store_job(job, prepared.path(prepared.manifest["id"]))
+        storage.remove_partial(run := prepared.path(prepared.manifest["id"]))
+        store_job(job, run)
     log.warning("nothing that shapes the data has changed, so it is reused; --force prepares it again")
     return prepared.manifest
 

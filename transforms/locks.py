@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 
 from transforms import storage
 from transforms.errors import DataError, StoreError
+from transforms.progress import log
 
 _BEAT_SECONDS = 5.0
 _MISSED_BEATS = 4
@@ -29,11 +30,8 @@ def sole_writer(folder: str, shown: str | None = None) -> Iterator[Callable[[], 
 @contextlib.contextmanager
 def no_writer(folder: str) -> Iterator[None]:
     """For any number of readers. An object store has no such lock."""
-    with (
-        _system_lock(folder, storage.shown(folder), fcntl.LOCK_SH)
-        if os.path.isdir(folder)
-        else contextlib.nullcontext()
-    ):
+    name = storage.shown(folder)
+    with _system_lock(folder, name, fcntl.LOCK_SH) if os.path.isdir(folder) else contextlib.nullcontext():
         yield
 
 
@@ -49,6 +47,8 @@ def _system_lock(folder: str, name: str, mode: int) -> Iterator[Callable[[], Non
             fcntl.flock(handle, mode | fcntl.LOCK_NB)
         except BlockingIOError:
             raise _taken(name) from None
+        except OSError:
+            log.warning(f"{name} is on a file system with no locks, so see that no other run uses it")
         # The run before may have removed the folder between the two calls above.
         if not os.path.isdir(folder) or not os.path.samestat(os.fstat(handle), os.stat(folder)):
             raise _taken(name)

@@ -42,7 +42,9 @@ class XlsxReader(Reader):
         source = request.source
         with self._workbook() as workbook:
             sheets = {sheet.title: sheet for sheet in workbook.worksheets}
-            titles = [source.sheet] if source.sheet else [t for t in sheets if sheets[t].sheet_state == "visible"]
+            # A workbook of new rows need not name its sheet as the training data did.
+            stated = source.sheet if request.is_training or source.sheet in sheets else None
+            titles = [stated] if stated else [t for t in sheets if sheets[t].sheet_state == "visible"]
             if not titles or titles[0] not in sheets:
                 cause = f"has no sheet {quoted(source.sheet or '')}.{suggestion(source.sheet or '', sheets)}"
                 raise DataError(f"{storage.shown(file.path)} {cause} Name one of {listed(sheets)} in source.sheet.")
