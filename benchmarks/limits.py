@@ -28,7 +28,7 @@ from PIL import Image
 from benchmarks.measure import Measurement, machine, measure
 from etl.sources.tfrecord import masked_crc
 
-_REFUSAL_CAP, _LARGE_CAP = Measurement(60, 2), Measurement(900, 3)
+_REFUSAL_CAP, _LARGE_CAP = Measurement(60, 3), Measurement(900, 3)
 _MB = 2**20
 _X, _TEXT, _TENSOR = {"x": "number"}, {"x": "category"}, {"data": "tensor"}
 
@@ -81,6 +81,22 @@ def xlsx_bomb(path: Path) -> None:
     with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as book, book.open("xl/sharedStrings.xml", "w") as part:
         for _ in range(512):
             part.write(b"a" * _MB)
+
+
+def xlsx_of_many_texts(path: Path) -> None:
+    openpyxl.Workbook().save(path)
+    with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED, compresslevel=1) as book:
+        book.writestr("xl/sharedStrings.xml", b"a" * 1100 * _MB)
+
+
+def sparse_file(path: Path) -> None:
+    with open(path, "wb") as file:
+        file.truncate(2048 * _MB)
+
+
+def long_values(path: Path) -> None:
+    with open(path, "w") as file:
+        file.writelines(["x\n", *(f"{number:010000}\n" for number in range(60_000))])
 
 
 def aliases(path: Path) -> None:
@@ -145,6 +161,19 @@ CASES = {
         "more than 134,217,728 samples",
         {"x": "audio"},
     ),
+    "a rate of 1 GHz": Case(
+        "a.csv", listing("a.wav", lambda path: soundfile.write(path, np.zeros(9), 10**9)), "rate", {"x": "audio"}
+    ),
+    "a listed file of 2 GB": Case("a.csv", listing("a.png", sparse_file), "larger than 1 GB", _IMAGE),
+    "1.1 GB of a workbook's texts": Case("a.xlsx", xlsx_of_many_texts, "larger than 1 GB"),
+    "200,000 classes": Case(
+        "a.csv",
+        distinct_values(200_000),
+        "100,000",
+        _X,
+        {"heads": {"y": {"type": "multiclass", "from": "x", "reconstruct": True}}},
+    ),
+    "a vocabulary of 600 MB": Case("a.csv", long_values, "more than 256 MB", _TEXT),
     "a vocabulary of 20M": Case(
         "a.csv",
         distinct_values(10),

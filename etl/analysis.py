@@ -24,6 +24,7 @@ from etl.transform_bridge import working_in
 from etl.transform_library import metadata_io, tft, tft_beam
 from transforms import limits, storage, summaries
 from transforms.column import Column, Stats
+from transforms.counting import TooMuchTextError
 from transforms.errors import DataError, RunnerError
 from transforms.fields import Field
 from transforms.job import Job
@@ -188,7 +189,7 @@ class _Summarize(tft_beam.experimental.PTransformAnalyzer):
         columns, scratch = [column for column, _ in self._widths], self._scratch
 
         def settle(key: int, summary: Any) -> tuple[int, Any]:
-            return key, summary if key == _ROW_COUNT else scratch.guarded(columns[key].settle, summary)
+            return key, summary if key == _ROW_COUNT else scratch.guarded(_settled, columns[key], summary)
 
         def store(stats: dict[int, Any]) -> np.ndarray:
             by_place = {column.place: stats[index] for index, column in enumerate(columns)}
@@ -207,11 +208,22 @@ class _Summarize(tft_beam.experimental.PTransformAnalyzer):
         )
 
 
+def _settled(column: Column, summary: Any) -> Stats:
+    try:
+        return column.settle(summary)
+    except TooMuchTextError:
+        raise _too_much_text(column.place) from None
+
+
 def _check_vocabularies(stats: dict[str, Stats]) -> None:
     sizes = {place: sum(len(text.encode()) for text in found.get("vocabulary", ())) for place, found in stats.items()}
     if sum(sizes.values()) > limits.VOCABULARY_BYTES:
-        cause = f"the vocabularies take more than {limits.in_units(limits.VOCABULARY_BYTES)}, and this is the largest"
-        raise DataError(f"{max(sizes, key=sizes.__getitem__)}: {cause}. Lower `max_size`, or use `hash_buckets`.")
+        raise _too_much_text(max(sizes, key=sizes.__getitem__))
+
+
+def _too_much_text(place: str) -> DataError:
+    cause = f"with its values, the vocabularies take more than {limits.in_units(limits.VOCABULARY_BYTES)}"
+    return DataError(f"{place}: {cause}. Lower `max_size`, or use `hash_buckets`.")
 
 
 def _summarize(

@@ -9,11 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from transforms import storage
+from transforms import limits, storage
 
 _HELD_BYTES = 12 * 2**20
 _RANKED_BYTES = 48 * 2**20
 _PARTS = 256
+
+
+class TooMuchTextError(Exception):
+    """The texts to be kept pass the limit on vocabularies."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +83,8 @@ class Counts:
                 filled = filled.filter((pc.field("count") > last["count"]) | is_tied)
             joined = pa.concat_tables([*best, filled])
             best = [joined.take(pc.sort_indices(joined, [("count", "descending"), ("text", "ascending")])[:limit])]
+            if best[0]["text"].nbytes - 8 * len(best[0]) > limits.VOCABULARY_BYTES:
+                raise TooMuchTextError
         counts = dict(zip(best[0]["text"].cast("large_string").to_pylist(), best[0]["count"].to_pylist(), strict=True))
         return Ranking(counts, distinct, present, total - present)
 

@@ -33,10 +33,16 @@ def terminated_as_interrupted() -> Iterator[None]:
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
-    """For a few quick steps that belong together. Ctrl-C takes effect after them."""
+    """For steps that belong together. Ctrl-C takes effect after them, and a second one at once."""
     received: list[int] = []
+
+    def hold(number: int, _: object) -> None:
+        if received:
+            raise KeyboardInterrupt
+        received.append(number)
+
     signals = (signal.SIGINT, signal.SIGTERM) if _is_main_thread() else ()
-    earlier = {number: signal.signal(number, lambda number, _: received.append(number)) for number in signals}
+    earlier = {number: signal.signal(number, hold) for number in signals}
     try:
         yield
     finally:

@@ -13,7 +13,7 @@ UNPACKED_FREELY = 2**27
 """Beyond this many bytes, content may be at most `UNPACKED_RATIO` times as large as what stores it."""
 SAMPLES = 2**27
 VOCABULARY = 10_000_000
-VOCABULARY_BYTES = 2**29
+VOCABULARY_BYTES = 2**28
 """A vocabulary is part of the graph, which cannot pass 2 GB."""
 JOB_BYTES = 2**24
 JOB_VALUES = 200_000

@@ -21,7 +21,7 @@ from apache_beam.runners.runner import PipelineState
 from etl.engines import DryRunEnd
 from etl.engines.base import Build, Engine, new_pipeline
 from etl.engines.dataflow_checks import check_dataflow
-from etl.engines.following import cause_in, follow
+from etl.engines.following import cause_in, follow, submitted
 from etl.engines.scratch import Scratch
 from etl.engines.worker_packages import pinned_requirements, write_wheel
 from transforms import storage
@@ -50,13 +50,13 @@ class DataflowEngine(Engine):
         job_name = f"{self._cloud.job_name or 'fullpass'}-{name}-{self._run}"
         options = self.options_with(job_name=job_name, **self._packages, **self._workers(tasks))
         build(pipeline := new_pipeline(runner := DataflowRunner(), options))
-        with _explained(f"Dataflow did not take the job {job_name}"):
-            result = pipeline.run(test_runner_api=False)
+
+        def submit() -> Any:
+            with _explained(f"Dataflow did not take the job {job_name}"):
+                return pipeline.run(test_runner_api=False)
+
         if self.is_dry_run(options):
-            raise DryRunEnd(f"{job_name} is valid, with a graph of {result.job.proto_pipeline.ByteSize():,} bytes")
-        place = f"{self._cloud.region}/{result.job_id()}?project={self._cloud.project}"
-        link = f"https://console.cloud.google.com/dataflow/jobs/{place}"
-        log.warning(f"{job_name}: {link}")
+            raise DryRunEnd(f"{job_name} is valid, with a graph of {submit().job.proto_pipeline.ByteSize():,} bytes")
         told = None
 
         def state() -> str:
@@ -68,16 +68,24 @@ class DataflowEngine(Engine):
             told = now
             return now
 
-        def cancel() -> None:
+        def cancel(result: Any) -> None:
             try:
                 result.cancel()
             except Exception:
-                log.warning(f"{job_name} could not be cancelled, and may still be running: {link}")
+                log.warning(f"{job_name} could not be cancelled, and may still be running: {self._link(result)}")
 
-        if (end := follow(name, self.scratch, state, cancel, _LONGEST_PAUSE)) != PipelineState.DONE:
+        with submitted(submit, cancel) as result:
+            link = self._link(result)
+            log.warning(f"{job_name}: {link}")
+            end = follow(name, self.scratch, state, _LONGEST_PAUSE)
+        if end != PipelineState.DONE:
             cause = _first_cause(runner.dataflow_client, result.job_id()) if end == PipelineState.FAILED else ""
             ended = "failed" if end == PipelineState.FAILED else f"was {end.lower()}"
             raise RunnerError(f"the Dataflow job {job_name} {ended}{cause and ': '}{cause}.\nIts logs are at {link}")
+
+    def _link(self, result: Any) -> str:
+        place = f"{self._cloud.region}/{result.job_id()}?project={self._cloud.project}"
+        return f"https://console.cloud.google.com/dataflow/jobs/{place}"
 
     @functools.cached_property
     def _packages(self) -> dict[str, Any]:

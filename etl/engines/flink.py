@@ -25,7 +25,7 @@ from apache_beam.runners.runner import PipelineState
 from etl.engines.base import Build, Engine, new_pipeline
 from etl.engines.flink_api import FlinkApi
 from etl.engines.flink_job_server import FLINK_RELEASE, job_server
-from etl.engines.following import cause_in, follow
+from etl.engines.following import cause_in, follow, submitted
 from etl.engines.local import usable_cores
 from etl.engines.scratch import Scratch
 from transforms.errors import JobError, RunnerError
@@ -106,17 +106,18 @@ class FlinkEngine(Engine):
         prefix = self.options.view_as(GoogleCloudOptions).job_name or "fullpass"
         job_name, slots = f"{prefix}-{name}-{uuid.uuid4().hex[:8]}", self._slots(tasks)
         build(pipeline := new_pipeline(_SplittingRunner(), self.options_with(**self._settings(job_name, slots))))
-        result = pipeline.run(test_runner_api=False)
 
         def state() -> str:
             return _STARVED if self._waits_for_lost_slots(job_name, slots) else result.state
 
-        def cancel() -> None:
+        def cancel(result: Any) -> None:
             if self._api:
                 self._api.cancel(job_name, lambda: PipelineState.is_terminal(result.state))
 
-        if follow(name, self.scratch, state, cancel, longest_pause=1) == _STARVED:
-            cancel()
+        with submitted(lambda: pipeline.run(test_runner_api=False), cancel) as result:
+            end = follow(name, self.scratch, state, longest_pause=1)
+        if end == _STARVED:
+            cancel(result)
             return "a task manager has left the cluster"
         try:
             result.wait_until_finish()

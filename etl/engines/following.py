@@ -3,34 +3,44 @@
 import contextlib
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from apache_beam.runners.runner import PipelineState
 
 from etl.engines.scratch import Scratch
 from transforms.errors import StoreError
-from transforms.interruptions import terminated_as_interrupted
+from transforms.interruptions import terminated_as_interrupted, uninterrupted
 from transforms.progress import progress_bar
 
 _LAST_LINES = 6
 
 
-def follow(
-    name: str, scratch: Scratch, state: Callable[[], str], cancel: Callable[[], None], longest_pause: float
-) -> str:
-    """The state in which a pass's job ends. It is cancelled on Ctrl-C, and on an error that no retry can mend."""
+@contextlib.contextmanager
+def submitted(submit: Callable[[], Any], cancel: Callable[[Any], None]) -> Iterator[Any]:
+    """A job that is cancelled on Ctrl-C or an error. Ctrl-C waits for the submission, or the job could not be found."""
+    result = None
+    with terminated_as_interrupted():
+        try:
+            with uninterrupted():
+                result = submit()
+            yield result
+        except BaseException:
+            if result is not None:
+                cancel(result)
+            raise
+
+
+def follow(name: str, scratch: Scratch, state: Callable[[], str], longest_pause: float) -> str:
+    """The state in which a pass's job ends. An error that no retry can mend is raised at once."""
     pause = 0.2
-    try:
-        with terminated_as_interrupted(), progress_bar(name.title(), None, " tasks") as bar:
-            while not PipelineState.is_terminal(now := state()):
-                with contextlib.suppress(StoreError):  # a bad moment of the store's is no reason to end hours of work
-                    scratch.raise_any_error()
-                    if not bar.disable:
-                        bar.update(len(scratch.names(name)) - bar.n)
-                time.sleep(pause := min(pause * 1.2, longest_pause))
-    except BaseException:
-        cancel()
-        raise
+    with progress_bar(name.title(), None, " tasks") as bar:
+        while not PipelineState.is_terminal(now := state()):
+            with contextlib.suppress(StoreError):  # a bad moment of the store's is no reason to end hours of work
+                scratch.raise_any_error()
+                if not bar.disable:
+                    bar.update(len(scratch.names(name)) - bar.n)
+            time.sleep(pause := min(pause * 1.2, longest_pause))
     return now
 
 

@@ -4,7 +4,6 @@ import re
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -135,8 +134,6 @@ def test_a_workers_failure_is_explained_and_an_image_needs_no_requirements(submi
 
 def test_a_terminated_command_cancels_its_job(submission, capfd):
     def work(job):
-        while signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-            time.sleep(0.05)
         os.kill(os.getpid(), signal.SIGTERM)
         return "RUNNING"
 

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+import etl
 import transforms
 from benchmarks import limits as full_size
 from tests.support import read, write
@@ -63,6 +64,13 @@ def test_a_value_past_a_limit_rejects_its_row(tmp_path, monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
     Image.new("RGB", (20, 20)).save(tmp_path / "a.png")
     assert reasons("a.csv", "x\na.png", {"x": "image"}) == ([], ["it has more than 200 pixels"])
+
+
+def test_a_vocabulary_past_its_limit_names_its_feature(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "VOCABULARY_BYTES", 500)
+    path = write(tmp_path / "a.csv", "x\n" + "".join(f"{number:0100}\n" for number in range(20)))
+    with pytest.raises(DataError, match=r"features\.x: with its values, the vocabularies take more.*`max_size`"):
+        etl.prepare(transforms.Job(source={"path": path}, features={"x": "category"}), tmp_path / "out")
 
 
 def test_job_files_past_their_limits(tmp_path):
