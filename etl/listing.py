@@ -62,9 +62,9 @@ def match_files(paths: str | list[str], split: str = "train") -> list[InputFile]
     on_stores = dict(zip(urls, storage.for_each(_match, urls), strict=True))
     for pattern in patterns:
         folder, states = on_stores.get(pattern) or _match(pattern)
-        matched = []
+        matched, named = [], spellings(pattern)
         for path, state in sorted(states.items()):
-            below, is_named = path.removeprefix(folder).lstrip("/"), path in spellings(pattern)
+            below, is_named = path.removeprefix(folder).lstrip("/"), path in named
             if is_named or not _is_marker(below, state):
                 identity = "" if is_named and isinstance(paths, str) else below
                 matched.append(InputFile(path, state.size, split, identity, state=state))

@@ -1,6 +1,5 @@
 """Decides whether the data in a folder is what a job would prepare now."""
 
-import contextlib
 import importlib.metadata
 import json
 
@@ -43,9 +42,8 @@ def reused(job: Job, out: str, origin: Origin | None) -> Manifest | None:
     if origin is None or current_id(out) is None:
         return None
     data = f"{out}/data"
-    with contextlib.ExitStack() as stack:
-        # Trainings may be reading the data. A store has no lock that they could share.
-        stack.enter_context(sole_writer(data) if storage.is_url(out) else no_writer(data))
+    # Trainings may be reading the data. A store has no lock that they could share.
+    with sole_writer(data) if storage.is_url(out) else no_writer(data):
         prepared = Prepared(out)
         if reason := _outdated(prepared, origin):
             log.warning(plain(f"preparing again, since {reason}"))

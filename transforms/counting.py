@@ -117,5 +117,5 @@ def _in_parts(table: Any) -> list[Any]:
 
     rows = pa.record_batch({name: table[name].combine_chunks() for name in table.column_names})
     parts = np.fromiter(map(zlib.crc32, rows["text"].to_numpy(zero_copy_only=False)), np.uint32, len(rows)) % _PARTS
-    rows, ends = rows.take(np.argsort(parts.astype(np.uint8), kind="stable")), np.bincount(parts, minlength=_PARTS)
-    return [rows.slice(end - count, count) for count, end in zip(ends, np.cumsum(ends), strict=True)]
+    rows, sizes = rows.take(np.argsort(parts.astype(np.uint8), kind="stable")), np.bincount(parts, minlength=_PARTS)
+    return [rows.slice(end - size, size) for size, end in zip(sizes, np.cumsum(sizes), strict=True)]

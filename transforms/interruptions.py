@@ -57,8 +57,6 @@ def exhaustion_explained(target: str) -> Iterator[None]:
     """`target` is what is being written."""
     try:
         yield
-    except ExhaustionError:
-        raise
     except Exception as error:
         whole = "The earlier result, if any, is whole"
         for cause in _causes(error):

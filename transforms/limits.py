@@ -21,7 +21,7 @@ JOB_DEPTH = 32
 
 
 def in_units(size: int) -> str:
-    return f"{size / 2**30:,.3g} GB" if size >= 2**30 and size < 2**39 else f"{size / 2**20:,.0f} MB"
+    return f"{size / 2**30:,.3g} GB" if size >= 2**30 else f"{size / 2**20:,.0f} MB"
 
 
 def unpacks_too_far(unpacked: int, packed: int) -> bool:

@@ -60,7 +60,7 @@ def cells_in(record: str, delimiter: str) -> list[str]:
 
 def header_among(rows: list[list[str]], wanted: Sequence[str]) -> int:
     """The first row with most of the wanted names, and else with the usual number of cells."""
-    usual = collections.Counter(map(len, reversed(rows))).most_common(1)[0][0]
+    usual = _usual_width(rows)
     fits = [(_found(cells, wanted), len(cells) == usual) for cells in rows[:MAX_TITLE_ROWS]]
     return fits.index(max(fits))
 
@@ -113,18 +113,18 @@ def _with_given_names(
         _, dialect = _with_header(rows, delimiter, skip, columns, search=False)
         return (len(rows) + 1,), dialect
     unlabelled = [name for name in columns if name not in labels]
-    names = unlabelled if rows and _usual_width(rows) == len(unlabelled) else columns
+    names = unlabelled if rows and _usual_width([row.cells for row in rows]) == len(unlabelled) else columns
     width = _width(rows, len(names), len(names))
     return (sum(len(row.cells) == width for row in rows),), Dialect(delimiter, names, width, skip, has_header=False)
 
 
-def _usual_width(rows: list[_Row]) -> int:
-    return collections.Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+def _usual_width(rows: list[list[str]]) -> int:
+    return collections.Counter(map(len, reversed(rows))).most_common(1)[0][0]
 
 
 def _width(rows: list[_Row], named: int, in_header: int) -> int:
     """The rows' usual number of cells, if that differs from the header's only by empty columns at the end."""
-    usual = _usual_width(rows) if rows else in_header
+    usual = _usual_width([row.cells for row in rows]) if rows else in_header
     spare_cells = (cell for row in rows if len(row.cells) == usual for cell in row.cells[named:])
     return usual if usual >= named and not any(spare_cells) else in_header
 
