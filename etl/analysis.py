@@ -32,6 +32,7 @@ from transforms.lazy import Tensor
 from transforms.local_copies import LocalCopy, written_locally
 from transforms.preprocessing import preprocessing_fn
 from transforms.progress import advance, progress_bar
+from transforms.summary_files import load_summary, save_summary
 
 _PIXELS_AT_A_TIME = 2**22
 _STATISTICS, _SAVED_MODEL, _ROWS_SEEN = "statistics", "saved-model", "rows-seen"
@@ -41,13 +42,26 @@ _ROW_COUNT = -1
 _TRACED_METADATA = ".tft_metadata"
 
 
+@dataclasses.dataclass(frozen=True)
+class SummaryFolders:
+    earlier: str | None = None
+    """Holds the summaries of more training rows, which count as if they were read."""
+    kept: str | None = None
+    """Gets the summaries of all."""
+
+
 def analyze(
-    job: Job, fields: dict[str, Field], staged: Sequence[StagedFile], splitter: Splitter, engine: Engine, graph: str
+    job: Job,
+    fields: dict[str, Field],
+    files: Sequence[StagedFile],
+    splitter: Splitter,
+    engine: Engine,
+    graph: str,
+    folders: SummaryFolders,
 ) -> dict[str, Stats]:
     """Write the transform graph into the folder `graph`, and return each column's statistics by its key."""
-    files = [file for file in staged if file.split == "train"]
     scratch = engine.scratch
-    preprocess = functools.partial(preprocessing_fn, job, fields, functools.partial(_statistics, scratch))
+    preprocess = functools.partial(preprocessing_fn, job, fields, functools.partial(_statistics, scratch, folders))
     pixels = sum(
         math.prod(size or 1 for size in field.shape or ()) for field in fields.values() if field.form == "image"
     )
@@ -67,7 +81,7 @@ def analyze(
         assets.update(metadata.asset_map)
 
     with progress_bar("Analyzing", sum(file.rows for file in files), " rows"):
-        engine.run(_PASS, build, len(files))
+        engine.run(_PASS, build, max(len(files), 1))
     read, seen = scratch.load_all(_PASS), scratch.load(_ROWS_SEEN)
     if len(read) != len(files) or sum(read) != seen:
         cause = f"the runner analyzed {seen:,} of {sum(read):,} rows, from {len(read):,} of {len(files):,} pieces"
@@ -171,25 +185,37 @@ def _adapter(fields: dict[str, Field]) -> Any:
     return tfxio.TensorAdapterConfig(pa.schema(types), representations)
 
 
-def _statistics(scratch: Scratch, rows: Tensor, observed: list[tuple[Column, list[Tensor]]]) -> dict[str, Stats] | None:
+def _statistics(
+    scratch: Scratch, folders: SummaryFolders, rows: Tensor, observed: list[tuple[Column, list[Tensor]]]
+) -> dict[str, Stats] | None:
     """One analyzer for all columns. Its result is the name of the file that holds their statistics."""
     widths = [(column, len(tensors)) for column, tensors in observed]
     tensors = [rows[None], *(tensor for _, of_column in observed for tensor in of_column)]
-    (name,) = tft.experimental.ptransform_analyzer(tensors, _Summarize(widths, scratch), [tf.string], [[]], name="all")
+    analyzer = _Summarize(widths, scratch, folders)
+    (name,) = tft.experimental.ptransform_analyzer(tensors, analyzer, [tf.string], [[]], name="all")
     known = tf.get_static_value(name)
     return scratch.load(_STATISTICS) if known == _STATISTICS.encode() else None
 
 
 class _Summarize(tft_beam.experimental.PTransformAnalyzer):
-    def __init__(self, widths: list[tuple[Column, int]], scratch: Scratch) -> None:
+    def __init__(self, widths: list[tuple[Column, int]], scratch: Scratch, folders: SummaryFolders) -> None:
         super().__init__()
-        self._widths, self._scratch = widths, scratch
+        self._widths, self._scratch, self._folders = widths, scratch, folders
 
     def expand(self, batches: beam.PCollection) -> Any:
         columns, scratch = [column for column, _ in self._widths], self._scratch
+        earlier, kept = self._folders.earlier, self._folders.kept
+
+        def recall(_: Any) -> Iterator[tuple[int, Any]]:
+            yield _ROW_COUNT, 0
+            yield from ((key, scratch.guarded(load_summary, earlier, str(key))) for key in range(len(columns)))
 
         def settle(key: int, summary: Any) -> tuple[int, Any]:
-            return key, summary if key == _ROW_COUNT else scratch.guarded(_settled, columns[key], summary)
+            if key == _ROW_COUNT:
+                return key, summary
+            if kept:
+                scratch.guarded(save_summary, summary, kept, str(key))
+            return key, scratch.guarded(_settled, columns[key], summary)
 
         def store(stats: dict[int, Any]) -> np.ndarray:
             by_place = {column.place: stats[index] for index, column in enumerate(columns)}
@@ -198,9 +224,13 @@ class _Summarize(tft_beam.experimental.PTransformAnalyzer):
             scratch.save(_STATISTICS, by_place)
             return np.array(_STATISTICS.encode(), object)
 
+        keyed = tuple[int, Any]
+        found = batches | "Summarize" >> beam.FlatMap(_summarize, self._widths, scratch).with_output_types(keyed)
+        if earlier:
+            recalled = batches.pipeline | beam.Impulse() | "Recall" >> beam.FlatMap(recall).with_output_types(keyed)
+            found = (found, recalled) | beam.Flatten()
         return (
-            batches
-            | "Summarize" >> beam.FlatMap(_summarize, self._widths, scratch).with_output_types(tuple[int, Any])
+            found
             | "Merge" >> beam.CombinePerKey(_Merge(scratch))
             | "Settle" >> beam.MapTuple(settle)
             | "Gather" >> beam.combiners.ToDict()

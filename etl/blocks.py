@@ -14,7 +14,8 @@ from etl.windows import Cutter, run_lengths
 from transforms.features.base import WINDOW_MASK
 from transforms.lazy import Tensor
 
-Transform = Callable[[pa.RecordBatch], dict[str, Tensor]]
+Transform = Callable[[pa.RecordBatch, np.ndarray], dict[str, Tensor]]
+"""Of rows and their splits. A row that is only on loan from another part has the split -1."""
 
 _CHECKED_ROWS = 64
 
@@ -29,7 +30,7 @@ class RowBlock:
         self._rows, self._transform = fields_of(table for _, table in tables), transform
 
     def stored(self, examples: np.ndarray) -> dict[str, Tensor]:
-        return self._transform(self._rows.take(examples))
+        return self._transform(self._rows.take(examples), self.splits[examples])
 
     def for_the_check(self, examples: np.ndarray) -> tuple[np.ndarray, pa.RecordBatch]:
         """Which of these examples to keep for the export's check, and their rows."""
@@ -52,24 +53,23 @@ class WindowBlock:
         """`offsets` has the stored keys that a window has once, each with how far past the last row it is taken."""
         self._cutter, self._offsets = cutter, offsets
         self.unwindowed = held = 0
-        tables, found = [], []
+        tables, found, row_splits = [], [], []
         for part in parts:
             table = part.file.load([part.index])
             splits = part.file.splits(table, splitter)
             starts, lengths, unwindowed = cutter.windows_in(run_lengths(table, splits), part.before, part.after)
             self.unwindowed += unwindowed
-            found.append(np.stack([starts - starts[:1] + held, lengths, splits[starts]]))
-            if len(starts):
-                needed = int((starts + lengths).max()) + cutter.ahead - starts[0]
-                for file, of_file in itertools.groupby(part.following, lambda place: place[0]):
-                    table = pa.concat_tables([table, file.load([index for _, index in of_file])])
-                tables.append(table.slice(starts[0], needed))
-                held += needed
+            found.append(np.stack([starts + held, lengths, splits[starts]]))
+            needed = max(int((starts + lengths + cutter.ahead).max(initial=0)), len(table))
+            for file, of_file in itertools.groupby(part.following if needed > len(table) else (), lambda at: at[0]):
+                table = pa.concat_tables([table, file.load([index for _, index in of_file])])
+            tables.append(table.slice(0, needed))
+            row_splits.append(np.pad(splits, (0, needed - len(splits)), constant_values=-1))
+            held += needed
         self._starts, self._lengths, self.splits = np.hstack(found)
-        if tables:
-            self._rows = fields_of(tables)
-            pieces = [transform(self._rows.slice(start, step)) for start in range(0, held, step)]
-            self._values = {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
+        self._rows, splits = fields_of(tables), np.concatenate(row_splits)
+        pieces = [transform(self._rows.slice(at, step), splits[at : at + step]) for at in range(0, held, step)]
+        self._values = {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
 
     def stored(self, examples: np.ndarray) -> dict[str, Any]:
         starts, lengths = self._starts[examples], self._lengths[examples]

@@ -6,7 +6,7 @@ from typing import Any
 from etl.column_names import MissingColumnError
 from etl.listing import InputFile
 from etl.placing import is_field
-from etl.reading import Reading, first_look
+from etl.reading import Reading, first_look_without
 from etl.sources.base import Request
 from transforms.errors import DataError, JobError, listed, quoted
 from transforms.fields import Field
@@ -17,38 +17,33 @@ from transforms.preprocessing import derived_fields
 
 def first_look_with_preprocess(job: Job, files: list[InputFile], request: Request) -> Reading:
     """A field that the source lacks must be one that `preprocess` returns."""
-    absent: dict[str, MissingColumnError] = {}
-    while True:
-        try:
-            reading = first_look(files, request)
-            break
-        except MissingColumnError as error:
-            lacking = [name for name, field in request.fields.items() if request.column_of(field) == error.column]
-            kept = {name: field for name, field in request.fields.items() if name not in lacking}
-            if not lacking or not any(map(is_field, kept)) or not all(map(is_field, lacking)):
-                raise
-            absent |= dict.fromkeys(lacking, error)
-            request = dataclasses.replace(request, fields=kept)
-
+    reading, absent = first_look_without(files, request, is_field)
     fields = reading.request.fields
-    needed = _inputs_of_features(job, reading.fields, absent)
+    needed, derived, has_analyzers = _trace(job, reading.fields, absent)
     for head in job.answers().values():
         for name in needed.intersection(head.sources):
             cause = f"a feature is made from {quoted(name)}, which is the label of {head.place}"
             raise JobError(f"preprocess: {cause}, so the model would be given the answer. Leave that field out.")
     marked = {name: dataclasses.replace(field, is_input=name in needed) for name, field in fields.items()}
-    return dataclasses.replace(reading, request=dataclasses.replace(reading.request, fields=marked))
+    request = dataclasses.replace(reading.request, fields=marked)
+    return dataclasses.replace(reading, request=request, derived=derived, has_analyzers=has_analyzers)
 
 
-def _inputs_of_features(job: Job, fields: dict[str, Field], absent: dict[str, MissingColumnError]) -> set[str]:
+def _trace(
+    job: Job, fields: dict[str, Field], absent: dict[str, MissingColumnError]
+) -> tuple[set[str], frozenset[str], bool]:
+    """The fields that the features depend on, the names that `preprocess` returns, and whether it has analyzers."""
     from etl.transform_library import tft
 
+    returned: set[str] = set()
+
     def for_features(tensors: Any) -> dict[str, Tensor]:
-        derived = derived_fields(job, tensors)
+        returned.update(derived := derived_fields(job, tensors))
         for name in absent.keys() - derived.keys():
             raise DataError(f"{absent[name]}\nNor does preprocess return it, only {listed(derived)}.")
         tensors = tensors | derived
         return {name: tf.identity(tensors[name]) for feature in job.features.values() for name in feature.sources}
 
     specs = {name: tf.TensorSpec([None, *field.tensor_shape], field.dtype) for name, field in fields.items()}
-    return set(tft.get_transform_input_columns(for_features, specs))
+    needed = set(tft.get_transform_input_columns(for_features, specs))
+    return needed, frozenset(returned), bool(tft.get_analyze_input_columns(for_features, specs))

@@ -1,6 +1,7 @@
 """What a source holds as a run begins, and whether it still does."""
 
 import dataclasses
+import functools
 import hashlib
 import io
 from typing import Any
@@ -39,16 +40,29 @@ class Inputs:
 
     def digest(self) -> str | None:
         """Of the content where that is quick to read, so that a file which is saved again counts as unchanged."""
-        sink, files = _Hashing(), self._all_files
+        sink = _Hashing()
         if self.table is not None:
             serialize(self.table, sink)
-        elif not files:
+        elif not self.files:
             return None
-        is_small = len(files) <= _HASHED_FILES and sum(file.size for file in files) <= _HASHED_BYTES
-        for file in files:
-            known_by = _content_hash(file.path) if is_small and not storage.is_url(file.path) else file.state
-            sink.write(ascii((file.path, file.split, file.identity, known_by)).encode())
+        for file in self.files:
+            sink.write(ascii((file.path, self.fingerprints(file)[-1])).encode())
         return sink.hash.hexdigest()[:32]
+
+    def fingerprints(self, file: InputFile) -> list[str]:
+        """By its state, and then by its content where that is known. It is unchanged if either is."""
+        files = (file, *file.partners)
+        ways: list[list[Any]] = [[each.state for each in files]]
+        if all(each.path in self._content_hashes for each in files):
+            ways.append([self._content_hashes[each.path] for each in files])
+        places = [(each.path, each.split, each.identity) for each in files]
+        return [hashlib.sha256(ascii((places, way)).encode()).hexdigest()[:24] for way in ways]
+
+    @functools.cached_property
+    def _content_hashes(self) -> dict[str, str]:
+        files = self._all_files
+        is_small = len(files) <= _HASHED_FILES and sum(file.size for file in files) <= _HASHED_BYTES
+        return {file.path: _content_hash(file.path) for file in files if is_small and not storage.is_url(file.path)}
 
     def require_unchanged(self) -> None:
         """A file that was written while it was read may have given half a row, or rows of two versions."""

@@ -9,7 +9,8 @@ from typing import IO, Any, NoReturn
 
 from etl.sources.base import Reader, Rows
 from transforms import storage
-from transforms.errors import DataError, quoted
+from transforms.errors import DataError
+from transforms.rejected import reason_lines
 
 _MAX_VALUE_LENGTH = 2000
 _SHOWN_REASONS = 5
@@ -46,13 +47,8 @@ class Rejections:
         )
 
     def refuse(self, headline: str) -> NoReturn:
-        lines = [headline]
-        for entry in self.commonest():
-            example = entry["example"]
-            place = f"{storage.shown(example['file'])}, row {example['row']}"
-            lines.append(f"  {entry['rows']:,} x {entry['reason']}; first at {place}: {quoted(example['value'])}")
         cure = 'Mend the rows, list spellings of "no value" in source.missing, or raise source.max_rejected.'
-        raise DataError("\n".join([*lines, cure]))
+        raise DataError("\n".join([headline, *reason_lines(self.commonest()), cure]))
 
 
 class JsonLines(contextlib.ExitStack):

@@ -14,12 +14,24 @@ from transforms.checksums import Checksum
 from transforms.column import Stats
 from transforms.errors import DataError, quoted
 from transforms.job import Job
-from transforms.prepared import FORMAT_VERSION, Manifest
+from transforms.measures import Axis
+from transforms.prepared import FORMAT_VERSION, Manifest, Prepared
+from transforms.profiles import Distribution, added
 from transforms.sections import SPLITS
 from transforms.signature_names import signature_names
 
 _SHOWN_VALUES = 10
 _SHARE_TOLERANCE = 0.01
+
+
+@dataclasses.dataclass(frozen=True)
+class Provenance:
+    """Where the statistics came from."""
+
+    files: int = 0
+    known_files: int = 0
+    """Those whose summaries an earlier run had made."""
+    lender: Prepared | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,11 +42,13 @@ class Findings:
     stats: dict[str, Stats]
     layout: dict[str, Any]
     written: Sequence[Written]
+    axes: dict[str, Axis | None]
+    provenance: Provenance
 
 
 def make_manifest(found: Findings, folder: str) -> Manifest:
     """The manifest of a run's folder. Vocabularies, which may be large, are written into a file beside the shards."""
-    job, run = found.job, folder.rpartition("/")[2]
+    job, provenance, run = found.job, found.provenance, folder.rpartition("/")[2]
     rejections = Rejections.merge([report.rejections for report in found.reports])
     read, splits = sum(report.rows_read for report in found.reports), _splits(found, run)
     kept, examples = sum(report.rows_kept for report in found.reports), sum(s["examples"] for s in splits.values())
@@ -50,7 +64,8 @@ def make_manifest(found: Findings, folder: str) -> Manifest:
         storage.write_bytes(f"{folder}/check.{kind}", storage.read_bytes(f"{check}.{kind}"))
     vocabularies = {name: found.stats[feature.place].get("vocabulary") for name, feature in job.features.items()}
     storage.write_json(f"{folder}/vocabularies.json", {k: v for k, v in vocabularies.items() if v is not None}, None)
-    fields = found.reading.fields
+    storage.write_json(f"{folder}/profile.json", _distributions(found), None)
+    fields, lender = found.reading.fields, provenance.lender
     detected: dict[str, list[Any]] = {}
     for key, value in sorted({item for report in found.reports for item in report.detected}):
         detected.setdefault(key, []).append(value)
@@ -59,6 +74,9 @@ def make_manifest(found: Findings, folder: str) -> Manifest:
         "id": run,
         "job": f"{run}/job.yaml",
         "transform_graph": f"{run}/transform_graph",
+        "transform_id": lender.transform_id if lender else run,
+        "transform_from": lender and lender.out,
+        "analyzed_files": {"new": provenance.files - provenance.known_files, "known": provenance.known_files},
         "compression": job.output.compression,
         "splits": splits,
         "rows": {"read": read, "kept": kept, "rejected": read - kept} | unwindowed,
@@ -68,6 +86,7 @@ def make_manifest(found: Findings, folder: str) -> Manifest:
         "detected": detected,
         "conventions": found.reading.conventions,
         "fields": {name: field.describe() for name, field in fields.items()},
+        "derived": sorted(found.reading.derived),
         "signature_names": signature_names(name for name, field in fields.items() if field.is_input),
         "features": {name: _entry(column.type, found.stats[column.place]) for name, column in job.features.items()},
         "heads": {name: _entry(column.type, found.stats[column.place]) for name, column in job.heads.items()},
@@ -76,14 +95,23 @@ def make_manifest(found: Findings, folder: str) -> Manifest:
             name for name, column in job.features.items() if column.is_flagged(found.stats[column.place])
         ],
         "vocabularies": f"{run}/vocabularies.json",
+        "profile": f"{run}/profile.json",
         "check": {"rows": f"{run}/check.arrow", "records": f"{run}/check.tfrecord"},
         "listed_files": [f"{run}/{report.listed.rpartition('/')[2]}" for report in found.reports if report.listed],
         "checksums": {f"{run}/{name}": dataclasses.asdict(each) for name, each in _checksums(found, folder).items()},
     }
 
 
+def _distributions(found: Findings) -> dict[str, Any]:
+    totals = {split: added(written.profiles.get(split, {}) for written in found.written) for split in SPLITS}
+    return {
+        place: Distribution(axis, {split: total[place] for split, total in totals.items() if total}).as_json()
+        for place, axis in found.axes.items()
+    }
+
+
 def _checksums(found: Findings, folder: str) -> dict[str, Checksum]:
-    names = ["check.arrow", "check.tfrecord", "vocabularies.json"]
+    names = ["check.arrow", "check.tfrecord", "vocabularies.json", "profile.json"]
     names += [f"transform_graph/{name}" for name in storage.files_below(f"{folder}/transform_graph")]
     sums = dict(zip(names, storage.for_each(lambda name: Checksum.of(f"{folder}/{name}"), names), strict=True))
     return dict(sorted([*sums.items(), *(item for written in found.written for item in written.checksums.items())]))

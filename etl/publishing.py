@@ -18,7 +18,7 @@ from transforms.prepared import Manifest, manifest_path, read_versioned
 _RUN_FOLDER = re.compile(r"run-[0-9a-f]{16}")
 _IN_A_RUN = re.compile(
     r"(train|validation|test)-\d+-of-\d+\.tfrecord(\.gz)?|(rejected|listed)-[\d-]+\.jsonl|check\.(arrow|tfrecord)"
-    r"|transform_graph|vocabularies\.json|job\.yaml|code|scratch"
+    r"|transform_graph|(vocabularies|profile)\.json|summaries|job\.yaml|code|scratch"
 )
 
 

@@ -42,10 +42,10 @@ class Divider:
     has_limit: bool = False
     """With a limit, one task reads all of a split's files until it has enough."""
 
-    def group(self, files: list[InputFile]) -> list[ReadTask]:
-        """Gather small files."""
+    def group(self, files: list[InputFile], apart: frozenset[str] = frozenset()) -> list[ReadTask]:
+        """Gather small files. Those with a path in `apart` share no task with the others."""
         groups: list[list[InputFile]] = []
-        for _, of_split in itertools.groupby(files, lambda file: file.split):
+        for _, of_split in itertools.groupby(files, lambda file: (file.split, file.path in apart)):
             size = None
             for file in of_split:
                 is_full = size is not None and (

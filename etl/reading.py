@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -14,6 +14,7 @@ from etl.cells.conventions import Conventions
 from etl.cells.converter import Converter
 from etl.cells.media import Listing
 from etl.cells.nested import Nested, hot_size
+from etl.column_names import MissingColumnError
 from etl.listing import InputFile
 from etl.placing import is_field
 from etl.sources import open_reader
@@ -34,6 +35,10 @@ class Reading:
     request: Request
     conventions: Conventions
     """For any file whose own values leave them open."""
+    derived: frozenset[str] = frozenset()
+    """The names that `preprocess` returns."""
+    has_analyzers: bool = False
+    """Whether `preprocess` has any."""
 
     def open(self, file: InputFile) -> Converter:
         return Converter(open_reader(file, self.request), self.conventions)
@@ -43,16 +48,48 @@ class Reading:
         """Those of the job, without the ones that only place a row."""
         return {name: field for name, field in self.request.fields.items() if is_field(name)}
 
+    @property
+    def as_given(self) -> dict[str, Field]:
+        """Those that reach the features and heads as they were read."""
+        return {name: field for name, field in self.fields.items() if name not in self.derived}
 
-def first_look(files: list[InputFile], request: Request) -> Reading:
-    """Find the fields' shapes and the source's conventions, and any fault that the first rows already show."""
+
+def first_look_without(
+    files: list[InputFile], request: Request, may_lack: Callable[[str], bool], known: Conventions | None = None
+) -> tuple[Reading, dict[str, MissingColumnError]]:
+    """Leaving out the fields that the source lacks, where it may. Each comes with the error that it would be."""
+    absent: dict[str, MissingColumnError] = {}
+    while True:
+        try:
+            return first_look(files, request, known), absent
+        except MissingColumnError as error:
+            request, lacking = without_column(request, error, may_lack)
+            absent |= dict.fromkeys(lacking, error)
+
+
+def without_column(
+    request: Request, error: MissingColumnError, may_lack: Callable[[str], bool]
+) -> tuple[Request, list[str]]:
+    """The request without the fields from an absent column, and their names. Raises the error where that cannot be."""
+    lacking = [name for name, field in request.fields.items() if request.column_of(field) == error.column]
+    kept = {name: field for name, field in request.fields.items() if name not in lacking}
+    if not lacking or not any(map(is_field, kept)) or not all(map(may_lack, lacking)):
+        raise error
+    return dataclasses.replace(request, fields=kept), lacking
+
+
+def first_look(files: list[InputFile], request: Request, known: Conventions | None = None) -> Reading:
+    """Find the fields' shapes and the source's conventions, and any fault that the first rows already show.
+
+    `known` are the conventions of earlier data, for those that these files leave open.
+    """
     looking = dataclasses.replace(request, is_first_look=True, batch_bytes=_FIRST_LOOK_BYTES)
     file, converter, rows = _first_readable(files, Reading(looking, {}))
     for other in {each.split: each for each in reversed(files) if each.split != file.split}.values():
         open_reader(other, request)
     fields = {name: _settled_field(field, converter, rows, files, looking) for name, field in request.fields.items()}
     request = dataclasses.replace(request, fields=fields)
-    usual = _usual_conventions(Reading(request, {}), file, rows, files)
+    usual = (known or {}) | _usual_conventions(Reading(request, {}), file, rows, files)
     (converter := Reading(request, usual).open(file)).looks_ahead = False
     has_media = any(field.media for field in fields.values())
     converted = converter.convert(rows := rows.cut(0, converter.files_at_a_time()) if has_media else rows)
@@ -129,7 +166,7 @@ def _settled(field: Field, column: pa.Array, listing: Listing, has_fixed_types: 
         # [0, 1] alone could be a vector or two classes, so the first rows say which for all.
         size = hot_size(column)
         field = dataclasses.replace(field, is_class=size is not None, hot_size=size)
-    if field.form == "image":
+    if field.form == "image" and field.shape is None:
         return dataclasses.replace(field, shape=images.image_shape(column, field, listing))
     if field.takes_numbers and has_fixed_types and pa.types.is_floating(Nested.of(column).values.type):
         return dataclasses.replace(field, form="number")

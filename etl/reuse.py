@@ -2,18 +2,19 @@
 
 import importlib.metadata
 import json
+from typing import Any
 
 from etl.inputs import Inputs
 from etl.publishing import remove_unpublished
 from transforms import storage
 from transforms.console import plain
 from transforms.digests import digest
-from transforms.errors import DataError
 from transforms.job import Job
 from transforms.job_file import store_job
 from transforms.locks import no_writer, sole_writer
 from transforms.prepared import Manifest, Prepared, current_id
 from transforms.progress import log
+from transforms.sections import Source
 
 Origin = dict[str, str]
 """A digest of each thing that shapes the data."""
@@ -22,19 +23,34 @@ _WORDS = {
     "inputs": "the source's files have",
     "job": "the job or its code has",
     "limit": "--limit has",
+    "transform": "--transform-from has",
     "version": "the version of fullpass has",
 }
 
 
-def origin_of(job: Job, inputs: Inputs, limit: int | None) -> Origin | None:
+def origin_of(job: Job, inputs: Inputs, limit: int | None, lender: Prepared | None) -> Origin | None:
     """None where a change could go unseen: in a Beam source's rows, or in a callable."""
+    if not ((settings := settings_digest(job)) and (content := inputs.digest())):
+        return None
+    origin = {"inputs": content, "job": settings, "limit": str(limit), "version": _version()}
+    return origin | {"transform": lender.transform_id if lender else ""}
+
+
+def settings_digest(job: Job, *more: Any, with_paths: bool = True) -> str | None:
+    """Of all in a job that shapes the data."""
     columns = {column.place: column.stored_options() for column in job.columns}
     source = job.source.model_copy(update={"data": None})
     # Which heads may be inputs too is checked against `preprocess` while the source is read.
-    settings = digest([source, columns, list(job.answers()), job.preprocess, job.window, job.split, job.output])
-    if not (settings and (content := inputs.digest())):
-        return None
-    return {"inputs": content, "job": settings, "limit": str(limit), "version": importlib.metadata.version("fullpass")}
+    parts = [columns, list(job.answers()), job.preprocess, job.window, job.shares(), job.split, job.output]
+    return digest([source if with_paths else _pathless(source), *parts, _version(), *more])
+
+
+def _pathless(source: Source) -> Source:
+    return source.model_copy(update={"path": [], "zipped": list(map(_pathless, source.zipped))})
+
+
+def _version() -> str:
+    return importlib.metadata.version("fullpass")
 
 
 def reused(job: Job, out: str, origin: Origin | None) -> Manifest | None:
@@ -62,14 +78,17 @@ def _outdated(prepared: Prepared, origin: Origin) -> str | None:
     for key in reversed(_WORDS):
         if manifest["origin"].get(key) != origin[key]:
             return f"{_WORDS[key]} changed"
-    try:
-        prepared.verify()
-    except DataError as error:
-        return str(error).rpartition(". ")[0]
-    for name in [*manifest["rejected_files"], *manifest["listed_files"]]:
+    for name in manifest["rejected_files"]:
         if not storage.exists(prepared.path(name)):
             return f"{storage.shown(prepared.path(name))} is missing"
-    for name in manifest["listed_files"]:
+    return prepared.damage() or changed_listed_file(prepared)
+
+
+def changed_listed_file(prepared: Prepared) -> str | None:
+    """Which of the files that rows name is no longer as it was read."""
+    for name in prepared.manifest["listed_files"]:
+        if not storage.exists(prepared.path(name)):
+            return f"{storage.shown(prepared.path(name))} is missing"
         listed = dict(map(json.loads, storage.read_bytes(prepared.path(name)).splitlines()))
         for (path, then), now in zip(listed.items(), storage.states_of(listed), strict=True):
             if then != (now and list(now)):

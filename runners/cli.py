@@ -8,6 +8,7 @@ from typing import NoReturn
 from runners import commands
 from trainer import task
 from transforms import console
+from transforms.sections import SPLITS
 
 
 def main() -> NoReturn:
@@ -30,13 +31,13 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "fullpass",
         description="From raw data to a served Keras model, with Apache Beam and tf.Transform.",
-        epilog="Exit codes: 0 success, 1 a failure in the data or the run, 2 a wrong command or job file.",
+        epilog="Exit codes: 0 success, 1 a failure in the data or the run, 2 a wrong command or job file, 3 drift.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"fullpass {importlib.metadata.version('fullpass')}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def add(name: str, command: Callable[[argparse.Namespace], None], purpose: str) -> argparse.ArgumentParser:
+    def add(name: str, command: Callable[[argparse.Namespace], int | None], purpose: str) -> argparse.ArgumentParser:
         subparser = subparsers.add_parser(
             name, help=purpose, description=purpose.capitalize() + ".", allow_abbrev=False
         )
@@ -47,9 +48,29 @@ def _parser() -> argparse.ArgumentParser:
     _add_preparation_arguments(run_parser)
     task.add_training_flags(run_parser)
     _add_preparation_arguments(add("prepare", commands.prepare, "turn a job's source into normalized shards"))
-    task.add_arguments(add("train", task.train_command, "train on prepared data, and export the model"))
+    task.add_arguments(add("train", commands.train, "train on prepared data, and export the model"))
     _add_prediction_arguments(add("predict", commands.predict, "answer each row of a file with the newest export"))
+    _add_evaluation_arguments(add("evaluate", commands.evaluate, "score the newest export, as a whole or by slice"))
+    _add_folder_arguments(add("inspect", commands.inspect, "show what was prepared, with a few records decoded"))
+    _add_folder_arguments(drift := add("drift", commands.drift, "compare new data with the training split"))
+    drift.add_argument("input", metavar="INPUT", help="a file or a glob, with the label fields or without")
+    _add_folder_arguments(add("report", commands.report, "write report.html anew"), has_json=False)
     return parser
+
+
+def _add_folder_arguments(parser: argparse.ArgumentParser, has_json: bool = True) -> None:
+    parser.add_argument("out", metavar="DIR", help="the folder of a run")
+    if has_json:
+        parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    console.add_common_flags(parser, job=False)
+
+
+def _add_evaluation_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_folder_arguments(parser)
+    explanation = "a labelled file or glob, or a folder prepared with --transform-from; by default, DIR's own data"
+    parser.add_argument("input", metavar="INPUT", nargs="?", help=explanation)
+    parser.add_argument("--split", choices=SPLITS, help="of prepared data; by default test, or else the last there is")
+    parser.add_argument("--by", metavar="FIELD", help="also score each value of this field, which need be no feature")
 
 
 def _add_preparation_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,6 +79,7 @@ def _add_preparation_arguments(parser: argparse.ArgumentParser) -> None:
     _add_runner_arguments(parser, "direct (the default), flink, dataflow, or another runner as Beam names it")
     parser.add_argument("--limit", type=console.positive, metavar="N", help="read only the first N rows")
     parser.add_argument("--force", action="store_true", help="prepare even where nothing has changed")
+    parser.add_argument("--transform-from", metavar="DIR", help="apply this run's transform, and analyze nothing")
     console.add_common_flags(parser)
 
 

@@ -1,15 +1,19 @@
-"""What `run`, `prepare` and `predict` do with their arguments."""
+"""What the commands do with their arguments."""
 
 import argparse
+import json
+from collections.abc import Callable
 from typing import Any
 
 from runners.beam_options import beam_options
-from runners.summary import preparation_summary
+from runners.report import Report
+from runners.results import Results
+from runners.summary import drift_summary, evaluation_summary, preparation_summary
 from trainer import task
 from trainer.cluster import cluster_role
 from trainer.job_choice import require_heads
 from transforms import storage
-from transforms.console import plain
+from transforms.console import DRIFTED, plain
 from transforms.errors import JobError
 from transforms.job import Job
 from transforms.job_file import load_job
@@ -19,7 +23,13 @@ from transforms.stores import use_options
 
 
 def prepare(arguments: argparse.Namespace) -> None:
-    _prepare(arguments, _load_job(arguments, arguments.set))
+    if _prepare(arguments, _load_job(arguments, arguments.set)):
+        _print_report(Report(arguments.out).write(unless_current=True))
+
+
+def train(arguments: argparse.Namespace) -> None:
+    if task.train_and_print(arguments, task.job_to_train(arguments)):
+        _print_report(Report(arguments.job_dir or arguments.out).write())
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -33,7 +43,35 @@ def run(arguments: argparse.Namespace) -> None:
 
         check_objectives(job)
     if _prepare(arguments, job):
-        task.train_and_report(arguments, job)
+        # The data's part is there to read while the model trains, and is drawn only once.
+        (of_data := Report(arguments.out)).write(unless_current=True)
+        task.train_and_print(arguments, job)
+        _print_report((Report(arguments.job_dir) if arguments.job_dir else of_data).write())
+
+
+def report(arguments: argparse.Namespace) -> None:
+    _print_report(Report(arguments.out).write())
+
+
+def inspect(arguments: argparse.Namespace) -> None:
+    prepared = Results(arguments.out).prepared
+    from runners import inspection
+
+    _print(inspection.inspect(prepared), inspection.inspection_summary, arguments)
+
+
+def evaluate(arguments: argparse.Namespace) -> None:
+    results = Results(arguments.out)
+    from runners import evaluation
+
+    _print(evaluation.evaluate(results, arguments.input, arguments.split, arguments.by), evaluation_summary, arguments)
+
+
+def drift(arguments: argparse.Namespace) -> int:
+    from runners import drift
+
+    _print(found := drift.drift(Results(arguments.out).prepared, arguments.input), drift_summary, arguments)
+    return DRIFTED if found["drifted"] else 0
 
 
 def predict(arguments: argparse.Namespace) -> None:
@@ -57,6 +95,15 @@ def predict(arguments: argparse.Namespace) -> None:
         log.warning(f"{failed:,} of them could not be read. They have empty outputs, and the cause under `error`.")
 
 
+def _print(found: dict[str, Any], summary: Callable[[dict[str, Any]], str], arguments: argparse.Namespace) -> None:
+    print(json.dumps(found, indent=1, allow_nan=False) if arguments.json else summary(found))
+
+
+def _print_report(summary: str | None) -> None:
+    if summary:
+        print(plain(f"Report:  {summary}"))
+
+
 def _options(arguments: argparse.Namespace) -> Any:
     return beam_options(arguments.runner, arguments.workers, arguments.beam_flags)
 
@@ -74,7 +121,8 @@ def _prepare(arguments: argparse.Namespace, job: Job) -> bool:
     out = storage.absolute(arguments.out)
     use_options(options := _options(arguments))
     earlier = current_id(out)
-    if not (manifest := etl.prepare(job, out, options, limit=arguments.limit, force=arguments.force)):
+    flags = {name: getattr(arguments, name) for name in ("limit", "force", "transform_from")}
+    if not (manifest := etl.prepare(job, out, options, **flags)):
         return False
     print(preparation_summary(manifest, out, is_reused=manifest["id"] == earlier), flush=True)
     for note in manifest["notes"]:

@@ -17,9 +17,10 @@ from transforms import storage
 from transforms.errors import JobError, quoted
 from transforms.exports import Export
 from transforms.fields import Field
+from transforms.job import Job
 from transforms.sections import Source
 
-COPIED, ERROR, FILE, ROW = "\0keep:", "\0error", "\0file", "\0row"
+COPIED, ERROR, FAULTY_FIELD, FILE, ROW = "\0keep:", "\0error", "\0field", "\0file", "\0row"
 
 _GATHERED_BYTES = 2**20
 
@@ -34,13 +35,19 @@ def plan_reading(export: Export, given: str, keep: list[str]) -> tuple[list[Inpu
     }
     fields |= {name: field for name, field in placing_fields(job, needed).items() if name in (ENTITY, ORDER)}
     fields |= {COPIED + name: Field(name, "raw", ("--keep",)) for name in keep}
-    if job.source.zipped:
-        files, source = _zipped_files(job.source, given, fields)
-    else:
-        files, source = _files(job.source, given, [job.source.fields.get(name, name) for name in description["fields"]])
+    files, source = find_input(job, given, [field.name for field in fields.values()], description["fields"])
     labels = tuple(source.fields.get(name, name) for name in needed if name not in fields)
     request = Request(source.without_lists(), fields, is_training=False, labels=labels)
     return files, Reading(request, description["conventions"])
+
+
+def find_input(
+    job: Job, given: str, wanted: Iterable[str], all_fields: Iterable[str]
+) -> tuple[list[InputFile], Source]:
+    """The files that INPUT names, and the job's source as it applies to them."""
+    if job.source.zipped:
+        return _zipped_files(job.source, given, set(wanted))
+    return _files(job.source, given, [job.source.fields.get(name, name) for name in all_fields])
 
 
 def _files(source: Source, given: str, columns: Iterable[str] = ()) -> tuple[list[InputFile], Source]:
@@ -55,9 +62,8 @@ def _files(source: Source, given: str, columns: Iterable[str] = ()) -> tuple[lis
     return files, source.model_copy(update={"format": theirs if is_other_format else own or theirs})
 
 
-def _zipped_files(source: Source, given: str, fields: dict[str, Field]) -> tuple[list[InputFile], Source]:
+def _zipped_files(source: Source, given: str, names: set[str]) -> tuple[list[InputFile], Source]:
     """INPUT stands for the zipped sources that have inputs, with commas between them."""
-    names = {field.name for field in fields.values()}
     parts = [part for part in source.zipped if names & part.fields.keys() or not part.fields]
     paths = [given] if os.path.exists(given) else given.split(",")
     parts = source.zipped if len(paths) == len(source.zipped) else parts[:1] if len(paths) == 1 else parts
@@ -78,12 +84,13 @@ def input_batches(
         name = os.fsencode(storage.shown(file.path)).decode(errors="replace")
         for read in map(converter.convert, converter.batches(span)):
             rows = placer.reject_timeless(read, file)
-            errors = np.full(len(rows), None)
+            errors, faulty = np.full((2, len(rows)), None)
             for index, fault in rows.faults.items():
+                faulty[index] = fault.field
                 cause = f"{fault.field}: {fault.reason}: {quoted(fault.value)}" if fault.field else fault.reason
                 errors[index] = f"{f'{name}, ' if names_files else ''}row {rows.places[index]}: {cause}"
             error = pa.array(errors, pa.string())
-            added = {ERROR: error, KEPT: error.is_null()}
+            added = {ERROR: error, KEPT: error.is_null(), FAULTY_FIELD: pa.array(faulty, pa.string())}
             if has_positions:
                 added[ROW] = pa.array(rows.places, pa.int64())
                 added[FILE] = pa.repeat(os.fsencode(file.path).decode(errors="replace"), len(rows))

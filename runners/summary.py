@@ -1,9 +1,13 @@
-"""What `prepare` prints at its end."""
+"""What the commands print at their end."""
+
+from typing import Any
 
 from transforms import storage
-from transforms.console import plain
+from transforms.console import metric, plain, table
 from transforms.errors import listed, quoted
 from transforms.prepared import Manifest
+from transforms.rejected import reason_lines
+from transforms.sections import SPLITS
 
 
 def preparation_summary(manifest: Manifest, out: str, is_reused: bool) -> str:
@@ -17,11 +21,48 @@ def preparation_summary(manifest: Manifest, out: str, is_reused: bool) -> str:
     if files := manifest["rejected_files"]:
         where = files[0] if len(files) == 1 else f"{manifest['id']}/rejected-*.jsonl"
         lines.append(f"Rejected {rows['rejected']:,} of {rows['read']:,} rows, listed in {data}/{where}:")
-        for entry in manifest["rejected_reasons"]:
-            example = entry["example"]
-            place = f"{storage.shown(example['file'])}, row {example['row']}"
-            lines.append(f"  {entry['rows']:,} x {entry['reason']}; first at {place}: {quoted(example['value'])}")
+        lines += reason_lines(manifest["rejected_reasons"])
+    if not is_reused and (known := manifest["analyzed_files"]["known"]):
+        new = manifest["analyzed_files"]["new"]
+        lines.append(f"Analyzed only the {new:,} new file{'s' * (new > 1)}, and kept what was known of {known:,}.")
+    if manifest["transform_from"]:
+        lines.append(f"The transform is that of {storage.shown(manifest['transform_from'])}, unchanged.")
     return "\n".join(map(plain, lines))
+
+
+def evaluation_summary(found: dict[str, Any]) -> str:
+    data = {"all": "all splits"} | {split: f"the {split} split" for split in SPLITS}
+    examples = f"{found['examples']:,} example{'s' * (found['examples'] != 1)}"
+    lines = [f"Scored {examples} of {data.get(found['data'], found['data'])}."]
+    if rejected := found["rejected"]:
+        lines += [f"Left out {rejected:,} row{'s' * (rejected > 1)} that cannot be read:"]
+        lines += reason_lines(found["rejected_reasons"])
+    rows = [["head", "metric", "model", "baseline"]]
+    for head, scores in found["metrics"].items():
+        for index, (name, baseline) in enumerate(scores["baseline"].items()):
+            rows.append(["" if index else plain(head), plain(name), metric(scores[name]), metric(baseline)])
+    parts = ["\n".join([*map(plain, lines), table(rows, left=2)])]
+    for head, scores in found["metrics"].items() if "slices" in found else ():
+        names = list(scores["baseline"])
+        rows = [[plain(found["by"]), "labelled", *map(plain, names), f"baseline {names[0]}"]]
+        for each in found["slices"]:
+            own = each["metrics"][head]
+            values = [*(own[name] for name in names), own["baseline"][names[0]]]
+            rows.append([plain(each["value"])[:60], f"{own['labelled']:,}", *map(metric, values)])
+        parts.append(f"{plain(head)}, by slice:\n{table(rows, left=1)}")
+    return "\n\n".join(parts)
+
+
+def drift_summary(found: dict[str, Any]) -> str:
+    features = found["features"]
+    drifted = {name: entry for name, entry in features.items() if entry["drifted"]}
+    rows = f"{found['rows']:,} row{'s' * (found['rows'] != 1)}"
+    rows += f", of which {found['rejected']:,} cannot be read" if found["rejected"] else ""
+    if not found["drifted"]:
+        return f"No drift in {len(features):,} feature{'s' * (len(features) > 1)}, over {rows}."
+    lines = [f"Drift in {len(drifted):,} of {len(features):,} features, over {rows}:"]
+    lines += [f"  {name}: {finding['message']}" for name, entry in drifted.items() for finding in entry["findings"]]
+    return "\n".join(map(plain, [*lines, *(f"  {finding['message']}" for finding in found["findings"])]))
 
 
 def _detected(key: str, values: list[object]) -> str:

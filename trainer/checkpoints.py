@@ -42,11 +42,12 @@ class _WeightsInMemory(io.BytesIO):
 
 
 class Checkpoints:
-    def __init__(self, folder: str, prepared: Prepared, job: Job) -> None:
+    def __init__(self, folder: str, prepared: Prepared, job: Job, start_from: str | None) -> None:
         self._folder, self._path = folder, f"{folder}/resume.npz"
         settings = job.train.model_copy(update={"epochs": None})
         augments = [getattr(feature, "augment", None) for feature in job.features.values()]
-        self._training = digest([prepared.manifest["id"], augments, job.heads, job.model, settings, keras.__version__])
+        model = [job.heads, job.model, start_from, keras.__version__]
+        self._training = digest([prepared.manifest["id"], augments, settings, *model])
 
     def save_best(self, model: keras.Model) -> None:
         model.save_weights(weights := _WeightsInMemory())

@@ -38,7 +38,7 @@ def evaluate(model: keras.Model, prepared: Prepared, job: Job) -> Metrics:
     metrics: Metrics = {}
     with progress_bar("Scoring", sum(map(prepared.examples, splits)), " rows"):
         for split in splits:
-            cards = {name: _Scorecard(head, prepared.stats(head)) for name, head in job.heads.items()}
+            cards = {name: Scorecard(head, prepared.stats(head)) for name, head in job.heads.items()}
             for inputs, labels in batches(prepared, split, rows_within(prepared, split, _BATCH_ROWS), finish):
                 for name, prediction in predict(inputs).items():
                     label, status = labels[name]
@@ -48,17 +48,18 @@ def evaluate(model: keras.Model, prepared: Prepared, job: Job) -> Metrics:
     return metrics
 
 
-class _Scorecard:
+class Scorecard:
     """One head's metrics: for the model, and for each constant guess that the training split suggests."""
 
     def __init__(self, head: Head, stats: Stats) -> None:
         self._guesses = head.constant_guesses(stats)
         self._tallies = [(SCORES[head.type](head, stats), extra_metrics(head, stats)) for _ in [None, *self._guesses]]
-        self._head = head
+        self.labelled = 0
 
     def add(self, label: np.ndarray, status: np.ndarray, prediction: np.ndarray) -> None:
         labelled = status != NO_LABEL
         label, status, prediction = label[labelled], status[labelled], prediction[labelled]
+        self.labelled += len(label)
         constants = [np.broadcast_to(np.float32(guess), prediction.shape) for guess in self._guesses]
         for (score, extras), guessed in zip(self._tallies, [prediction, *constants], strict=True):
             score.add(label, guessed, status)

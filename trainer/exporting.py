@@ -75,14 +75,15 @@ def _publish(predictor: Predictor, out: str) -> str:
         steps = next(iter(fields.values())).shape[1]
         inputs = {name: values[:, :steps] for name, values in inputs.items()}
     predictor.check_probabilities(inputs)
-    expected = predictor.answers(inputs)
+    expected = predictor.answers(predictions := predictor(inputs))
+    model = {"inputs": list(inputs), "heads": list(predictions)}
 
     exports = f"{out}/export"
     with sole_writer(exports) as confirm:
         storage.remove_partial(exports)
         with draft_folder(exports) as parent:
-            _save(predictor, inputs, partial := f"{parent}/export")
-            _describe(prepared, list(expected), storage.make_folder(f"{partial}/{NOTES_FOLDER}"))
+            _save(predictor, inputs, model["heads"], partial := f"{parent}/export")
+            _describe(prepared, list(expected), model, storage.make_folder(f"{partial}/{NOTES_FOLDER}"))
             _check(partial, fields, expected)
             confirm()
             _put_in_place(partial, folder := f"{exports}/{max(export_numbers(out), default=0) + 1}")
@@ -98,7 +99,7 @@ def _put_in_place(partial: str, folder: str) -> None:
     storage.copy_folder(partial, folder, [MODEL_FILE])
 
 
-def _save(predictor: Predictor, inputs: dict[str, Tensor], folder: str) -> None:
+def _save(predictor: Predictor, inputs: dict[str, Tensor], heads: list[str], folder: str) -> None:
     prepared = predictor.prepared
     graph = TransformGraph(prepared.graph)
     window, manifest = prepared.job.window, prepared.manifest
@@ -110,14 +111,20 @@ def _save(predictor: Predictor, inputs: dict[str, Tensor], folder: str) -> None:
         for name, alias in manifest["signature_names"].items()
     }
 
+    def predict(values: list[Tensor]) -> list[Tensor]:
+        predictions = predictor(dict(zip(inputs, values, strict=True)))
+        return [predictions[name] for name in heads]
+
     def answer(fields: dict[str, Tensor]) -> dict[str, Tensor]:
-        return predictor.answers(raw_to_inputs(prepared, graph, fields))
+        given = raw_to_inputs(prepared, graph, fields)
+        return predictor.answers(dict(zip(heads, root.predict([given[name] for name in inputs]), strict=True)))
 
     def answer_examples(examples: Tensor) -> dict[str, Tensor]:
         return answer(fields_from_examples(examples, specs, prepared.job.source.fields, has_steps=window is not None))
 
     root = tf.Module()
     root.transform = graph.saved
+    root.predict = tf.function(predict, [_input_specs(prepared, steps)])
     root.weights = [variable.value for variable in predictor.model.variables]  # the model would bring its optimizer
     signatures = {
         "serving_default": tf.function(answer, [specs]),
@@ -126,15 +133,23 @@ def _save(predictor: Predictor, inputs: dict[str, Tensor], folder: str) -> None:
     tf.saved_model.save(root, folder, signatures)
 
 
-def _describe(prepared: Prepared, outputs: list[str], folder: str) -> None:
+def _input_specs(prepared: Prepared, steps: list[int | None]) -> list[tf.TensorSpec]:
+    def inputs_of(records: Tensor) -> list[Tensor]:
+        return list(model_inputs(prepared, parse_records(prepared, records)).values())
+
+    traced = tf.function(inputs_of, autograph=False).get_concrete_function(tf.TensorSpec([None], tf.string))
+    return [tf.TensorSpec([None, *steps, *each.shape[1 + len(steps) :]], each.dtype) for each in traced.outputs]
+
+
+def _describe(prepared: Prepared, outputs: list[str], model: dict[str, list[str]], folder: str) -> None:
     """What `predict` needs, so that an export can be used without the folder that it came from."""
     manifest = prepared.manifest
     store_job(prepared.job, folder)
-    copied = {key: manifest[key] for key in ("fields", "signature_names", "conventions", "heads")}
+    copied = {key: manifest[key] for key in ("transform_id", "fields", "signature_names", "conventions", "heads")}
     heads = prepared.job.heads.values() if prepared.job.window else ()
     copied["per_step"] = [name for head in heads if head.is_per_step for name in head.output_names()]
-    description = {"format_version": FORMAT_VERSION, "data_id": manifest["id"], "outputs": outputs} | copied
-    storage.write_json(f"{folder}/export.json", description)
+    description = {"format_version": FORMAT_VERSION, "data_id": manifest["id"], "outputs": outputs, "model": model}
+    storage.write_json(f"{folder}/export.json", description | copied)
 
 
 def _check_rows(prepared: Prepared, examples: int) -> dict[str, Tensor]:

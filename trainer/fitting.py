@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -11,7 +12,7 @@ from trainer.callbacks import KeepBest, KeepState, Progress, TensorBoardLogs
 from trainer.checkpoints import Checkpoints
 from trainer.dataset import Order, batches, rows_within, training_batch
 from trainer.devices import Devices
-from trainer.model import build_model, functional, has_learned_encoders
+from trainer.model import functional, has_learned_encoders
 from trainer.objectives import compile_model, try_objectives
 from transforms.errors import JobError
 from transforms.job import Job
@@ -34,9 +35,15 @@ class Fitted:
 
 
 def fit(
-    model: keras.Model, prepared: Prepared, job: Job, devices: Devices, checkpoints: Checkpoints, logs: str | None
+    model: keras.Model,
+    build: Callable[[], keras.Model],
+    prepared: Prepared,
+    job: Job,
+    devices: Devices,
+    checkpoints: Checkpoints,
+    logs: str | None,
 ) -> Fitted:
-    """Train in place, and end with the best weights. On several devices a copy is trained, whose weights it takes.
+    """Train in place, and end with the best weights. On several devices it takes those of a copy from `build`.
 
     `logs` is TensorBoard's folder. Only the worker that has one writes anything.
     """
@@ -60,7 +67,7 @@ def fit(
     keys = signature_names(job.heads)
     own_callbacks = _own_callbacks(job)
     with devices.strategy.scope():
-        trained = build_model(prepared, job) if devices.replicas > 1 else model
+        trained = build() if devices.replicas > 1 else model
         twin = functional(trained.input, {keys[name]: output for name, output in trained.output.items()})
         compile_model(twin, prepared, job, keys, steps_per_execution=_steps_per_execution(job, steps, devices))
 

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from transforms.errors import JobError, listed, quoted, suggestion
-from transforms.features.base import MISSING_FLAGS, WINDOW_MASK
+from transforms.features.base import WINDOW_MASK, with_flags
 from transforms.graph import TransformGraph
 from transforms.lazy import Tensor
 from transforms.prepared import Prepared
@@ -26,14 +26,14 @@ def parse_records(prepared: Prepared, serialized: Tensor) -> dict[str, Tensor]:
 
 
 def model_inputs(prepared: Prepared, stored: dict[str, Tensor]) -> dict[str, Tensor]:
-    flagged = prepared.manifest["missing_flags"]
-    flags = tf.unstack(tf.cast(stored[MISSING_FLAGS], tf.float32), len(flagged), axis=-1) if flagged else []
-    flag_of = dict(zip(flagged, flags, strict=True))
+    features = prepared.job.features
+    flagged = [features[name] for name in prepared.manifest["missing_flags"]]
+    stored = with_flags(stored, flagged)
     inputs: dict[str, Tensor] = {}
-    for name, feature in prepared.job.features.items():
+    for name, feature in features.items():
         inputs |= feature.model_inputs(stored, prepared.stats(feature))
-        if name in flag_of:
-            inputs[feature.missing_key] = flag_of[name]
+        if name in prepared.manifest["missing_flags"]:
+            inputs[feature.missing_key] = tf.cast(stored[feature.missing_key], tf.float32)
     return inputs | ({WINDOW_MASK: stored[WINDOW_MASK]} if WINDOW_MASK in prepared.manifest["records"] else {})
 
 

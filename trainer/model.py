@@ -51,13 +51,13 @@ def build_model(prepared: Prepared, job: Job) -> keras.Model:
         _check_outputs(outputs, heads, job)
     used = _inputs_behind(list(outputs.values()))
     inputs = {name: tensor for name, tensor in inputs.items() if id(tensor) in used}
-    return functional(inputs, outputs, _NAME_PREFIX + prepared.manifest["id"])
+    return functional(inputs, outputs, _NAME_PREFIX + prepared.transform_id)
 
 
 def require_same_data(name: str, prepared: Prepared, model: str) -> None:
-    """A model's name says which data it was built for, wherever it is copied and however it is trained further."""
-    if name.startswith(_NAME_PREFIX) and name != _NAME_PREFIX + prepared.manifest["id"]:
-        out, ids = storage.shown(prepared.out), f"{name.removeprefix(_NAME_PREFIX)}, not {prepared.manifest['id']}"
+    """A model's name says which transform it was built for, wherever it is copied and however it is trained further."""
+    if name.startswith(_NAME_PREFIX) and name != _NAME_PREFIX + prepared.transform_id:
+        out, ids = storage.shown(prepared.out), f"{name.removeprefix(_NAME_PREFIX)}, not {prepared.transform_id}"
         cause = f"{model} was trained on other prepared data than {out} holds ({ids}), so its ids and scales may differ"
         raise DataError(f"{cause}. Run `fullpass train {out}` again.")
 

@@ -35,10 +35,10 @@ class Predictor:
         losses = self._losses(list(outputs))
         return {name: self._prediction(name, output, losses.get(name)) for name, output in outputs.items()}
 
-    def answers(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    def answers(self, predictions: dict[str, Tensor]) -> dict[str, Tensor]:
         """What the export returns."""
         answers: dict[str, Tensor] = {}
-        for name, prediction in self(inputs).items():
+        for name, prediction in predictions.items():
             head = self.prepared.job.heads[name]
             answers |= head.answers(prediction, self.prepared.stats(head))
         return answers

@@ -18,6 +18,7 @@ from trainer.model import build_model, require_same_data
 from trainer.objectives import compile_model
 from transforms import storage
 from transforms.errors import DataError
+from transforms.exports import export_numbers
 from transforms.interruptions import uninterrupted
 from transforms.job import Job
 from transforms.job_file import load_job, store_job
@@ -57,6 +58,7 @@ def saving_model(
             store_job(job, folder, f"{_NEXT}job.yaml")
         storage.write_json(f"{folder}/{_NEXT}metrics.json", metrics)
         yield
+        source["export"] = export_numbers(os.path.dirname(folder))[-1]
         storage.write_json(f"{folder}/{_NEXT}training.json", source | dataclasses.asdict(fitted))
     finally:
         with uninterrupted():
@@ -84,13 +86,19 @@ def _allow_saving(layer: keras.Layer) -> None:
 
 def load_model(out: str | os.PathLike[str]) -> keras.Model:
     """The trained model, compiled with its losses. It takes and gives dicts by name, as `load_dataset` does."""
-    out = storage.absolute(out)
+    model, prepared, job = open_model(storage.absolute(out))
+    compile_model(model, prepared, job, {name: name for name in job.heads})
+    return model
+
+
+def open_model(out: str, prepared: Prepared | None = None) -> tuple[keras.Model, Prepared, Job]:
+    """Uncompiled, with the data that it suits, which is its own unless given, and the job that it was trained by."""
     folder, name = f"{out}/model", storage.shown(out)
     paths = {file: _current(folder, file) for file in _FILES}
     if not storage.exists(paths["training.json"]):
         raise DataError(f"{name} holds no trained model. Run `fullpass train {name}` first.")
     training = read_versioned(paths["training.json"])
-    prepared = Prepared(out if storage.exists(manifest_path(out)) else training["data"])
+    prepared = prepared or Prepared(out if storage.exists(manifest_path(out)) else training["data"])
     with LocalCopy(paths["model.keras"]) as path, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
         require_same_data(_name_in(path, name), prepared, f"{name}/model/model.keras")
@@ -100,8 +108,7 @@ def load_model(out: str | os.PathLike[str]) -> keras.Model:
             model.load_weights(path)
         else:
             model = keras.saving.load_model(path, compile=False)
-    compile_model(model, prepared, job, {name: name for name in job.heads})
-    return model
+    return model, prepared, job
 
 
 def _name_in(path: str, out: str) -> str:

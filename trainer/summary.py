@@ -3,7 +3,7 @@
 from typing import Any
 
 from transforms import storage
-from transforms.console import plain, table
+from transforms.console import metric, plain, table
 from transforms.exports import export_numbers
 
 
@@ -13,9 +13,9 @@ def training_summary(metrics: dict[str, Any], target: str) -> str:
     splits = [split for split in metrics if split != "train"] or ["train"]
     rows = [["head", "metric", *splits, "baseline"]]
     for head, scores in metrics[splits[-1]].items():
-        for index, (metric, baseline) in enumerate(scores["baseline"].items()):
-            values = [*(metrics[split][head][metric] for split in splits), baseline]
-            rows.append(["" if index else plain(head), plain(metric), *map(_figure, values)])
+        for index, (name, baseline) in enumerate(scores["baseline"].items()):
+            values = [*(metrics[split][head][name] for split in splits), baseline]
+            rows.append(["" if index else plain(head), plain(name), *map(metric, values)])
     name = storage.shown(target)
     return "\n".join(
         [
@@ -25,9 +25,3 @@ def training_summary(metrics: dict[str, Any], target: str) -> str:
             f"Export:  {name}/export/{export_numbers(target)[-1]}",
         ]
     )
-
-
-def _figure(value: float | None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:,.3f}" if value == 0 or 0.01 <= abs(value) < 1e4 else f"{value:.3g}"

@@ -14,6 +14,7 @@ from transforms.prepared import Prepared
 def add_training_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--epochs", type=console.positive, metavar="N", help="train for at most N epochs")
     parser.add_argument("--job-dir", "--job_dir", metavar="DIR", help="write the model and export here instead")
+    parser.add_argument("--start-from", metavar="DIR", help="train this run's model further, instead of a new one")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,18 +30,24 @@ def overrides(arguments: argparse.Namespace) -> list[str]:
 
 
 def train_command(arguments: argparse.Namespace) -> None:
+    train_and_print(arguments, job_to_train(arguments))
+
+
+def job_to_train(arguments: argparse.Namespace) -> Job:
     given = load_job(arguments.job, overrides(arguments)) if arguments.job else None
     prepared = Prepared(arguments.out)
     job = given or prepared.job_with(overrides(arguments))
-    train_and_report(arguments, training_job(prepared, job))
+    return training_job(prepared, job)
 
 
-def train_and_report(arguments: argparse.Namespace, job: Job) -> None:
-    metrics = trainer.train(arguments.out, job, job_dir=arguments.job_dir)
+def train_and_print(arguments: argparse.Namespace, job: Job) -> bool:
+    """Whether this process has written the model, which in a cluster only the chief does."""
+    metrics = trainer.train(arguments.out, job, job_dir=arguments.job_dir, start_from=arguments.start_from)
     if metrics:
-        print(training_summary(metrics, storage.absolute(arguments.job_dir or arguments.out)))
+        print(training_summary(metrics, storage.absolute(arguments.job_dir or arguments.out)), flush=True)
     else:
         print("This worker has finished. The chief has written the model and the export.")
+    return bool(metrics)
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -14,23 +14,29 @@ from trainer.inputs import Arrangement
 from trainer.job_choice import training_job
 from trainer.model import build_model
 from trainer.predictor import Predictor
-from trainer.saving import clear_model_folder, saving_model
+from trainer.saving import clear_model_folder, open_model, saving_model
 from transforms import storage
+from transforms.errors import JobError, listed
 from transforms.exports import export_numbers
 from transforms.interruptions import exhaustion_explained
 from transforms.job import Job
 from transforms.locks import no_writer, sole_writer
-from transforms.prepared import Prepared
+from transforms.prepared import Prepared, data_behind
 
 
 def train(
-    out: str | os.PathLike[str], job: Job | None = None, *, job_dir: str | os.PathLike[str] | None = None
+    out: str | os.PathLike[str],
+    job: Job | None = None,
+    *,
+    job_dir: str | os.PathLike[str] | None = None,
+    start_from: str | os.PathLike[str] | None = None,
 ) -> Metrics:
     """Train on the data prepared in `out`, write `model/` and the next `export/`, and return the metrics.
 
     `job` may differ from the prepared one in `model`, `train` and the heads' losses, weights and metrics. With
     `job_dir`, the results go there and `out` is only read. In a `TF_CONFIG` cluster the chief alone writes, and the
     other workers return no metrics. A training that was cut short goes on from its last checkpoint.
+    `start_from` is a folder whose model is trained further, on data that has the same transform.
     """
     out = storage.absolute(out)
     target = storage.absolute(job_dir) if job_dir else out
@@ -39,27 +45,34 @@ def train(
         job = training_job(prepared, job)
         prepared.verify()
         try:
-            return _train(prepared, job, target)
+            return _train(prepared, job, target, storage.absolute(start_from) if start_from else None)
         except tf.errors.OpError:
             # TensorFlow does not say which file it found damaged.
             prepared.verify(in_full=True)
             raise
 
 
-def _train(prepared: Prepared, job: Job, target: str) -> Metrics:
+def _train(prepared: Prepared, job: Job, target: str, start_from: str | None) -> Metrics:
     devices, folder = find_devices(), f"{target}/model"
     keras.utils.set_random_seed(job.train.seed)
-    model = build_model(prepared, job)
-    checkpoints = Checkpoints(f"{folder}/checkpoints", prepared, job)
+    if start_from:
+        model, job = _earlier_model(start_from, prepared, job)
+    else:
+        model = build_model(prepared, job)
+
+    def build() -> keras.Model:
+        return open_model(start_from, prepared)[0] if start_from else build_model(prepared, job)
+
+    checkpoints = Checkpoints(f"{folder}/checkpoints", prepared, job, start_from)
     if not devices.role.is_chief:
-        fit(model, prepared, job, devices, checkpoints, None)
+        fit(model, build, prepared, job, devices, checkpoints, None)
         devices.wait_for_all()
         return {}
     with sole_writer(folder) as confirm:
         clear_model_folder(folder)
         # Each training logs under its export's number, so that TensorBoard shows them side by side.
         logs = f"{folder}/logs/{max(export_numbers(target), default=0) + 1}"
-        fitted = fit(model, prepared, job, devices, checkpoints, logs)
+        fitted = fit(model, build, prepared, job, devices, checkpoints, logs)
         metrics = evaluate(model, prepared, job)
         confirm()
         with saving_model(model, prepared, job, fitted, metrics, folder):
@@ -67,3 +80,15 @@ def _train(prepared: Prepared, job: Job, target: str) -> Metrics:
         checkpoints.forget()
     devices.wait_for_all()
     return metrics
+
+
+def _earlier_model(folder: str, prepared: Prepared, job: Job) -> tuple[keras.Model, Job]:
+    """With the job that trains it further, whose `model` can only be the one that built it."""
+    name = storage.shown(folder)
+    if (data := data_behind(folder)).transform_id != prepared.transform_id:
+        cause = f"--start-from {name}: its model suits another transform than {storage.shown(prepared.out)} has"
+        raise JobError(f"{cause}. Prepare the data with --transform-from {storage.shown(data.out)}.")
+    model, _, earlier = open_model(folder, prepared)
+    if job.heads.keys() != earlier.heads.keys():
+        raise JobError(f"--start-from {name}: its model has the heads {listed(earlier.heads)}. Train just those.")
+    return model, job.model_copy(update={"model": earlier.model})

@@ -1,6 +1,7 @@
 """What features and heads have in common: each makes stored values out of fields, by statistics."""
 
 import abc
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import pydantic
@@ -9,11 +10,15 @@ from transforms import cleaning
 from transforms.errors import DataError, quoted
 from transforms.fields import Field, Form
 from transforms.lazy import Tensor
+from transforms.measures import Axis, Measures
 from transforms.options import Names, Options, Text, refuse
 from transforms.spelling import as_number, is_word
 
 Stats = dict[str, Any]
 """What the full pass found out about a column, as JSON."""
+FieldSource = Callable[[str], Tensor | None]
+"""Gives the field of a name for the rows at hand, or None where only their stored values are."""
+UNSEEN = "(unseen)"
 
 
 class Column(Options, abc.ABC):
@@ -124,3 +129,24 @@ class Column(Options, abc.ABC):
     @abc.abstractmethod
     def transform(self, values: Any, stats: Stats) -> dict[str, Tensor]:
         """What is stored, by key."""
+
+    @abc.abstractmethod
+    def measure(self, stored: dict[str, Tensor], stats: Stats, field: FieldSource) -> Measures:
+        """What reports count and `drift` compares, for a batch of stored rows."""
+
+    def value_axis(self, stats: Stats) -> Axis | None:
+        """Where the values of its measures are counted, if it has any."""
+        return None
+
+    def id_names(self, stats: Stats, vocabulary: Sequence[str]) -> Sequence[str]:
+        """What the ids of its measures stand for."""
+        return stats.get("classes", vocabulary)
+
+    def decoded(self, measures: Measures, row: int, stats: Stats, names: Sequence[str]) -> Any:
+        """A row that is not missing, as JSON for a person to read."""
+        if measures.ids is not None:
+            items = [names[index] if index >= 0 else UNSEEN for index in measures.ids_of(row)]
+            return items if getattr(self, "separator", None) else items[0]
+        assert measures.values is not None
+        value = float(f"{measures.values[row]:.6g}")
+        return {"shape": stats["shape"], "mean": value} if stats.get("shape") else value

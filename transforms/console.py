@@ -17,7 +17,7 @@ from transforms.interruptions import terminated_as_interrupted
 from transforms.progress import log
 from transforms.temporary import remove_own_folder, use_own_folder
 
-INTERRUPTED = 130
+DRIFTED, INTERRUPTED = 3, 130
 
 
 def add_common_flags(parser: argparse.ArgumentParser, job: bool = True) -> None:
@@ -33,11 +33,11 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def run_command(command: Callable[[argparse.Namespace], None], arguments: argparse.Namespace) -> int:
+def run_command(command: Callable[[argparse.Namespace], int | None], arguments: argparse.Namespace) -> int:
     """Returns the exit code: 1 for a failure in the data or the run, 2 for a wrong command or job."""
     try:
         with terminated_as_interrupted(), _verbose() if arguments.verbose else _quiet():
-            command(arguments)
+            return command(arguments) or 0
     except (FullpassError, OSError) as error:
         if arguments.verbose:
             traceback.print_exc()
@@ -49,7 +49,6 @@ def run_command(command: Callable[[argparse.Namespace], None], arguments: argpar
     except Exception:
         traceback.print_exc()
         return 1
-    return 0
 
 
 def run_process(main: Callable[[list[str]], int]) -> NoReturn:
@@ -77,6 +76,24 @@ def leave(code: int) -> NoReturn:
 def plain(text: str) -> str:
     """A user's text, with whatever a terminal would act on written out."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def figure(value: float, digits: int = 3) -> str:
+    """Rounded for reading. The digits before the point all stay, up to a trillion."""
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:.{digits}g}"
+
+
+def percent(share: float) -> str:
+    """Only none is 0%, and only all is 100%."""
+    if 0 < share < 0.001 or 0.999 < share < 1:
+        return "under 0.1%" if share < 0.5 else "over 99.9%"
+    return f"{share:.0%}" if share in (0, 1) or 0.1 <= share < 0.99 else f"{share:.1%}"
+
+
+def metric(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.3f}" if value == 0 or 0.01 <= abs(value) < 1e4 else f"{value:.3g}"
 
 
 def table(rows: Sequence[Sequence[str]], left: int) -> str:

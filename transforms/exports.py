@@ -8,6 +8,8 @@ from transforms import storage
 from transforms.errors import DataError
 from transforms.job import Job
 from transforms.job_file import load_job
+from transforms.lazy import tf
+from transforms.local_copies import LocalCopy
 from transforms.prepared import read_versioned
 
 MODEL_FILE = "saved_model.pb"
@@ -38,3 +40,15 @@ class Export:
     @functools.cached_property
     def job(self) -> Job:
         return load_job(f"{self.folder}/{NOTES_FOLDER}/job.yaml")
+
+
+class LoadedExport:
+    """`root` is the SavedModel, whose files stay at hand for as long as this object does."""
+
+    def __init__(self, export: Export) -> None:
+        self._files = LocalCopy(export.folder)
+        try:
+            self.root = tf.saved_model.load(self._files.path)
+        except Exception as error:  # of many kinds, depending on which of its files is damaged
+            cause = f"{storage.shown(export.folder)} cannot be loaded: {str(error).strip().splitlines()[0].rstrip('.')}"
+            raise DataError(f"{cause}. Copy it again, or run `fullpass train` again.") from error

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from transforms import storage
@@ -12,6 +12,7 @@ from transforms.column import Column, Stats
 from transforms.errors import DataError, JobError, StoreError, listed, quoted
 from transforms.job import Job
 from transforms.job_file import load_job
+from transforms.profiles import Distribution
 
 FORMAT_VERSION = 1
 _COMPARED_BYTES = 2**30  # takes about a second
@@ -76,8 +77,35 @@ class Prepared:
         self.verify(name for name in self.manifest["checksums"] if name.startswith(f"{folder}/"))
         return self.path(folder)
 
+    @property
+    def transform_id(self) -> str:
+        """The id of the run that analyzed the data. Data with the same one suits the same models."""
+        return self.manifest["transform_id"]
+
+    @functools.cached_property
+    def vocabularies(self) -> dict[str, dict[str, int]]:
+        """For each category and text, its values in the order of their ids, with their counts."""
+        return self._read(self.manifest["vocabularies"])
+
+    @functools.cached_property
+    def distributions(self) -> dict[str, Distribution]:
+        """By each column's place."""
+        return {place: Distribution.from_json(each) for place, each in self._read(self.manifest["profile"]).items()}
+
+    def id_names(self, column: Column) -> Sequence[str]:
+        vocabulary = self.vocabularies.get(column.name, ()) if column.section == "features" else ()
+        return column.id_names(self.stats(column), list(vocabulary))
+
+    def _read(self, name: str) -> Any:
+        self.verify([name])
+        return storage.read_json(self.path(name))
+
     def verify(self, names: Iterable[str] | None = None, in_full: bool = False) -> None:
-        """That these files, or all, are as they were written: by size, and also by content where that is quick."""
+        if found := self.damage(names, in_full):
+            raise DataError(f"{found}. Copy it again, or run `fullpass prepare` with --force.")
+
+    def damage(self, names: Iterable[str] | None = None, in_full: bool = False) -> str | None:
+        """Which of these files, or of all, is not as it was written: by size, and by content where that is quick."""
         sums = self.manifest["checksums"]
         names = [name for name in (sums if names is None else names) if in_full or name not in self._verified]
         is_quick = not storage.is_url(self.out) and sum(sums[name]["bytes"] for name in names) <= _COMPARED_BYTES
@@ -87,9 +115,16 @@ class Prepared:
 
         for name, found in zip(names, storage.for_each(damage, names), strict=True):
             if found:
-                cure = "Copy it again, or run `fullpass prepare` with --force"
-                raise DataError(f"{storage.shown(self.path(name))} {found}. {cure}.")
+                return f"{storage.shown(self.path(name))} {found}"
         self._verified.update(names)
+        return None
+
+
+def data_behind(out: str) -> Prepared:
+    """The data in a folder; or, for a --job-dir, the data that its model was trained on."""
+    training = f"{out}/model/training.json"
+    is_job_dir = not storage.exists(manifest_path(out)) and storage.exists(training)
+    return Prepared(read_versioned(training)["data"] if is_job_dir else out)
 
 
 def read_versioned(path: str) -> dict[str, Any]:

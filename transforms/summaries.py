@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import zlib
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
@@ -122,30 +121,3 @@ def _root(value: Fraction) -> float:
         return 0.0
     halved = (value.numerator.bit_length() - value.denominator.bit_length()) // 2
     return math.ldexp(math.sqrt(value / Fraction(4) ** halved), halved)
-
-
-@dataclasses.dataclass(frozen=True)
-class Sample:
-    """A uniform sample of finite values: those that drew the smallest lots. A batch's content seeds its lots."""
-
-    size: int
-    values: np.ndarray
-    lots: np.ndarray
-
-    @classmethod
-    def of(cls, values: np.ndarray, size: int) -> "Sample":
-        values = values[np.isfinite(values)]
-        lots = np.random.default_rng(zlib.crc32(values.data)).random(len(values))
-        return cls.merge([cls(size, values, lots)])
-
-    @classmethod
-    def merge(cls, parts: Sequence["Sample"]) -> "Sample":
-        size = parts[0].size
-        values, lots = np.concatenate([part.values for part in parts]), np.concatenate([part.lots for part in parts])
-        if len(lots) <= size:
-            return cls(size, values, lots)
-        kept = np.argpartition(lots, size)[:size]
-        return cls(size, values[kept], lots[kept])
-
-    def sorted(self) -> np.ndarray:
-        return np.sort(self.values)

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from transforms.counting import Counts
-from transforms.summaries import Moments, Sample, merge, spilled
+from transforms.quantiles import Quantiles
+from transforms.summaries import Moments, merge, spilled
 
 
 @settings(max_examples=100, deadline=None, derandomize=True, database=None)
@@ -27,11 +28,31 @@ def test_moments_are_exact_for_any_division_into_batches_and_any_order(centre, s
     assert merge(parts[::-1]).describe() == found
 
 
-def test_a_sample_is_fair_on_sorted_data_and_the_same_in_any_order():
-    parts = [Sample.of(part, 4000) for part in np.array_split(np.arange(100_000.0), [10, 500, 60_000])]
-    ordered = merge(parts).sorted()
-    np.testing.assert_allclose(np.quantile(ordered, [0.1, 0.5, 0.9]), [10_000, 50_000, 90_000], atol=2500)
-    np.testing.assert_array_equal(merge([parts[3], merge(parts[2::-1])]).sorted(), ordered)
+_RANDOM = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.arange(100_000.0),
+        _RANDOM.standard_cauchy(100_000),
+        np.append(1e9 + _RANDOM.standard_normal(100_000), [-1e30, 0, np.nan]),
+        np.where(_RANDOM.random(100_000) < 0.3, -0.0, _RANDOM.lognormal(0, 5, 100_000)),
+    ],
+)
+def test_quantiles_are_close_and_the_same_for_any_division_into_batches_and_any_order(values):
+    ordered = Quantiles.of(values, 4000).sorted()
+    shares, exact = np.linspace(0.02, 0.98, 25), np.sort(values[np.isfinite(values)])
+    found = np.quantile(ordered, shares, method="nearest")
+    below, through = (np.searchsorted(exact, found, side) / len(exact) for side in ("left", "right"))
+    assert np.all((below - 0.002 <= shares) & (shares <= through + 0.002))
+    parts = [Quantiles.of(part, 4000) for part in np.array_split(_RANDOM.permutation(values), [0, 10, 500, 60_000])]
+    np.testing.assert_array_equal(merge([parts[3], merge(parts[2::-1]), parts[4]]).sorted(), ordered)
+
+
+def test_quantiles_of_few_values_are_exact():
+    values = _RANDOM.standard_normal(300).round(1)
+    np.testing.assert_array_equal(merge([Quantiles.of(p, 300) for p in np.split(values, 3)]).sorted(), np.sort(values))
 
 
 def test_counts_rank_by_frequency_and_then_by_value():

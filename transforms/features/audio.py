@@ -6,11 +6,12 @@ import numpy as np
 import pydantic
 
 from transforms import scaling
-from transforms.column import Stats
+from transforms.column import FieldSource, Stats
 from transforms.features.base import Feature
 from transforms.features.tensor import flattened
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
+from transforms.measures import Axis, Measures
 from transforms.summaries import Moments
 
 FRAME_SECONDS, HOP_SECONDS = 0.025, 0.010
@@ -79,3 +80,13 @@ class Audio(Feature):
         dense = values if self.seconds else tf.ensure_shape(values.values, [None, self.mels])
         scaled = scaling.scale_values(tf.cast(dense, tf.float64), "standard", stats)
         return {self.name: scaled if self.seconds else flattened(values.with_values(scaled))}
+
+    def measure(self, stored: dict[str, Tensor], stats: Stats, field: FieldSource) -> Measures:
+        return Measures.of_arrays(stored[self.name], stats["shape"])
+
+    def value_axis(self, stats: Stats) -> Axis:
+        return Axis.around("loudness of a clip, scaled")
+
+    def picture(self, stored: dict[str, Tensor], row: int, stats: Stats) -> np.ndarray:
+        """Time runs to the right, and pitch upwards."""
+        return (np.reshape(stored[self.name][row], [-1, self.mels]) * stats["std"] + stats["mean"]).T[::-1]

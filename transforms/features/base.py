@@ -1,7 +1,10 @@
 """What every kind of feature does beyond what a head does."""
 
 import math
+from collections.abc import Sequence
 from typing import ClassVar
+
+import numpy as np
 
 from transforms.column import Column, Stats
 from transforms.errors import JobError
@@ -29,6 +32,14 @@ class Feature(Column):
         """Whether the model is told where a value was missing, which it can learn only if training has such rows."""
         return self.fills_missing and stats["missing"] > 0
 
+    def flags(self, stored: dict[str, Tensor]) -> np.ndarray:
+        """Where stored values were missing, as far as `with_flags` tells."""
+        return np.asarray(stored.get(self.missing_key, np.zeros(len(stored[self.name]))), bool)
+
+    def picture(self, stored: dict[str, Tensor], row: int, stats: Stats) -> np.ndarray | None:
+        """One stored row as something to look at: pixels of 8 bits, or floats to draw in a colour map."""
+        return None
+
     def varies_in_length(self) -> bool:
         """Whether the job says that it is padded per batch."""
         return False
@@ -53,3 +64,9 @@ class Feature(Column):
         if self.mask_key in inputs:
             raise JobError(f"stack=True cannot take {self.place}, whose length varies. Leave it out with inputs=.")
         return inputs[self.name]
+
+
+def with_flags(stored: dict[str, Tensor], flagged: Sequence[Feature]) -> dict[str, Tensor]:
+    """With each of these features' flags under a key of its own."""
+    flags = tf.unstack(stored[MISSING_FLAGS], len(flagged), axis=-1) if flagged else []
+    return stored | {feature.missing_key: flag for feature, flag in zip(flagged, flags, strict=True)}

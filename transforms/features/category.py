@@ -1,5 +1,6 @@
 """A category: one value, a cross of several fields, or a list in a cell."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -8,12 +9,13 @@ from pydantic import PositiveInt
 
 from transforms import cleaning
 from transforms.cleaning import Tokens
-from transforms.column import Stats
+from transforms.column import FieldSource, Stats
 from transforms.counting import Counts
 from transforms.features.base import Feature
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
 from transforms.look_alikes import look_alike_notes
+from transforms.measures import Measures, flat_lists
 from transforms.options import Name, VocabularySize, refuse
 
 DEFAULT_MAX_SIZE = 1_000_000
@@ -92,6 +94,24 @@ class Category(Feature):
     def as_columns(self, inputs: dict[str, Tensor], stats: Stats) -> Tensor:
         one_hot = tf.one_hot(inputs[self.name], stats["size"])
         return tf.reduce_max(one_hot * inputs[self.mask_key][..., None], axis=-2) if self.separator else one_hot
+
+    def measure(self, stored: dict[str, Tensor], stats: Stats, field: FieldSource) -> Measures:
+        given = stored[self.name]
+        ids, lengths = flat_lists(given) if self.separator else (np.asarray(given), np.ones(len(given), np.int64))
+        is_missing = ids == stats["missing_id"]
+        missing = is_missing
+        if self.separator:
+            missing = np.bincount(np.repeat(np.arange(len(lengths)), lengths), is_missing, len(lengths)) > 0
+        if stats["missing_id"] or not self.hash_buckets:
+            ids = np.where(ids < stats["missing_id"], ids, -1)
+        else:
+            ids = ids - stats["unseen_id"]
+        return Measures(missing, ids=ids[~is_missing], lengths=lengths - missing)
+
+    def id_names(self, stats: Stats, vocabulary: Sequence[str]) -> Sequence[str]:
+        """With no vocabulary, the ids of its measures are those of the hash buckets."""
+        names = [text.replace(_CROSS, " x ") for text in vocabulary]
+        return names or [f"(bucket {number})" for number in range(self.hash_buckets or 0)]
 
     def _items(self, values: Tokens, separator: str) -> Tensor:
         """The items of each distinct cell. A missing cell has one, the missing value."""

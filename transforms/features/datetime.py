@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import math
 import zoneinfo
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -11,11 +12,12 @@ import pydantic
 
 from transforms import calendar, cleaning, scaling
 from transforms.cleaning import exact
-from transforms.column import Stats
+from transforms.column import FieldSource, Stats
 from transforms.errors import quoted, suggestion
 from transforms.features.base import Feature
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
+from transforms.measures import Axis, Measures
 from transforms.options import Name, refuse
 from transforms.summaries import Moments
 
@@ -92,6 +94,22 @@ class Datetime(Feature):
         waves = tf.where(tf.math.is_finite(values)[:, None], tf.cast(waves, tf.float32), 0.0)
         trend = scaling.scale_values(values, "standard", stats)
         return {self.name: tf.concat([trend[:, None], waves], axis=1)}
+
+    def measure(self, stored: dict[str, Tensor], stats: Stats, field: FieldSource) -> Measures:
+        parts = np.asarray(stored[self.name])
+        # No angle has a sine and a cosine of 0.
+        missing = (parts[:, 1] == 0) & (parts[:, 2] == 0)
+        return Measures(missing, parts[:, 0].astype(np.float64) * stats["std"] + stats["mean"])
+
+    def value_axis(self, stats: Stats) -> Axis:
+        """With room for the later times that a split by time holds out."""
+        span = stats["max"] - stats["min"]
+        return Axis.between("time", stats["min"], stats["max"] + max(span / 3, 1), is_time=True)
+
+    def decoded(self, measures: Measures, row: int, stats: Stats, names: Sequence[str]) -> Any:
+        """To the minute, since the trend is stored as a float32."""
+        assert measures.values is not None
+        return str(np.datetime64(round(measures.values[row] / 60), "m"))
 
     def _in_iso(self, text: str) -> str:
         if self.unit or not text:

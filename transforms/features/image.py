@@ -8,10 +8,11 @@ import pydantic
 from pydantic import BeforeValidator, PositiveInt
 
 from transforms import pixels
-from transforms.column import Stats
+from transforms.column import FieldSource, Stats
 from transforms.features.base import Feature
 from transforms.fields import Field, Form
 from transforms.lazy import Tensor, tf
+from transforms.measures import Axis, Measures
 from transforms.options import Name, Options, as_list, refuse
 from transforms.summaries import Moments
 
@@ -126,6 +127,17 @@ class Image(Feature):
 
     def model_inputs(self, stored: dict[str, Tensor], stats: Stats) -> dict[str, Tensor]:
         return {self.name: self.normalized(tf.cast(stored[self.name], tf.float32) / self.one_level(stats), stats)}
+
+    def measure(self, stored: dict[str, Tensor], stats: Stats, field: FieldSource) -> Measures:
+        found, level = Measures.of_arrays(stored[self.name], stats["shape"]), self.one_level(stats)
+        assert found.values is not None
+        return dataclasses.replace(found, values=found.values / level)
+
+    def value_axis(self, stats: Stats) -> Axis:
+        return Axis.between("brightness of an image", 0, 255)
+
+    def picture(self, stored: dict[str, Tensor], row: int, stats: Stats) -> np.ndarray:
+        return (np.asarray(stored[self.name][row]) // self.one_level(stats)).astype(np.uint8)
 
     def one_level(self, stats: Stats) -> int:
         """One step of an 8-bit pixel, in the numbers that are stored."""

@@ -1,21 +1,23 @@
 """A number: scaled, or put into buckets of equal count."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pydantic
 
 from transforms import cleaning, scaling
-from transforms.column import Stats
+from transforms.column import FieldSource, Stats
 from transforms.features.base import Feature
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
+from transforms.measures import Axis, Measures
 from transforms.options import refuse
-from transforms.summaries import Moments, Sample
+from transforms.quantiles import Quantiles, quantiles_of
+from transforms.summaries import Moments
 
-QUANTILE_STEPS = 32
-_SAMPLE_FOR_THE_MODEL = 2**13
-_SAMPLE_FOR_THE_TRANSFORM = 2**17
+_VALUES_FOR_THE_MODEL = 2**13
+_VALUES_FOR_THE_TRANSFORM = 2**17
 
 
 class Number(Feature):
@@ -43,16 +45,16 @@ class Number(Feature):
     def summarize(self, *observed: np.ndarray) -> tuple[Any, ...]:
         (values,) = observed
         by_rank = self.buckets or self.scale == "quantile"
-        sample = Sample.of(values, _SAMPLE_FOR_THE_TRANSFORM if by_rank else _SAMPLE_FOR_THE_MODEL)
+        quantiles = Quantiles.of(values, _VALUES_FOR_THE_TRANSFORM if by_rank else _VALUES_FOR_THE_MODEL)
         logs = [Moments.of(scaling.signed_log(values)[:, None])] if self.scale == "log" else []
-        return Moments.of(values[:, None]), sample, *logs
+        return Moments.of(values[:, None]), quantiles, *logs
 
     def settle(self, summary: tuple[Any, ...]) -> Stats:
-        moments, sample, *logs = summary
+        moments, quantiles, *logs = summary
         self.require_values(moments.count.sum())
-        ordered = sample.sorted()
+        ordered = quantiles.sorted()
         stats = moments.describe()
-        stats["quantiles"] = np.quantile(ordered, np.linspace(0, 1, QUANTILE_STEPS + 1), method="nearest").tolist()
+        stats["quantiles"] = quantiles_of(ordered)
         if self.buckets:
             stats["edges"] = scaling.bucket_edges(ordered, self.buckets)
             stats["buckets"] = len(stats["edges"]) + 1
@@ -73,3 +75,20 @@ class Number(Feature):
         else:
             scaled = scaling.scale_values(values, self.scale, stats)
         return {self.name: scaled}
+
+    def measure(self, stored: dict[str, Tensor], stats: Stats, field: FieldSource) -> Measures:
+        if (given := field(self.sources[0])) is not None:
+            values = self.clean([given]).numpy()
+            return Measures(~np.isfinite(values), values)
+        if self.buckets:
+            values = np.take([stats["min"], *stats["edges"]], np.asarray(stored[self.name], np.int64))
+        else:
+            values = scaling.unscale_values(stored[self.name], self.scale, stats).numpy()
+        return Measures(self.flags(stored), values)
+
+    def value_axis(self, stats: Stats) -> Axis:
+        return Axis.of_numbers("value", stats)
+
+    def decoded(self, measures: Measures, row: int, stats: Stats, names: Sequence[str]) -> Any:
+        value = super().decoded(measures, row, stats, names)
+        return f"the bucket from {value:g}" if self.buckets else value

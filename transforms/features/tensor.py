@@ -1,5 +1,6 @@
 """An array of numbers, of one shape or with a first axis whose length varies."""
 
+import dataclasses
 import math
 from typing import Annotated, Any, Literal, Self
 
@@ -7,10 +8,11 @@ import numpy as np
 import pydantic
 
 from transforms import cleaning, scaling
-from transforms.column import Stats
+from transforms.column import FieldSource, Stats
 from transforms.features.base import Feature
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
+from transforms.measures import Axis, Measures
 from transforms.options import Name, NumberType, as_list, refuse
 from transforms.summaries import Moments
 from transforms.user_code import UserCode
@@ -96,6 +98,25 @@ class TensorFeature(Feature):
         terms = {key: np.reshape(stats[key], spread) for key in stats.keys() - {"shape", "missing", "notes", "type"}}
         scaled = scaling.scale_values(tf.cast(dense, tf.float64), self.scale, terms)
         return {self.name: flattened(values.with_values(scaled)) if is_ragged else scaled}
+
+    def measure(self, stored: dict[str, Tensor], stats: Stats, field: FieldSource) -> Measures:
+        measures = Measures.of_arrays(stored[self.name], stats["shape"])
+        if None in stats["shape"] or self.default or (given := field(self.sources[0])) is None:
+            return measures
+        values = np.asarray(given).reshape(len(given), -1)
+        missing = np.isnan(values[:, 0])
+        missing[missing] = np.isnan(values[missing]).all(axis=1)
+        return dataclasses.replace(measures, missing=missing)
+
+    def value_axis(self, stats: Stats) -> Axis:
+        if self.scale == "none":
+            spread = float(np.max(stats["std"]))
+            return Axis.around("mean of an example", float(np.mean(stats["mean"])), spread)
+        return Axis.around("mean of an example, scaled", 0.5 if self.scale == "minmax" else 0)
+
+    def picture(self, stored: dict[str, Tensor], row: int, stats: Stats) -> np.ndarray | None:
+        values = np.squeeze(np.reshape(stored[self.name][row], [size or -1 for size in stats["shape"]]))
+        return values if values.ndim == 2 else None
 
     def _kept_axes(self, shape: Any, rank: int) -> list[int]:
         """The axes with statistics of their own, in an array whose first axis counts rows, or all rows' steps."""

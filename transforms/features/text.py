@@ -1,17 +1,19 @@
 """Free text, as the ids of its words."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import PositiveInt
 
 from transforms import cleaning
 from transforms.cleaning import Tokens
-from transforms.column import Stats
+from transforms.column import UNSEEN, FieldSource, Stats
 from transforms.counting import Counts
 from transforms.features.base import Feature
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
+from transforms.measures import Axis, Measures, flat_lists
 from transforms.options import VocabularySize
 
 PADDING_ID, UNSEEN_ID = 0, 1
@@ -69,3 +71,14 @@ class Text(Feature):
         texts, tokens = values[0], values[1][:, : self.max_length]
         ids = cleaning.lookup(list(stats["vocabulary"]), range(2, stats["size"]), tokens.values, UNSEEN_ID)
         return {self.name: texts.spread(tokens.with_values(ids))}
+
+    def measure(self, stored: dict[str, Tensor], stats: Stats, field: FieldSource) -> Measures:
+        ids, lengths = flat_lists(stored[self.name])
+        return Measures(lengths == 0, lengths.astype(np.float64), ids - (UNSEEN_ID + 1), lengths)
+
+    def value_axis(self, stats: Stats) -> Axis:
+        lengths = np.unique(np.geomspace(1, self.max_length + 1, 200).round())
+        return Axis("tokens in a text", np.empty(0), lengths - 0.5)
+
+    def decoded(self, measures: Measures, row: int, stats: Stats, names: Sequence[str]) -> Any:
+        return " ".join(names[index] if index >= 0 else UNSEEN for index in measures.ids_of(row))

@@ -85,6 +85,11 @@ class Head(Column):
         usable = tf.cast(tf.equal(status, LABELLED), tf.float32)
         return usable * self.class_weights(label, stats) if self.class_weight else usable
 
+    def statuses(self, stored: dict[str, Tensor]) -> tuple[np.ndarray, np.ndarray]:
+        """Which rows have no label, and how many labels each has that training never saw."""
+        status = np.asarray(stored[self.status_key])
+        return status == NO_LABEL, np.maximum(status - LABELLED, 0)
+
     def class_weights(self, label: Tensor, stats: Stats) -> Tensor:
         raise NotImplementedError
 

@@ -6,12 +6,13 @@ import numpy as np
 
 from transforms import cleaning, spelling
 from transforms.cleaning import Tokens, exact
-from transforms.column import Stats
+from transforms.column import FieldSource, Stats
 from transforms.counting import Counts
 from transforms.errors import listed, quoted, suggestion
 from transforms.fields import Form
 from transforms.heads.base import Head, balanced
 from transforms.lazy import Tensor, tf
+from transforms.measures import Measures
 from transforms.options import Text
 
 
@@ -97,6 +98,10 @@ class Binary(Head):
         known = (share >= 0) & (share <= 1)
         label = values.spread(tf.cast(tf.where(known, share, exact(0)), tf.float32))
         return self.stored(label[:, None], values.spread(tf.not_equal(values.distinct, "")), values.spread(~known))
+
+    def measure(self, stored: dict[str, Tensor], stats: Stats, field: FieldSource) -> Measures:
+        missing, unseen = self.statuses(stored)
+        return Measures.of_ids(np.where(unseen, -1, np.asarray(stored[self.label_key])[:, 0] > 0.5), missing)
 
     def class_weights(self, label: Tensor, stats: Stats) -> Tensor:
         negative, positive = balanced(stats["counts"])

@@ -8,13 +8,14 @@ import pydantic
 
 from transforms import cleaning, scaling
 from transforms.cleaning import Tokens
-from transforms.column import Stats
+from transforms.column import FieldSource, Stats
 from transforms.counting import Counts
 from transforms.errors import listed
 from transforms.fields import Form
 from transforms.heads.base import MAX_CLASSES, ClassOptions, Head, balanced
 from transforms.lazy import Tensor, tf
 from transforms.look_alikes import look_alike_notes
+from transforms.measures import Measures
 from transforms.options import as_list, refuse
 from transforms.spelling import as_text, in_natural_order
 
@@ -90,6 +91,10 @@ class Multiclass(Head, ClassOptions):
         if self.encoding == "one_hot":
             label = tf.one_hot(label, stats["size"])
         return self.stored(label, values.spread(tf.not_equal(values.distinct, "")), found < 0)
+
+    def measure(self, stored: dict[str, Tensor], stats: Stats, field: FieldSource) -> Measures:
+        missing, unseen = self.statuses(stored)
+        return Measures.of_ids(np.where(unseen, -1, self.class_ids(stored[self.label_key])), missing)
 
     def class_ids(self, label: Tensor) -> Tensor:
         return tf.argmax(label, axis=-1) if self.encoding == "one_hot" else tf.cast(label, tf.int64)

@@ -6,12 +6,13 @@ import numpy as np
 
 from transforms import cleaning
 from transforms.cleaning import Tokens
-from transforms.column import Stats
+from transforms.column import FieldSource, Stats
 from transforms.counting import Counts
 from transforms.fields import Form
 from transforms.heads.base import MAX_CLASSES, NO_LABEL, ClassOptions, Head, balanced
 from transforms.lazy import Tensor, tf
 from transforms.look_alikes import look_alike_notes
+from transforms.measures import Measures
 from transforms.options import Name
 from transforms.spelling import in_natural_order
 
@@ -67,6 +68,11 @@ class Multilabel(Head, ClassOptions):
         tally = tf.scatter_nd(places, tf.ones_like(items.values, tf.float32), [items.nrows(), stats["size"] + 1])
         label = tf.ensure_shape(values.spread(tf.minimum(tally[:, 1:], 1)), [None, stats["size"]])
         return self.stored(label, values.spread(tf.not_equal(values.distinct, "")), values.spread(tally[:, 0]))
+
+    def measure(self, stored: dict[str, Tensor], stats: Stats, field: FieldSource) -> Measures:
+        missing, unseen = self.statuses(stored)
+        applies = np.column_stack([unseen > 0, np.asarray(stored[self.label_key]) > 0.5]) & ~missing[:, None]
+        return Measures(missing, ids=np.nonzero(applies)[1] - 1, lengths=applies.sum(axis=1))
 
     def weights(self, label: Tensor, status: Tensor, stats: Stats) -> Tensor:
         """A row with an unseen label still says which of the known classes apply."""

@@ -1,24 +1,26 @@
 """A head that predicts a number or a vector of numbers."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pydantic
 
 from transforms import cleaning, scaling
-from transforms.column import Stats
+from transforms.column import FieldSource, Stats
 from transforms.fields import Form
 from transforms.heads.base import Head
 from transforms.lazy import Tensor, tf
+from transforms.measures import Axis, Measures
 from transforms.options import refuse
+from transforms.quantiles import Quantiles, quantiles_of
 from transforms.spelling import is_word
-from transforms.summaries import Moments, Sample
+from transforms.summaries import Moments
 from transforms.user_code import UserCode
 
 _ONLY_UNSCALED = ("mape", "mean_absolute_percentage_error", "msle", "mean_squared_logarithmic_error", "poisson")
-_SAMPLED_VALUES = 2**17
+_COUNTED_VALUES = 2**17
 
 
 class Regression(Head):
@@ -73,17 +75,20 @@ class Regression(Head):
 
     def summarize(self, *observed: np.ndarray) -> tuple[Any, ...]:
         (values,) = observed
-        size = max(_SAMPLED_VALUES // values.shape[1], 1024)
-        samples = tuple(Sample.of(column, size) for column in values.T)
+        size = max(_COUNTED_VALUES // values.shape[1], 1024)
+        quantiles = tuple(Quantiles.of(column, size) for column in values.T)
         logs = [Moments.of(scaling.signed_log(values))] if self.scaling == "log" else []
-        return Moments.of(values), samples, *logs
+        return Moments.of(values), quantiles, *logs
 
     def settle(self, summary: tuple[Any, ...]) -> Stats:
-        moments, samples, *logs = summary
+        moments, quantiles, *logs = summary
         self.require_values(moments.count.sum())
-        shape = (len(samples),) if len(samples) > 1 else ()
-        medians = [np.median(sample.values) if len(sample.values) else 0.0 for sample in samples]
-        stats = moments.describe(shape) | {"median": np.reshape(medians, shape).tolist(), "size": len(samples)}
+        columns = [each.sorted() for each in quantiles]
+        shape = (len(columns),) if len(columns) > 1 else ()
+        medians = [np.median(ordered) if len(ordered) else 0.0 for ordered in columns]
+        stats = moments.describe(shape) | {"median": np.reshape(medians, shape).tolist(), "size": len(columns)}
+        if not shape:
+            stats["quantiles"] = quantiles_of(columns[0])
         if stats["min"] == stats["max"]:
             cure = "There is nothing to learn: check the column, `replace`, `missing` and the split"
             raise self.unusable(f"every training row has the one value {stats['min']}", cure)
@@ -102,6 +107,20 @@ class Regression(Head):
             keeps_gaps = any_present[:, None] | (not math.isnan(self.gap))
             label = tf.where(~present & keeps_gaps, self.gap, label)
         return self.stored(label, any_present)
+
+    def measure(self, stored: dict[str, Tensor], stats: Stats, field: FieldSource) -> Measures:
+        label = stored[self.label_key]
+        present = np.asarray(self.present(label))
+        total = np.where(present, self.in_own_units(label, stats), 0).sum(axis=1)
+        return Measures(self.statuses(stored)[0], total / np.maximum(present.sum(axis=1), 1))
+
+    def value_axis(self, stats: Stats) -> Axis:
+        if stats["size"] == 1:
+            return Axis.of_numbers("value", stats)
+        return Axis.around("mean of a label's elements", float(np.mean(stats["mean"])), max(stats["std"]))
+
+    def decoded(self, measures: Measures, row: int, stats: Stats, names: Sequence[str]) -> Any:
+        return super().decoded(measures, row, stats | {"shape": [stats["size"]] * (stats["size"] > 1)}, names)
 
     def present(self, label: Tensor) -> Tensor:
         """Which elements of stored labels are not gaps."""

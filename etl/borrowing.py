@@ -1,0 +1,69 @@
+"""Prepares new data with the transform of an earlier run, unchanged."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from etl.column_names import MissingColumnError
+from etl.listing import InputFile
+from etl.reading import Reading, first_look_without
+from etl.sources.base import Request
+from transforms import storage
+from transforms.column import Column, Stats
+from transforms.console import plain
+from transforms.errors import JobError
+from transforms.fields import Field
+from transforms.job import Job
+from transforms.prepared import Prepared
+from transforms.progress import log
+
+
+def require_same_transform(job: Job, earlier: Prepared) -> None:
+    """A job may differ in its source, split and training, and in nothing that is part of the transform."""
+    now, then = _transform_settings(job), _transform_settings(earlier.job)
+    if changed := [key for key in now | then if now.get(key) != then.get(key)]:
+        cause = f"{', '.join(changed[:5])}: not as when {storage.shown(earlier.out)} was prepared"
+        stored = storage.shown(earlier.path(earlier.manifest["job"]))
+        raise JobError(f"{cause}, so its transform does not fit. Write it as in {stored}, or drop --transform-from.")
+    if job.preprocess and earlier.job.preprocess and job.preprocess.digest() != earlier.job.preprocess.digest():
+        log.warning(plain(f"the transform applies {job.preprocess} as it was when it was analyzed, not as it is now"))
+
+
+def _transform_settings(job: Job) -> dict[str, Any]:
+    def options(column: Column) -> dict[str, Any]:
+        return column.stored_options() | {"decode": None}
+
+    # The graph holds what `preprocess` did then. Its file may since have been edited for the sake of a model.
+    return {column.place: options(column) for column in job.columns} | {
+        "source.missing": sorted(job.source.missing),
+        "preprocess": job.preprocess and job.preprocess.name,
+        "window": job.window is not None,
+    }
+
+
+def fields_as_prepared(job: Job, described: dict[str, Any]) -> dict[str, Field]:
+    """In the forms and shapes that the graph takes, by a manifest's or an export's `fields`."""
+    needed = job.needed_fields()
+    return {
+        name: dataclasses.replace(
+            needed[name], form=entry["form"], shape=tuple(entry["shape"]), is_input=entry["input"], takes_numbers=False
+        )
+        for name, entry in described.items()
+    }
+
+
+def look_as_prepared(
+    earlier: Prepared, files: list[InputFile], request: Request, may_lack: Callable[[str], bool] = lambda _: False
+) -> tuple[Reading, dict[str, MissingColumnError]]:
+    """The first look at new files. Where they leave a convention open, that of the earlier data holds."""
+    reading, absent = first_look_without(files, request, may_lack, earlier.manifest["conventions"])
+    return dataclasses.replace(reading, derived=frozenset(earlier.manifest["derived"])), absent
+
+
+def borrow_transform(earlier: Prepared, graph: str) -> dict[str, Stats]:
+    """Copy its graph into the folder `graph`, and return each column's statistics."""
+    storage.copy_folder(earlier.graph, graph)
+    stats = {column.place: dict(earlier.stats(column)) for column in earlier.job.columns}
+    for name, vocabulary in earlier.vocabularies.items():
+        stats[earlier.job.features[name].place]["vocabulary"] = vocabulary
+    return stats

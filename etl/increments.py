@@ -1,0 +1,111 @@
+"""Decides whether the statistics of an earlier run can be kept, and only files that were added be analyzed."""
+
+import dataclasses
+from typing import Any
+
+from etl.inputs import Inputs
+from etl.reading import Reading
+from etl.reuse import changed_listed_file, settings_digest
+from etl.staged import StagedFile
+from transforms import storage, summary_files
+from transforms.checksums import Checksum, damage_to
+from transforms.console import plain
+from transforms.errors import DataError
+from transforms.job import Job
+from transforms.prepared import FORMAT_VERSION, Prepared, current_id, read_versioned
+from transforms.progress import log
+
+FOLDER = "summaries"
+
+
+@dataclasses.dataclass(frozen=True)
+class Increment:
+    """What an earlier run has analyzed."""
+
+    summaries: str
+    paths: frozenset[str]
+    rows: int
+    """Those that were kept from its training files, whichever split they fell in."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Basis:
+    """All that the summaries of a run's training files depend on."""
+
+    job: Job
+    inputs: Inputs
+    reading: Reading
+
+    @property
+    def may_grow(self) -> bool:
+        """Not a file that is named alone: in a list or a glob, its rows would fall in other splits."""
+        return any(file.identity for file in self.inputs.files)
+
+    def obstacle(self) -> str | None:
+        """Why the summaries of some files cannot be added to those of others."""
+        job = self.job
+        if job.order_by or (job.window and not job.split.by):
+            return "a split by time moves with each new row"
+        if job.window and (job.window.by or job.window.order_by):
+            return "the rows of all files are sorted together for the windows"
+        if self.reading.has_analyzers:
+            return "`preprocess` has an analyzer"
+        return None if self._settings() else "the job holds a Python callable, which may have changed"
+
+    def keep(self, run: str, staged: list[StagedFile]) -> None:
+        """Record it beside the summaries."""
+        folder = storage.make_folder(f"{run}/{FOLDER}")
+        storage.remove_partial(folder)
+        names = storage.names_in(folder)
+        sums = storage.for_each(lambda name: dataclasses.asdict(Checksum.of(f"{folder}/{name}")), names)
+        record = {
+            "format_version": FORMAT_VERSION,
+            "settings": self._settings(),
+            "rows": sum(file.rows for file in staged if file.split == "train"),
+            "files": self._files(),
+            "checksums": dict(zip(names, sums, strict=True)),
+        }
+        storage.write_json(f"{folder}/index.json", record, None)
+
+    def increment_on(self, out: str) -> Increment | None:
+        """Where files were added to the data in `out`, and that does not do, it says why."""
+        if not self.may_grow or current_id(out) is None:
+            return None
+        earlier = Prepared(out)
+        folder = earlier.path(f"{earlier.manifest['id']}/{FOLDER}")
+        try:
+            record = read_versioned(f"{folder}/index.json")
+        except (OSError, DataError):
+            return None
+        now = self._files()
+        if not (now.keys() - record["files"].keys() and now.keys() & record["files"].keys()):
+            return None
+        if reason := self.obstacle() or self._outdated(earlier, folder, record, now):
+            analyzing_all(reason)
+            return None
+        return Increment(folder, frozenset(record["files"]), record["rows"])
+
+    def _outdated(self, earlier: Prepared, folder: str, record: dict[str, Any], now: dict[str, Any]) -> str | None:
+        if record["settings"] != self._settings():
+            return "the job, its code or the way in which the files are read has changed"
+        for path, then in record["files"].items():
+            if path not in now:
+                return f"{storage.shown(path)} is no longer among them"
+            if not set(then) & set(now[path]):
+                return f"{storage.shown(path)} has changed"
+        for name, checksum in record["checksums"].items():
+            if damage := damage_to(f"{folder}/{name}", Checksum(**checksum), by_content=True):
+                return f"{storage.shown(folder)}/{name} {damage}"
+        return changed_listed_file(earlier)
+
+    def _files(self) -> dict[str, list[str]]:
+        return {file.path: self.inputs.fingerprints(file) for file in self.inputs.files}
+
+    def _settings(self) -> str | None:
+        fields = {name: [field.describe(), field.hot_size] for name, field in self.reading.fields.items()}
+        conventions = sorted(self.reading.conventions.items())
+        return settings_digest(self.job, summary_files.VERSION, fields, conventions, with_paths=False)
+
+
+def analyzing_all(reason: str) -> None:
+    log.warning(plain(f"files were added, but all are analyzed again, since {reason}"))

@@ -1,0 +1,92 @@
+"""The passes that bring a source's files to blocks of staged rows, each of which knows its split."""
+
+import dataclasses
+from typing import TYPE_CHECKING
+
+from etl.cells.conventions import require_agreement
+from etl.ledger import Rejections
+from etl.listing import InputFile
+from etl.placing import Placer
+from etl.read_tasks import Divider
+from etl.reading import Reading
+from etl.rejection_watch import RejectionWatch
+from etl.shuffling import ShardTask, all_parts, plan_shards
+from etl.sorting import SortTask, plan_sort, sorted_files
+from etl.splitting import Splitter
+from etl.staged import StagedFile
+from etl.staging import Report, Stager, staged_files
+from etl.windows import Cutter, OutlineTask, window_parts
+from transforms import storage
+from transforms.job import Job
+from transforms.progress import progress_bar
+from transforms.sections import SPLITS
+
+if TYPE_CHECKING:
+    from etl.engines.base import Engine
+
+
+@dataclasses.dataclass(frozen=True)
+class Staged:
+    reports: list[Report]
+    files: list[StagedFile]
+    known: frozenset[str] = frozenset()
+    """The paths of the files that hold the rows of known source files, and no others."""
+
+    @property
+    def training(self) -> list[StagedFile]:
+        return [file for file in self.files if file.split == "train"]
+
+    @property
+    def rejections(self) -> Rejections:
+        return Rejections.merge([report.rejections for report in self.reports])
+
+
+def stage(
+    job: Job,
+    files: list[InputFile],
+    reading: Reading,
+    engine: "Engine",
+    folder: str,
+    limit: int | None = None,
+    known: frozenset[str] = frozenset(),
+) -> Staged:
+    """Read, check and stage the rows. Those of the `known` source files are kept apart from the others."""
+    placer = Placer(reading.request.fields, is_windowed=job.window is not None)
+    watch = None if limit else RejectionWatch.of(files, reading, f"{folder}/scratch/tallies")
+    stager = Stager(reading, placer, storage.make_folder(f"{folder}/scratch/staged"), folder, limit, watch)
+    if known and not job.window:
+        # So that small files fill their tasks, however the new ones lie among the known.
+        files = sorted(files, key=lambda file: (SPLITS.index(file.split), file.path not in known))
+    groups = (divider := Divider(reading, has_limit=limit is not None)).group(files, known)
+    with progress_bar("Reading", None if limit else sum(file.size for file in files), "B"):
+        reports = engine.run_tasks("read", groups, stager.stage, divider.cut, divider.most_tasks(groups))
+
+    require_agreement([use for report in reports for use in report.conventions])
+    of_known = (report for report in reports if groups[report.group].files[0].path in known)
+    staged = Staged(reports, staged_files(reports, placer), frozenset(f.path for r in of_known for f in r.staged))
+    staged.rejections.refuse_if_too_many(sum(report.rows_read for report in reports), job.source.max_rejected)
+    if not placer.needs_sorting or not staged.files:
+        return staged
+    keys = {path: keys for report in reports for path, keys in report.part_keys.items()}
+    tasks = plan_sort(staged.files, keys, storage.make_folder(f"{folder}/scratch/sorted"))
+    with progress_bar("Sorting", sum(file.rows for file in staged.files), " rows"):
+        in_order = sorted_files(engine.run_tasks("sort", tasks, SortTask.merge))
+    storage.remove_folder(stager.staging_folder)
+    return Staged(reports, in_order)
+
+
+def splitter_for(job: Job, staged: Staged) -> Splitter:
+    if job.order_by:
+        sketches = [sketch for report in staged.reports for sketch in report.order_sketches]
+        return Splitter.by_order(job.shares(), sketches)
+    if job.window and not job.split.by:
+        return Splitter.by_count(job.shares(), sum(file.rows for file in staged.training))
+    return Splitter.by_hash(job.shares())
+
+
+def shard_tasks(job: Job, files: list[StagedFile], splitter: Splitter, engine: "Engine") -> list[ShardTask]:
+    if (cutter := Cutter.of(job)) is None:
+        return plan_shards(all_parts(files), job.output.shards)
+    tasks = [OutlineTask(f"{number:06}", file, splitter) for number, file in enumerate(files)]
+    outlines = engine.run_tasks("outline", tasks, OutlineTask.outline)
+    return plan_shards(window_parts(files, outlines, cutter), job.output.shards, cutter.length / cutter.stride)

@@ -1,0 +1,71 @@
+"""Makes files into the examples that `prepare` would store of them, with an earlier transform, and stores none."""
+
+import contextlib
+import dataclasses
+import tempfile
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from etl.borrowing import fields_as_prepared, look_as_prepared
+from etl.engines import open_engine
+from etl.examples import ExampleMaker, at_a_time
+from etl.ledger import Rejections
+from etl.listing import InputFile
+from etl.passes import shard_tasks, splitter_for, stage
+from etl.placing import placing_fields
+from etl.shuffling import ShardTask
+from etl.slices import Slicer
+from etl.sources.base import Request
+from transforms import storage
+from transforms.fields import Field
+from transforms.job import Job
+from transforms.lazy import Tensor, tf
+from transforms.prepared import Prepared
+from transforms.sections import SPLITS
+
+SLICE = "\x01slice"
+"""Beside the stored values: each row's place among the slices' names."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Replay:
+    maker: ExampleMaker
+    tasks: list[ShardTask]
+    slicer: Slicer | None
+    rejections: Rejections
+
+    def batches(self, splits: Sequence[str]) -> Iterator[dict[str, Tensor]]:
+        layout = self.maker.layout()
+        for task in self.tasks:
+            for parts in task.blocks if task.split in ("train", *splits) else ():
+                block = self.maker.block(parts, self._slices)
+                examples = np.flatnonzero(np.isin(block.splits, list(map(SPLITS.index, splits))))
+                for start in range(0, len(examples), step := at_a_time(layout)):
+                    stored = block.stored(examples[start : start + step])
+                    yield {key: tf.constant(v) if isinstance(v, np.ndarray) else v for key, v in stored.items()}
+
+    def _slices(self, rows: pa.RecordBatch, *_: Any) -> dict[str, Any]:
+        return {SLICE: self.slicer(rows[SLICE])} if self.slicer else {}
+
+
+@contextlib.contextmanager
+def replayed(
+    prepared: Prepared, job: Job, files: list[InputFile], by: str | None, limit: int | None, is_new: bool
+) -> Iterator[Replay]:
+    """`job` says how the files are read and split. New files may lack labels, which then count as missing."""
+    fields = fields_as_prepared(prepared.job, prepared.manifest["fields"])
+    wanted = fields | placing_fields(job, job.needed_fields()) | ({SLICE: Field(by, "text", ("--by",))} if by else {})
+    request = Request(job.source.without_lists(), wanted, is_training=not is_new, compact=job.preprocess is None)
+    reading, _ = look_as_prepared(prepared, files, request, lambda name: name in fields and not fields[name].is_input)
+    with tempfile.TemporaryDirectory(prefix="fullpass-") as folder:
+        with open_engine(None, storage.make_folder(f"{folder}/scratch")) as engine:
+            staged = stage(job, files, reading, engine, folder, limit)
+            splitter = splitter_for(job, staged)
+            tasks = shard_tasks(job, staged.files, splitter, engine)
+        columns = (chunk for file in staged.files for chunk in file.load(columns=[SLICE])[SLICE].chunks)
+        slicer = Slicer.of(columns, tuple(job.source.missing), folder) if by and staged.files else None
+        present = {name: field for name, field in reading.fields.items() if name != SLICE}
+        yield Replay(ExampleMaker(job, present, splitter, prepared.graph), tasks, slicer, staged.rejections)

@@ -1,0 +1,67 @@
+"""Divides rows into slices by the value of one field."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etl.cells.arrays import matches
+from etl.cells.texts import tidy
+from transforms import summaries
+from transforms.counting import Counts
+from transforms.quantiles import Quantiles
+from transforms.scaling import bucket_edges
+from transforms.spelling import NUMBER, as_text, in_natural_order
+
+MOST_SLICES = 100
+OTHERS, MISSING = "(others)", "(missing)"
+_RANGES = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Slicer:
+    """One slice for each value. Of too many values, numbers are gathered into ranges and rare texts into one slice."""
+
+    values: list[str]
+    edges: list[float]
+    no_value: tuple[str, ...]
+
+    @classmethod
+    def of(cls, columns: Iterable[pa.Array], no_value: tuple[str, ...], folder: str) -> "Slicer":
+        """From all of the field's texts. Counts that outgrow memory go into the folder."""
+        held: list[tuple[Counts, Quantiles]] = []
+        for texts in (_tidied(column, no_value) for column in columns):
+            found = pc.value_counts(texts)
+            summary = Counts.of(found.field(0), found.field(1)), Quantiles.of(_numbers(texts), 2**13)
+            held = [summaries.spilled(summaries.merge([*held, summary]), folder)]
+        ranking, numbers = held[0][0].ranked(MOST_SLICES), held[0][1]
+        if ranking.distinct > MOST_SLICES and numbers.counts.sum() >= 0.9 * ranking.present:
+            return cls([], bucket_edges(numbers.sorted(), _RANGES), no_value)
+        return cls(in_natural_order(list(ranking.counts)), [], no_value)
+
+    @property
+    def names(self) -> list[str]:
+        bounds = ["-inf", *map(as_text, self.edges), "inf"] if self.edges else []
+        return [*self.values, *(f"[{low}, {high})" for low, high in itertools.pairwise(bounds)), OTHERS, MISSING]
+
+    def __call__(self, column: pa.Array) -> np.ndarray:
+        """Each row's place in `names`."""
+        texts, others = _tidied(column, self.no_value), len(self.names) - 2
+        if self.edges:
+            numbers = _numbers(texts)
+            places = np.where(np.isnan(numbers), others, np.searchsorted(self.edges, numbers, "right"))
+        else:
+            places = pc.index_in(texts, pa.array(self.values, pa.string())).fill_null(others).to_numpy()
+        return np.where(pc.equal(texts, ""), others + 1, places)
+
+
+def _tidied(column: pa.Array, no_value: tuple[str, ...]) -> pa.Array:
+    texts = tidy(column)
+    return pc.if_else(pc.is_in(texts, pa.array(no_value, pa.string())), "", texts)
+
+
+def _numbers(texts: pa.Array) -> np.ndarray:
+    return pc.if_else(matches(texts, NUMBER), texts, None).cast(pa.float64()).to_numpy(zero_copy_only=False)

@@ -1,0 +1,33 @@
+"""A column's statistics in a few words, for `inspect` and the report."""
+
+import numpy as np
+
+from transforms.column import Stats
+from transforms.console import figure
+from transforms.errors import quoted
+
+_NAMED = 3
+
+
+def described(stats: Stats) -> str:
+    """By what the manifest has of it."""
+    parts = []
+    if "first" in stats:
+        parts.append(f"{stats['first'][:10]} to {stats['last'][:10]}")
+    elif "mean" in stats:
+        means = np.asarray(stats["mean"])
+        # The spread of all elements together.
+        spread = np.hypot(np.sqrt(np.mean(np.square(stats["std"]))), means.std()) if means.size > 1 else stats["std"]
+        low, high = np.min(stats["min"]), np.max(stats["max"])
+        parts.append(f"mean {figure(means.mean())}, std {figure(np.mean(spread))}, {figure(low)} to {figure(high)}")
+    if "classes" in stats:
+        parts.append(_some(len(stats["classes"]), "classes", stats["classes"]))
+    elif "distinct" in stats:
+        parts.append(_some(stats["distinct"], "words" if stats["type"] == "text" else "values", stats["top"]))
+    return "; ".join([*parts, f"{stats['missing']:,} missing"] if stats.get("missing") else parts)
+
+
+def _some(count: int, what: str, names: list[str]) -> str:
+    shown = [quoted(name.replace("\x1f", " x "), 16) for name in names[:_NAMED]]
+    examples = ": " + ", ".join(shown + ["..."] * (count > _NAMED)) if shown else ""
+    return f"{count:,} {what if count > 1 else what[:-1]}{examples}"

@@ -1,0 +1,162 @@
+"""`drift`: compares the features of new rows with those of the training split."""
+
+import collections
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from etl.borrowing import fields_as_prepared
+from etl.cells.texts import tidy
+from etl.column_names import MissingColumnError
+from etl.listing import InputFile
+from etl.placing import KEPT, Placer, is_field
+from etl.reading import Reading, without_column
+from etl.sources.base import Request
+from runners.prediction_input import ERROR, FAULTY_FIELD, find_input, input_batches
+from transforms import storage
+from transforms.comparison import Comparison, Finding, usually_unseen
+from transforms.console import percent
+from transforms.errors import DataError, listed, quoted
+from transforms.features import Feature
+from transforms.graph import TransformGraph, to_tensor
+from transforms.measures import Measures
+from transforms.prepared import Prepared
+from transforms.profiles import Profile, Profiler, Profiles, added
+from transforms.progress import advance, progress_bar
+
+_BYTES_AT_A_TIME = 2**22
+_FILES_AT_A_TIME = 64
+_COUNTED_UNSEEN, _SHOWN_UNSEEN = 1000, 5
+
+
+@dataclasses.dataclass
+class _Seen:
+    rows: int = 0
+    profiles: Profiles = dataclasses.field(default_factory=dict)
+    unreadable: collections.Counter[str | None] = dataclasses.field(default_factory=collections.Counter)
+    """By field. None stands for a fault in the row as a whole."""
+    first_errors: dict[str | None, str] = dataclasses.field(default_factory=dict)
+    unseen: dict[str, collections.Counter[str]] = dataclasses.field(default_factory=dict)
+
+
+def drift(prepared: Prepared, given: str) -> dict[str, Any]:
+    prepared.require_split("train")
+    job, described = prepared.job, prepared.manifest["fields"]
+    fields = {name: field for name, field in fields_as_prepared(job, described).items() if field.is_input}
+    files, source = find_input(job, given, fields, described)
+    labels = tuple(source.fields.get(name, name) for name in job.needed_fields() if name not in fields)
+    request = Request(source.without_lists(), fields, is_training=False, labels=labels)
+    while True:
+        try:
+            seen = _look_at(prepared, files, Reading(request, prepared.manifest["conventions"]))
+            break
+        except MissingColumnError as error:
+            request, _ = without_column(request, error, is_field)
+    if not seen.rows:
+        raise DataError(f"{storage.shown(files[0].path)} has no rows. Give the new data as INPUT.")
+
+    absent = [name for name in fields if name not in request.fields]
+    features = {name: _entry(prepared, feature, seen, absent) for name, feature in job.features.items()}
+    others = _findings_beside_features(prepared, seen, absent)
+    return {
+        "drifted": bool(others) or any(entry["drifted"] for entry in features.values()),
+        "rows": seen.rows,
+        "rejected": seen.unreadable.total(),
+        "absent_columns": [source.fields.get(name, name) for name in absent],
+        "findings": list(map(dataclasses.asdict, others)),
+        "features": features,
+    }
+
+
+def _look_at(prepared: Prepared, files: list[InputFile], reading: Reading) -> _Seen:
+    job, manifest, seen = prepared.job, prepared.manifest, _Seen()
+    reading.open(files[0])  # which finds an absent column before TensorFlow is imported
+    as_given = {name: field for name, field in reading.fields.items() if name not in manifest["derived"]}
+    profiler = dataclasses.replace(
+        Profiler.of(job, {column.place: prepared.stats(column) for column in job.columns}, as_given),
+        columns=list(job.features.values()),
+        axes={place: stored.axis for place, stored in prepared.distributions.items()},
+    )
+    graph, fields = TransformGraph(prepared.graph), fields_as_prepared(job, manifest["fields"])
+    # The graph cannot do without an image or a sound, so a training row stands in for absent columns.
+    stand_in = pa.ipc.open_file(storage.read_bytes(prepared.path(manifest["check"]["rows"]))).get_batch(0)
+    has_files = any(field.form in ("image", "audio") for field in fields.values())
+    with progress_bar("Comparing", None, " rows"):
+        for batch in input_batches(map(reading.open, files), Placer({}, False), len(files) > 1, False, None):
+            _note_faults(batch, seen)
+            kept = batch.filter(batch[KEPT])
+            step = _FILES_AT_A_TIME if has_files else max(_BYTES_AT_A_TIME * len(batch) // batch.nbytes, 1)
+            for rows in (kept.slice(start, step) for start in range(0, len(kept), step)):
+                columns = {
+                    name: rows[name] if name in reading.fields else stand_in[name].take(np.zeros(len(rows), int))
+                    for name, field in fields.items()
+                    if field.is_input
+                }
+                stored = graph({name: to_tensor(column, fields[name].tensor_shape) for name, column in columns.items()})
+                measures = profiler.measures(rows, stored)
+                seen.profiles = added([seen.profiles, profiler.profiles(measures)])
+                for feature in job.features.values():
+                    if feature.type == "category" and feature.sources[0] in as_given:
+                        _note_unseen(feature, rows, measures[feature.place], seen)
+            advance(len(batch))
+    return seen
+
+
+def _note_faults(batch: pa.RecordBatch, seen: _Seen) -> None:
+    seen.rows += len(batch)
+    faulty = batch.select([FAULTY_FIELD, ERROR]).filter(batch[ERROR].is_valid())
+    for field, error in zip(*(column.to_pylist() for column in faulty.columns), strict=True):
+        seen.unreadable[field] += 1
+        seen.first_errors.setdefault(field, error)
+
+
+def _note_unseen(feature: Feature, rows: pa.RecordBatch, measures: Measures, seen: _Seen) -> None:
+    counts = seen.unseen.setdefault(feature.name, collections.Counter())
+    if len(feature.sources) == 1 and not feature.varies_in_length() and len(counts) < _COUNTED_UNSEEN:
+        counts.update(tidy(rows[feature.sources[0]].filter(measures.one_per_row() == -1)).to_pylist())
+
+
+def _entry(prepared: Prepared, feature: Feature, seen: _Seen, absent: list[str]) -> dict[str, Any]:
+    stored, derived = prepared.distributions[feature.place], prepared.manifest["derived"]
+    training, new = stored.splits["train"], seen.profiles.get(feature.place, Profile())
+    findings = [finding for name in feature.sources for finding in _findings_of_field(prepared, name, seen, absent)]
+    if absent and any(name in absent or name in derived for name in feature.sources):
+        new = Profile()
+
+    counts = list(prepared.vocabularies.get(feature.name, {}).values())
+    usual = max(usually_unseen(training, counts), *(profile.unseen_share for profile in stored.splits.values()))
+    comparison = Comparison(training, new, stored.axis, prepared.id_names(feature), len(prepared.job.features), usual)
+    unseen = [value for value, _ in seen.unseen.get(feature.name, collections.Counter()).most_common(_SHOWN_UNSEEN)]
+    for finding in comparison.findings():
+        named = f", such as {listed(unseen)}" if finding.kind == "unseen" and unseen else ""
+        findings.append(Finding(finding.kind, finding.message + named))
+    has_ids = len(training.tally) and new.present
+    return {
+        "type": feature.type,
+        "drifted": bool(findings),
+        "shift": comparison.shift,
+        "missing": {"training": training.missing / training.rows, "new": new.missing / new.rows if new.rows else None},
+        "unseen": {"usual": usual, "new": new.unseen_share, "values": unseen} if has_ids else None,
+        "findings": list(map(dataclasses.asdict, findings)),
+    }
+
+
+def _findings_beside_features(prepared: Prepared, seen: _Seen, absent: list[str]) -> list[Finding]:
+    """Of whole rows, and of fields that only `preprocess` takes."""
+    direct = {name for feature in prepared.job.features.values() for name in feature.sources}
+    names = [name for name in [None, *prepared.manifest["fields"]] if name not in direct]
+    return [finding for name in names for finding in _findings_of_field(prepared, name, seen, absent)]
+
+
+def _findings_of_field(prepared: Prepared, name: str | None, seen: _Seen, absent: list[str]) -> list[Finding]:
+    if name and name in absent:
+        return [Finding("absent", f"the column {quoted(prepared.job.source.fields.get(name, name))} is absent")]
+    rows = prepared.manifest["rows"]
+    then, now = Profile(rows["read"], rows["rejected"]), Profile(seen.rows, seen.unreadable[name])
+    is_more = now.missing / now.rows > then.missing / then.rows
+    if is_more and Comparison(then, now, None, (), len(prepared.job.features)).missing_differs():
+        share = percent(now.missing / now.rows)
+        return [Finding("unreadable", f"{share} of the rows cannot be read, as {seen.first_errors[name]}")]
+    return []

@@ -1,0 +1,186 @@
+"""`evaluate`: scores the newest export on a prepared split or on labelled files, as a whole and by slice."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from etl.inputs import Inputs
+from etl.ledger import Rejections
+from etl.replay import SLICE, replayed
+from etl.slices import MISSING, MOST_SLICES, OTHERS
+from runners.prediction_input import find_input
+from runners.results import Results
+from trainer.dataset import batches, rows_within
+from trainer.evaluation import Scorecard
+from trainer.exported import ExportedModel
+from trainer.inputs import model_inputs
+from trainer.samples import at_last_step
+from transforms import storage
+from transforms.column import Column
+from transforms.console import plain
+from transforms.errors import DataError, JobError, listed, quoted
+from transforms.heads import Head
+from transforms.lazy import Tensor
+from transforms.prepared import Prepared, manifest_path
+from transforms.progress import advance, log, progress_bar
+from transforms.sections import IN_MEMORY, SPLITS, Split
+
+_BATCH_ROWS = 16_384
+
+
+@dataclasses.dataclass(frozen=True)
+class _Examples:
+    title: str
+    batches: Iterable[dict[str, Tensor]]
+    """Stored values, and with slices `SLICE`."""
+    slices: list[str] = dataclasses.field(default_factory=list)
+    rejections: Rejections = dataclasses.field(default_factory=Rejections)
+
+
+def evaluate(
+    results: Results, given: str | None = None, split: str | None = None, by: str | None = None
+) -> dict[str, Any]:
+    """`given` is files, or a folder that was prepared with the same transform."""
+    is_prepared = given is None or storage.exists(manifest_path(storage.absolute(given)))
+    if split and not is_prepared:
+        raise JobError("--split chooses among prepared data, and all rows of INPUT are scored. Remove one of them.")
+    prepared = Prepared(given) if given and is_prepared else results.prepared
+    model = ExportedModel(results.export, prepared)
+    if given and not is_prepared:
+        source = _of_files(prepared, given, by)
+    else:
+        is_new = results.export.description["data_id"] != prepared.manifest["id"]
+        present = [name for name in SPLITS if prepared.examples(name)]
+        source = _of_splits(prepared, [split] if split else present if is_new else present[-1:], by)
+    with source as examples:
+        return _scored(model, prepared, {name: results.heads[name] for name in model.heads}, examples, by)
+
+
+@contextlib.contextmanager
+def _of_files(prepared: Prepared, given: str, by: str | None) -> Iterator[_Examples]:
+    files, source = find_input(prepared.job, given, prepared.manifest["fields"], prepared.manifest["fields"])
+    source = source.model_copy(update={"max_rejected": 1, "data": None, "path": given})
+    # All rows are in one split, however the source was divided.
+    job = prepared.job.model_copy(update={"source": source, "split": Split(train=1)})
+    with replayed(prepared, job, files, _field_of(prepared, by), None, is_new=True) as replay:
+        slices = replay.slicer.names if replay.slicer else []
+        yield _Examples(storage.shown(storage.absolute(given)), replay.batches(["train"]), slices, replay.rejections)
+
+
+@contextlib.contextmanager
+def _of_splits(prepared: Prepared, splits: list[str], by: str | None) -> Iterator[_Examples]:
+    title = splits[0] if len(splits) == 1 else "all"
+    for split in splits:
+        prepared.require_split(split)
+    stored = (
+        batch
+        for split in splits
+        for batch in batches(prepared, split, rows_within(prepared, split, _BATCH_ROWS), lambda values: values)
+    )
+    if by is None:
+        yield _Examples(title, stored)
+    elif inputs := _unchanged_source(prepared):
+        limit = prepared.manifest["origin"]["limit"]
+        limit = int(limit) if limit.isdigit() else None
+        with replayed(prepared, prepared.job, inputs.files, _field_of(prepared, by), limit, is_new=False) as replay:
+            yield _Examples(title, replay.batches(splits), replay.slicer.names if replay.slicer else [])
+    else:
+        column = _stored_column(prepared, by)
+        names = [*prepared.id_names(column)[:MOST_SLICES], OTHERS, MISSING]
+        yield _Examples(title, (batch | _stored_slices(prepared, column, batch, len(names)) for batch in stored), names)
+
+
+def _field_of(prepared: Prepared, by: str | None) -> str | None:
+    """A feature or a head that is made from one field stands for it."""
+    column = (prepared.job.features | prepared.job.heads).get(by or "")
+    return column.sources[0] if column and len(column.sources) == 1 and by not in prepared.manifest["fields"] else by
+
+
+def _unchanged_source(prepared: Prepared) -> Inputs | None:
+    """The shards hold only what the model needs, so the field for the slices is read from the source again."""
+    origin, source = prepared.manifest["origin"], prepared.job.source
+    if not origin or source.data == IN_MEMORY:
+        return None
+    with contextlib.suppress(DataError, OSError):
+        if (inputs := Inputs.of(source, prepared.out)).digest() == origin["inputs"]:
+            return inputs
+    return None
+
+
+def _stored_column(prepared: Prepared, by: str) -> Column:
+    usable = {
+        column.name: column
+        for column in prepared.job.columns
+        if column.type in ("category", "binary", "multiclass") and not getattr(column, "separator", None)
+    }
+    if by not in usable:
+        cause = f"--by {quoted(by)}: the source is not at hand as it was prepared, and the shards have no such category"
+        raise DataError(f"{cause}. Give a file as INPUT" + (f", or choose from {listed(usable)}." if usable else "."))
+    return usable[by]
+
+
+def _stored_slices(prepared: Prepared, column: Column, stored: dict[str, Tensor], count: int) -> dict[str, Tensor]:
+    keys = [column.label_key, column.status_key] if isinstance(column, Head) else [column.name]
+    leading = stored[keys[-1]].shape
+    rows = {key: tf.reshape(stored[key], [-1, *stored[key].shape[len(leading) :]]) for key in keys}
+    ids = column.measure(rows, prepared.stats(column), lambda _: None).one_per_row()
+    assert ids is not None
+    places = np.where(np.isnan(ids), count - 1, np.where((ids < 0) | (ids >= count - 2), count - 2, ids))
+    return {SLICE: tf.constant(places.reshape(leading), tf.int64)}
+
+
+def _scored(
+    model: ExportedModel, prepared: Prepared, heads: dict[str, Head], examples: _Examples, by: str | None
+) -> dict[str, Any]:
+    def new_cards() -> dict[str, Scorecard]:
+        return {name: Scorecard(head, prepared.stats(head)) for name, head in heads.items()}
+
+    whole = new_cards()
+    sliced: dict[int, dict[str, Scorecard]] = {}
+    count, sizes = 0, np.zeros(len(examples.slices), np.int64)
+    with progress_bar("Scoring", None, " rows"):
+        for stored in examples.batches:
+            predictions = model(model_inputs(prepared, stored))
+            of_steps = stored.get(SLICE)
+            of_examples = at_last_step(of_steps, stored) if of_steps is not None and of_steps.ndim > 1 else of_steps
+            for name, head in heads.items():
+                parts = [
+                    np.asarray(each) for each in (stored[head.label_key], stored[head.status_key], predictions[name])
+                ]
+                whole[name].add(*parts)
+                if of_steps is None:
+                    continue
+                places = np.asarray(of_steps if of_steps.ndim == parts[1].ndim else of_examples)
+                for place in np.unique(places).tolist():
+                    sliced[place] = sliced.get(place) or new_cards()
+                    sliced[place][name].add(*(part[places == place] for part in parts))
+            sizes += 0 if of_examples is None else np.bincount(of_examples, minlength=len(sizes))
+            count += len(parts[0])
+            advance(len(parts[0]))
+
+    labelled = _labelled(whole, examples.title, count)
+    found = {"data": examples.title, "examples": count, "rejected": examples.rejections.counts.total()}
+    found |= {"rejected_reasons": examples.rejections.commonest(), "metrics": _metrics(whole, labelled)}
+    slices = [
+        {"value": examples.slices[place], "examples": int(sizes[place]), "metrics": _metrics(cards, labelled)}
+        for place, cards in sorted(sliced.items())
+    ]
+    return found | ({"by": by, "slices": slices} if by else {})
+
+
+def _labelled(cards: dict[str, Scorecard], title: str, count: int) -> list[str]:
+    if not count:
+        raise DataError(f"{title} has too few rows in sequence for a window. Give longer sequences.")
+    if not (names := [name for name, card in cards.items() if card.labelled]):
+        raise DataError(f"{title} has no labels for {listed(cards)}. Give labelled rows, or use `fullpass predict`.")
+    if others := [name for name in cards if name not in names]:
+        log.warning(plain(f"{title} has no labels for {listed(others)}, so only the other heads are scored"))
+    return names
+
+
+def _metrics(cards: dict[str, Scorecard], names: list[str]) -> dict[str, Any]:
+    return {name: cards[name].result() | {"labelled": cards[name].labelled} for name in names}

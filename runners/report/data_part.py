@@ -1,0 +1,99 @@
+"""What the report shows of the prepared data."""
+
+import dataclasses
+
+from runners.descriptions import described
+from runners.report import concerns
+from runners.report.data_plots import DataPlots
+from runners.report.drawing import Picture, styled, thumbnail
+from trainer.samples import first_examples, last_steps, measures_of
+from transforms.column import Column
+from transforms.console import percent
+from transforms.features import Feature
+from transforms.lazy import Tensor
+from transforms.measures import Measures
+from transforms.prepared import Prepared
+from transforms.progress import advance, progress_bar
+
+_SAMPLED_ROWS = 4000
+_THUMBNAILS = 12
+_CAPTIONED_HEADS = 2
+_MANY_CLASSES = 12
+
+
+@dataclasses.dataclass(frozen=True)
+class Card:
+    """Of one feature or head."""
+
+    place: str
+    name: str
+    kind: str
+    statistics: str
+    remarks: list[str]
+    plots: list[Picture]
+    thumbnails: list[Picture]
+
+
+@dataclasses.dataclass(frozen=True)
+class DataPart:
+    concerns: list[concerns.Concern]
+    heads: list[Card]
+    features: list[Card]
+    """Those with a warning first."""
+
+    @classmethod
+    def of(cls, prepared: Prepared) -> "DataPart":
+        job, plots = prepared.job, DataPlots()
+        rows = last_steps(job, first_examples(prepared, next(iter(prepared.manifest["splits"])), _SAMPLED_ROWS))
+        sample = measures_of(prepared, rows)
+        found, captions = concerns.of_data(prepared, sample), _captions(prepared, sample)
+        with styled(), progress_bar("Drawing", len(job.columns), " columns"):
+            heads = [_card(prepared, head, plots, []) for head in job.heads.values()]
+            features = [
+                _card(prepared, feature, plots, _thumbnails(prepared, feature, rows, captions))
+                for feature in job.features.values()
+            ]
+        warned = {place for concern in found for place, _, _ in concern.cases}
+        return cls(found, heads, sorted(features, key=lambda card: card.place not in warned))
+
+
+def _card(prepared: Prepared, column: Column, plots: DataPlots, thumbnails: list[Picture]) -> Card:
+    stats, distribution = prepared.stats(column), prepared.distributions[column.place]
+    splits = {split: profile for split, profile in distribution.splits.items() if profile.present}
+    pictures, remarks = [], []
+    if any(profile.missing for profile in distribution.splits.values()):
+        shares = (f"{percent(each.missing / each.rows)} in {split}" for split, each in distribution.splits.items())
+        remarks.append(f"Missing: {', '.join(shares)}.")
+    if distribution.axis and splits:
+        picture, beyond = plots.histogram(distribution.axis, splits)
+        pictures.append(picture)
+        remarks += (
+            [f"Beyond the plot's ends: {percent(beyond)}."] if beyond > 1e-9 and len(distribution.axis.bars) else []
+        )
+    if any(profile.tally.sum() for profile in splits.values()):
+        pictures.append(plots.shares(distribution, prepared.id_names(column)))
+    if len(stats.get("counts", ())) > _MANY_CLASSES:
+        pictures.append(plots.class_sizes(stats["counts"]))
+    if any(profile.channel_sums.size for profile in splits.values()) and "bits" not in stats:
+        pictures.append(plots.channels(splits))
+    advance(1)
+    kind = f"{stats['type']} {stats['shape']}".replace("None", "any") if stats.get("shape") else stats["type"]
+    return Card(column.place, column.name, kind, described(stats | {"missing": 0}), remarks, pictures, thumbnails)
+
+
+def _captions(prepared: Prepared, sample: dict[str, Measures]) -> list[str]:
+    """The labels of the first rows."""
+    heads = [(head, sample[head.place], prepared.id_names(head)) for head in prepared.job.heads.values()]
+    return [
+        ", ".join(
+            str(head.decoded(measures, row, prepared.stats(head), names))
+            for head, measures, names in heads[:_CAPTIONED_HEADS]
+            if not measures.missing[row]
+        )
+        for row in range(min(len(next(iter(sample.values())).missing), _THUMBNAILS))
+    ]
+
+
+def _thumbnails(prepared: Prepared, feature: Feature, rows: dict[str, Tensor], captions: list[str]) -> list[Picture]:
+    pictures = ((feature.picture(rows, row, prepared.stats(feature)), text) for row, text in enumerate(captions))
+    return [thumbnail(values, text) for values, text in pictures if values is not None and values.size]

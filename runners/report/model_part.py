@@ -1,0 +1,59 @@
+"""What the report shows of the newest export."""
+
+import dataclasses
+from typing import Any
+
+from runners.report import concerns, model_plots
+from runners.report.drawing import Picture, styled
+from runners.report.model_plots import HEAD_PLOTS, HeadPlots
+from runners.results import Results
+from trainer.diagnosis import IMPORTANCE_BY, importances, outcomes
+from trainer.exported import ExportedModel
+from transforms import storage
+from transforms.signature_names import signature_names
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelPart:
+    concerns: list[concerns.Concern]
+    export: str
+    split: str
+    """The one that the plots and baselines are of."""
+    metrics: dict[str, dict[str, Any]]
+    training: dict[str, Any] | None
+    curves: list[Picture]
+    heads: dict[str, HeadPlots]
+
+    @classmethod
+    def of(cls, results: Results) -> "ModelPart":
+        prepared, training = results.prepared, results.training
+        model, split = ExportedModel(results.export, prepared), list(prepared.manifest["splits"])[-1]
+        if training:
+            metrics = storage.read_json(f"{results.out}/model/metrics.json")
+        else:
+            from runners.evaluation import evaluate
+
+            metrics = {split: evaluate(results, split=split)["metrics"]}
+        weighed = importances(model, prepared, split) if len(prepared.job.features) > 1 else {}
+        heads = {}
+        with styled():
+            for name, found in outcomes(model, prepared, split).items():
+                head = prepared.job.heads[name]
+                if len(found.status):
+                    heads[name] = HEAD_PLOTS[head.type](head, prepared.stats(head), found)
+                    if name in weighed:
+                        heads[name].pictures.append(model_plots.importance(weighed[name], IMPORTANCE_BY[head.type]))
+            curves = _curves(training, model.heads) if training else []
+        export = results.export.folder.removeprefix(f"{results.out}/")
+        return cls(concerns.of_model(prepared, split, metrics[split]), export, split, metrics, training, curves, heads)
+
+
+def _curves(training: dict[str, Any], heads: list[str]) -> list[Picture]:
+    history = training["history"]
+    of_heads = {f"{key}_loss": f"Loss of {name}" for name, key in signature_names(heads).items()}
+    titles = {"loss": "Total loss" if len(heads) > 1 else "Loss"} | of_heads
+    return [
+        model_plots.learning_curve(history, key, training["best_epoch"], title)
+        for key, title in titles.items()
+        if key in history
+    ]

@@ -1,0 +1,42 @@
+"""The data, the export and the training that belong to one folder."""
+
+import functools
+from typing import Any
+
+from transforms import storage
+from transforms.exports import Export, export_numbers
+from transforms.heads import Head
+from transforms.job_file import load_job
+from transforms.prepared import data_behind, read_versioned
+
+
+class Results:
+    """Of a run's folder, or of a --job-dir."""
+
+    def __init__(self, out: str) -> None:
+        self.out = storage.absolute(out)
+        self.prepared = data_behind(self.out)
+
+    @functools.cached_property
+    def export(self) -> Export:
+        """The newest. Data that has none of its own goes with that of the run whose transform it has."""
+        lender = self.prepared.manifest["transform_from"]
+        return Export(lender if lender and not export_numbers(self.out) and export_numbers(lender) else self.out)
+
+    @property
+    def has_own_model(self) -> bool:
+        """Whether the folder's newest export was trained on the data as it is now."""
+        return bool(export_numbers(self.out)) and self.export.description["data_id"] == self.prepared.manifest["id"]
+
+    @functools.cached_property
+    def training(self) -> dict[str, Any] | None:
+        """What `train` has recorded, unless the export is of a model that the user has fitted."""
+        if not storage.exists(path := f"{self.out}/model/training.json"):
+            return None
+        training = read_versioned(path)
+        return training if self.export.folder == f"{self.out}/export/{training['export']}" else None
+
+    @functools.cached_property
+    def heads(self) -> dict[str, Head]:
+        """With the metrics that they were trained with."""
+        return load_job(f"{self.out}/model/job.yaml").heads if self.training else self.prepared.job.heads
