@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 TOOLS ?= ../shared/tools
 
-.PHONY: demo flink-demo test test-large lint bench constraints
+.PHONY: demo flink-demo test test-large browser lint bench constraints
 
 demo: $(READY)
 	$(BIN)/python examples/penguins/get_data.py out/demo
@@ -15,11 +15,16 @@ flink-demo: $(READY)
 	$(BIN)/python examples/penguins/get_data.py out/demo
 	$(BIN)/python -m runners.flink_cluster $(BIN)/fullpass prepare examples/penguins/job.yaml --out out/flink-demo
 
-test: $(READY)
+test: $(READY) browser
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 test-large: $(READY)
 	$(BIN)/pytest -m large
+
+# The report's tests open it in Chromium, and are skipped where there is none.
+browser:
+	@command -v chromium >/dev/null || [ "$$(id -u)" != 0 ] || ! command -v apt-get >/dev/null || \
+		{ apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium >/dev/null; }
 
 lint: $(READY)
 	$(BIN)/ruff check .

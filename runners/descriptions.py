@@ -18,8 +18,10 @@ def described(stats: Stats) -> str:
         means = np.asarray(stats["mean"])
         # The spread of all elements together.
         spread = np.hypot(np.sqrt(np.mean(np.square(stats["std"]))), means.std()) if means.size > 1 else stats["std"]
-        low, high = np.min(stats["min"]), np.max(stats["max"])
-        parts.append(f"mean {figure(means.mean())}, std {figure(np.mean(spread))}, {figure(low)} to {figure(high)}")
+        mean, std = means.mean(), np.mean(spread)
+        digits = 3 + (int(np.clip(np.log10(abs(mean) / std), 0, 9)) if mean and std else 0)
+        low, high = figure(np.min(stats["min"]), digits), figure(np.max(stats["max"]), digits)
+        parts.append(f"mean {figure(mean, digits)}, std {figure(std)}, {low} to {high}")
     if "classes" in stats:
         parts.append(_some(len(stats["classes"]), "classes", stats["classes"]))
     elif "distinct" in stats:

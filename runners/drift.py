@@ -28,7 +28,7 @@ from transforms.progress import advance, progress_bar
 
 _BYTES_AT_A_TIME = 2**22
 _FILES_AT_A_TIME = 64
-_COUNTED_UNSEEN, _SHOWN_UNSEEN = 1000, 5
+_COUNTED_UNSEEN, _SHOWN_UNSEEN = 1000, 3
 
 
 @dataclasses.dataclass
@@ -129,9 +129,8 @@ def _entry(prepared: Prepared, feature: Feature, seen: _Seen, absent: list[str])
     usual = max(usually_unseen(training, counts), *(profile.unseen_share for profile in stored.splits.values()))
     comparison = Comparison(training, new, stored.axis, prepared.id_names(feature), len(prepared.job.features), usual)
     unseen = [value for value, _ in seen.unseen.get(feature.name, collections.Counter()).most_common(_SHOWN_UNSEEN)]
-    for finding in comparison.findings():
-        named = f", such as {listed(unseen)}" if finding.kind == "unseen" and unseen else ""
-        findings.append(Finding(finding.kind, finding.message + named))
+    endings = {"unseen": f", such as {listed(unseen)}" if unseen else "", "scale": ". Has its unit changed?"}
+    findings += [Finding(each.kind, each.message + endings.get(each.kind, "")) for each in comparison.findings()]
     has_ids = len(training.tally) and new.present
     return {
         "type": feature.type,

@@ -62,7 +62,7 @@ def inspection_summary(found: dict[str, Any]) -> str:
         parts += [table([[title, "type", "in a batch", "in the train split"], *lines], left=4)] if lines else []
     if extra := [name for name in found["inputs"] if name not in found["features"]]:
         more = f" and {len(extra) - _NAMED_INPUTS:,} more" if len(extra) > _NAMED_INPUTS else ""
-        parts.append(plain(f"A batch also has the flags and masks {', '.join(extra[:_NAMED_INPUTS])}{more}."))
+        parts.append(plain(f"A batch also has {', '.join(extra[:_NAMED_INPUTS])}{more}."))
     cells = [
         [plain(name), *(_cell(record[section][name]) for record in found["records"])]
         for section in ("features", "heads")

@@ -1,9 +1,11 @@
 """What features and heads have in common: each makes stored values out of fields, by statistics."""
 
 import abc
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import pydantic
 
 from transforms import cleaning
@@ -148,5 +150,8 @@ class Column(Options, abc.ABC):
             items = [names[index] if index >= 0 else UNSEEN for index in measures.ids_of(row)]
             return items if getattr(self, "separator", None) else items[0]
         assert measures.values is not None
-        value = float(f"{measures.values[row]:.6g}")
+        # What was stored as a float32 has about six digits, counted from the column's spread.
+        noise = float(np.max(stats["std"])) * 1e-6
+        value = float(measures.values[row])
+        value = round(value, -math.ceil(math.log10(max(noise, abs(value) * 1e-12)))) + 0 if noise else value
         return {"shape": stats["shape"], "mean": value} if stats.get("shape") else value

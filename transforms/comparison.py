@@ -1,6 +1,7 @@
 """Tells whether a column's values differ from those in training, by more than chance and by enough to matter."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -69,10 +70,9 @@ class Comparison:
         ):
             shares = f"{percent(unseen)} of its values are unknown to the model, where {percent(usual)} is usual"
             return [*found, Finding("unseen", shares)]
-        message = next(self._shifts(), None)
-        return [*found, Finding("shift", message)] if message else found
+        return [*found, *itertools.islice(self._shifts(), 1)]
 
-    def _shifts(self) -> Iterator[str]:
+    def _shifts(self) -> Iterator[Finding]:
         if self.axis:
             yield from self._shifted_time(self.axis) if self.axis.is_time else self._shifted_values(self.axis)
         if self.training.tally.sum() and self.new.tally.sum():
@@ -80,14 +80,14 @@ class Comparison:
         if len(self.training.channel_sums):
             yield from self._shifted_channels()
 
-    def _shifted_time(self, axis: Axis) -> Iterator[str]:
+    def _shifted_time(self, axis: Axis) -> Iterator[Finding]:
         """New rows are later as a matter of course."""
         (then, spread), (now, _) = self.training.mean_and_std(axis), self.new.mean_and_std(axis)
         if abs(now - then) > 10 * max(spread, _YEAR):
             years = (1970 + int(mean // _YEAR) for mean in (now, then))
-            yield "its times lie around the year {}, against {} in training. Has its unit changed?".format(*years)
+            yield Finding("scale", "its times lie around the year {}, against {} in training".format(*years))
 
-    def _shifted_values(self, axis: Axis) -> Iterator[str]:
+    def _shifted_values(self, axis: Axis) -> Iterator[Finding]:
         then, now = self.training.histogram, self.new.histogram
         factor = self._factor() if len(axis.bars) else None
         # A column of mostly zeros shows a change only in its other values.
@@ -102,12 +102,14 @@ class Comparison:
         compared = f"{what} is {means[0]}, against {means[1]} in training"
         if factor and (has_shifted or is_outside):
             size = f"{figure(factor, 2)} times as large" if factor > 1 else f"1/{figure(1 / factor, 2)} of their size"
-            yield f"its values are about {size}: {compared}. Has its unit changed?"
+            yield Finding("scale", f"its values are about {size}: {compared}")
         elif is_outside:
-            yield f"{percent(outside / now.sum())} of its values lie outside the training range: {compared}"
+            yield Finding(
+                "shift", f"{percent(outside / now.sum())} of its values lie outside the training range: {compared}"
+            )
         elif has_shifted:
             spreads = [figure(profile.mean_and_std(axis)[1]) for profile in (self.new, self.training)]
-            yield f"it has shifted: {compared}, and its spread {spreads[0]}, against {spreads[1]}"
+            yield Finding("shift", f"it has shifted: {compared}, and its spread {spreads[0]}, against {spreads[1]}")
 
     def _factor(self) -> float | None:
         """A change of unit moves the mean of the logarithms, and leaves their spread as it is."""
@@ -123,7 +125,7 @@ class Comparison:
         by_chance = math.sqrt(math.log(2 / self._level) / 2 * (1 / then.sum() + 1 / now.sum()))
         return _largest_gap(then, now) > max(by_chance, least)
 
-    def _shifted_ids(self) -> Iterator[str]:
+    def _shifted_ids(self) -> Iterator[Finding]:
         from scipy.special import chdtrc
 
         then, now = (tally[1 : COUNTED_IDS + 1] for tally in self._tallies())
@@ -141,7 +143,7 @@ class Comparison:
         # Chance alone leaves gaps of about 0.8 standard deviations.
         if has_shifted or (chance < self._level and (gaps - 0.8 * np.sqrt(variances)).sum() / 2 > _SHIFT):
             shares = f"{percent(now[most] / new_rows)}, against {percent(then[most] / rows)} in training"
-            yield f"its mix has changed: {quoted(self.names[most])} makes up {shares}"
+            yield Finding("shift", f"its mix has changed: {quoted(self.names[most])} makes up {shares}")
 
     def _tallies(self) -> list[np.ndarray]:
         """Each row counts once, since the items of one list or text are not independent."""
@@ -155,7 +157,7 @@ class Comparison:
         is_common[0] = is_common[COUNTED_IDS + 1 :] = False
         return [np.append(tally[is_common], tally[~is_common].sum()) for tally in (then, now)]
 
-    def _shifted_channels(self) -> Iterator[str]:
+    def _shifted_channels(self) -> Iterator[Finding]:
         from scipy.special import stdtrit
 
         (then, spread), (now, new_spread) = self.training.channel_means_and_stds(), self.new.channel_means_and_stds()
@@ -165,7 +167,7 @@ class Comparison:
         gaps = np.where((spread > 0) & (abs(now - then) > by_chance), abs(now - then) / np.maximum(spread, 1e-30), 0)
         if gaps.max() > _CHANNEL_SHIFT:
             where = f"element {gaps.argmax()} of its last axis, counting from 0"
-            yield f"{where}, has shifted by {figure(gaps.max(), 2)} standard deviations"
+            yield Finding("shift", f"{where}, has shifted by {figure(gaps.max(), 2)} standard deviations")
 
     def _shares_differ(self, then: float, of_then: int, now: float, of_now: int, choices: int = 1) -> bool:
         """By Fisher's exact test, where the shares lie far enough apart."""

@@ -80,7 +80,7 @@ def of_model(prepared: Prepared, split: str, scores: dict[str, dict[str, Any]]) 
                 yield head, f"its {judged[0]} on the {split} split is {figures}"
 
     advice = "Either the features say little about the label, or training needs more rows or more epochs."
-    return _concern("The model is no better than its baseline", advice, cases())
+    return _concern("The model is not clearly better than its baseline", advice, cases())
 
 
 def _is_better(name: str, model: float, baseline: float, labelled: int) -> bool:

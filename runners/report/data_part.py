@@ -13,6 +13,7 @@ from transforms.features import Feature
 from transforms.lazy import Tensor
 from transforms.measures import Measures
 from transforms.prepared import Prepared
+from transforms.profiles import Profile
 from transforms.progress import advance, progress_bar
 
 _SAMPLED_ROWS = 4000
@@ -61,9 +62,8 @@ def _card(prepared: Prepared, column: Column, plots: DataPlots, thumbnails: list
     stats, distribution = prepared.stats(column), prepared.distributions[column.place]
     splits = {split: profile for split, profile in distribution.splits.items() if profile.present}
     pictures, remarks = [], []
-    if any(profile.missing for profile in distribution.splits.values()):
-        shares = (f"{percent(each.missing / each.rows)} in {split}" for split, each in distribution.splits.items())
-        remarks.append(f"Missing: {', '.join(shares)}.")
+    if gaps := [f"{_missing(each)} in {split}" for split, each in distribution.splits.items() if each.missing]:
+        remarks.append(f"Missing: {', '.join(gaps)}.")
     if distribution.axis and splits:
         picture, beyond = plots.histogram(distribution.axis, splits)
         pictures.append(picture)
@@ -79,6 +79,10 @@ def _card(prepared: Prepared, column: Column, plots: DataPlots, thumbnails: list
     advance(1)
     kind = f"{stats['type']} {stats['shape']}".replace("None", "any") if stats.get("shape") else stats["type"]
     return Card(column.place, column.name, kind, described(stats | {"missing": 0}), remarks, pictures, thumbnails)
+
+
+def _missing(profile: Profile) -> str:
+    return percent(profile.missing / profile.rows) if profile.missing >= profile.rows / 100 else f"{profile.missing:,}"
 
 
 def _captions(prepared: Prepared, sample: dict[str, Measures]) -> list[str]:

@@ -9,15 +9,18 @@ import numpy as np
 from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import FuncFormatter
 
 from runners.report.drawing import COLOURS, Picture, drawn, label, new_axes
 from transforms.column import UNSEEN
+from transforms.console import percent
 from transforms.measures import Axis
 from transforms.profiles import COUNTED_IDS, Distribution, Profile
+from transforms.spelling import in_natural_order
 
 _BARS = 32
-_SHOWN_IDS = 8
+_SHOWN_IDS = 9
+_MOST_CODES, _LONGEST_CODE = 32, 2
 _TAIL = 0.002
 _DAY = 86_400
 
@@ -31,8 +34,9 @@ class DataPlots:
 
     @functools.cached_property
     def _for_ids(self) -> Axes:
-        axes = new_axes(left=1.45, bottom=0.25)
-        axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
+        axes = new_axes(left=1.55, bottom=0.25)
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{share * 100:.3g}%"))
+        axes.locator_params("x", nbins=4)
         axes.tick_params(axis="y", length=0)
         return axes
 
@@ -45,10 +49,7 @@ class DataPlots:
         if axis.is_time:
             limits = (dates.date2num(moment) for moment in (datetime.datetime.min, datetime.datetime.max))
             edges = np.clip(edges / _DAY, next(limits), next(limits) - 1)
-        for index, (split, heights) in enumerate(shares.items()):
-            style: dict[str, Any] = {"linewidth": 1.1} if index else {"fill": True, "alpha": 0.45}
-            axes.stairs(heights, edges, color=COLOURS[split], **style)
-        axes.set(xlim=edges[[0, -1]], ylim=(0, 1.03 * max(map(max, shares.values())) or 1))
+        _draw_bars(axes, edges, shares)
         axes.set_xlabel("" if axis.title in ("value", "time") else axis.title)
         shown = sum(heights.sum() * splits[split].present for split, heights in shares.items())
         return drawn(axes, "Distribution by split"), 1 - shown / sum(profile.present for profile in splits.values())
@@ -58,6 +59,8 @@ class DataPlots:
         splits = {split: profile for split, profile in distribution.splits.items() if profile.tally.sum()}
         tallies = np.array([profile.tally_of(COUNTED_IDS + 2) / profile.tally.sum() for profile in splits.values()])
         named = tallies[:, 1 : min(len(names), COUNTED_IDS) + 1]
+        if _SHOWN_IDS < len(names) <= _MOST_CODES and max(map(len, names)) <= _LONGEST_CODE and not tallies[:, 0].any():
+            return _in_order(names, dict(zip(splits, named, strict=True)))
         shown = (
             np.arange(len(names))
             if len(names) <= _SHOWN_IDS
@@ -65,8 +68,14 @@ class DataPlots:
         )
         rows = [(label(names[index]), named[:, index]) for index in shown]
         if others := len(names) - len(shown):
-            rows.append((f"({others:,} others)", 1 - tallies[:, 0] - named[:, shown].sum(axis=1)))
-        rows += [(UNSEEN, tallies[:, 0])] if tallies[:, 0].any() else []
+            rest = 1 - tallies[:, 0] - named[:, shown].sum(axis=1)
+            # A bar for most of the rows would dwarf the others.
+            is_drawn = rest.max() < 3 * named.max()
+            rows.append(
+                (f"({others:,} others)" if is_drawn else f"({others:,} others: {percent(rest[0])})", rest * is_drawn)
+            )
+        if tallies[:, 0].any():
+            rows.append(("(rare or unseen)" if tallies[0, 0] else UNSEEN, tallies[:, 0]))
 
         axes, thickness = _cleared(self._for_ids), 0.8 / len(splits)
         for index, split in enumerate(splits):
@@ -79,7 +88,7 @@ class DataPlots:
         axes.set_yticks(range(len(rows)), [name for name, _ in rows])
         margin = max(4 - len(rows), 0) / 2 + 0.5
         axes.set(
-            xlim=(0, max(max(shares.max() for _, shares in rows) * 1.03, 0.05)), ylim=(len(rows) - 1 + margin, -margin)
+            xlim=(0, max(max(shares.max() for _, shares in rows) * 1.03, 1e-6)), ylim=(len(rows) - 1 + margin, -margin)
         )
         return drawn(axes, "Shares by split")
 
@@ -100,6 +109,24 @@ class DataPlots:
         axes.set(xlabel="place on the last axis", ylabel="mean")
         axes.locator_params("x", integer=True)
         return drawn(axes, "Means along the last axis, by split")
+
+
+def _draw_bars(axes: Axes, edges: np.ndarray, shares: dict[str, np.ndarray]) -> None:
+    """The first split is filled, and the others are outlines over it."""
+    for index, (split, heights) in enumerate(shares.items()):
+        style: dict[str, Any] = {"linewidth": 1.1} if index else {"fill": True, "alpha": 0.45}
+        axes.stairs(heights, edges, color=COLOURS[split], **style)
+    axes.set(xlim=edges[[0, -1]], ylim=(0, 1.03 * max(map(max, shares.values())) or 1))
+
+
+def _in_order(names: Sequence[str], shares: dict[str, np.ndarray]) -> Picture:
+    """Short codes, such as hours or digits, all fit side by side."""
+    ordered = in_natural_order(list(names))
+    places = [names.index(name) for name in ordered]
+    axes, step = _without_heights(new_axes(1.7, left=0.3, right=0.3)), len(names) // 13 + 1
+    _draw_bars(axes, np.arange(len(names) + 1) - 0.5, {split: each[places] for split, each in shares.items()})
+    axes.set_xticks(range(0, len(names), step), list(map(label, ordered[::step])))
+    return drawn(axes, "Shares by split")
 
 
 def _filled_bars(axis: Axis, below: list[np.ndarray]) -> np.ndarray:

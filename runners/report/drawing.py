@@ -21,7 +21,7 @@ COLOURS = {"train": "#3b6fb6", "validation": "#e69f00", "test": "#009e73"}
 MAIN, FAINT = COLOURS["train"], "#9aa3ad"
 WIDTH, HEIGHT = 3.6, 2.1
 """In inches. Text is legible where that is shown as 300 to 400 pixels."""
-_THUMBNAIL = 128
+_THUMBNAIL = 192
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "fullpass",
@@ -77,11 +77,13 @@ def drawn(axes: Axes, title: str) -> Picture:
 
 def thumbnail(values: np.ndarray, title: str) -> Picture:
     """From pixels of 8 bits, or from floats, which get a colour map."""
-    if values.dtype != np.uint8:
-        spread = np.ptp(values) or 1
-        values = matplotlib.colormaps["magma"]((values - values.min()) / spread, bytes=True)[..., :3]
-    image = Image.fromarray(values[..., 0] if values.shape[-1] == 1 else values)
-    image.thumbnail((2 * _THUMBNAIL, 2 * _THUMBNAIL))
+    if values.dtype == np.uint8:
+        image = Image.fromarray(values[..., 0] if values.shape[-1] == 1 else values)
+        image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    else:
+        values = np.nan_to_num(values.astype(np.float64))
+        colours = matplotlib.colormaps["magma"]((values - values.min()) / (np.ptp(values) or 1), bytes=True)
+        image = Image.fromarray(colours[..., :3]).resize((_THUMBNAIL, _THUMBNAIL * 2 // 3), Image.Resampling.BOX)
     image.save(content := io.BytesIO(), "PNG")
     return Picture(title, _url("png", content.getvalue()), *image.size)
 

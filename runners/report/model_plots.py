@@ -44,12 +44,12 @@ def learning_curve(history: dict[str, list[float | None]], key: str, best_epoch:
 
 def importance(losses: dict[str, float], metric: str) -> Picture:
     names = sorted(losses, key=lambda name: -losses[name])[:_SHOWN_FEATURES]
-    axes = new_axes(max(0.2 * len(names) + 0.6, 1.5), left=1.45)
+    axes = new_axes(max(0.2 * len(names) + 0.6, 1.5), left=1.55)
     axes.barh(range(len(names)), [max(losses[name], 0) for name in names], 0.7, color=MAIN)
     axes.set_yticks(range(len(names)), list(map(label, names)))
     axes.tick_params(axis="y", length=0)
     axes.locator_params("x", nbins=3)
-    axes.set(xlim=(0, None), ylim=(len(names) - 0.5, -0.5), xlabel=f"harm to {metric} when shuffled")
+    axes.set(xlim=(0, None), ylim=(len(names) - 0.5, -0.5), xlabel=f"harm to {metric} if shuffled")
     return drawn(axes, "Features that matter" + (f", of {len(losses):,}" if len(losses) > len(names) else ""))
 
 
@@ -85,7 +85,7 @@ def _multiclass(head: Any, stats: Stats, found: Outcomes) -> HeadPlots:
     confused = list(dict.fromkeys(index for pair, _ in mistakes for index in pair))[:_MATRIX_CLASSES]
     matrix = [_confusion(true, guessed, names, np.array(confused), len(occurring))] if confused else []
     sizes = np.bincount(true)
-    recalls = _by_class(np.bincount(true, is_right)[sizes > 0] / sizes[sizes > 0], "share found")
+    recalls = _by_class(np.bincount(true, is_right)[sizes > 0] / sizes[sizes > 0], "recall")
     listed = [(names[first], names[second], count) for (first, second), count in mistakes[:_LISTED_CONFUSIONS]]
     return HeadPlots([*matrix, recalls, calibration], listed)
 
@@ -107,7 +107,7 @@ def _regression(head: Any, stats: Stats, found: Outcomes) -> HeadPlots:
     counts, edges = np.histogram(guessed - true, int(np.clip(len(true) ** 0.5, 8, 40)), _ends(guessed - true))
     errors.stairs(counts, edges, fill=True, color=MAIN, alpha=0.6)
     errors.axvline(0, color=FAINT, linestyle="--", linewidth=1)
-    errors.set(xlabel="predicted less true", ylabel="labels")
+    errors.set(xlabel="predicted minus true", ylabel="labels")
     return HeadPlots([drawn(axes, "Predicted against true"), drawn(errors, "Errors")])
 
 
@@ -176,7 +176,7 @@ def _calibration(happened: np.ndarray, chance: np.ndarray, what: str) -> Picture
 
 def _by_class(scores: np.ndarray, name: str) -> Picture:
     axes = new_axes(_SQUARE)
-    axes.hist(scores, 10, (0, 1), color=MAIN, alpha=0.6, rwidth=0.92)
+    axes.hist(scores, 10, range=(0, 1), color=MAIN, alpha=0.6, rwidth=0.92)
     axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
     axes.locator_params("y", integer=True)
     axes.set(xlabel=f"{name} of a class", ylabel="classes")

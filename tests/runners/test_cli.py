@@ -29,7 +29,8 @@ def test_run_prints_a_summary_and_no_noise_beside_the_users_own_trainer_py(job):
     assert lines[1] == "Detected decimal ',', delimiter ';'."
     assert lines[3] == r"  1 x x: not a number; first at t.csv, row 102: '\x1b[2J'"
     assert lines[4].startswith("Trained for 2 epochs")
-    assert lines[-1] == "Export:  out/export/1"
+    assert lines[-2] == "Export:  out/export/1"
+    assert lines[-1].startswith("Report:  out/report.html, with ")
 
     command = [sys.executable, "-P", "-m", "trainer.task", "out", "--set", "train.epochs=1", "--job-dir", "other"]
     done = subprocess.run(command, cwd=job.parent, capture_output=True, text=True, check=True)
@@ -63,6 +64,9 @@ def test_help_and_job_errors_load_neither_tensorflow_nor_beam(job, arguments):
         ("train out", 1, "holds no prepared data"),
         ("train out --workers 2", 2, "unrecognized arguments"),
         ("predict out t.csv --output p.csv", 1, "holds no export"),
+        ("inspect out", 1, "holds no prepared data"),
+        ("evaluate out --split tset", 2, "invalid choice"),
+        ("prepare job.yaml --out out --transform-from nowhere", 1, "nowhere holds no prepared data"),
     ],
 )
 def test_errors_have_their_exit_code_no_traceback_and_leave_nothing(job, monkeypatch, capfd, arguments, code, message):
