@@ -14,7 +14,7 @@ from transforms.console import plain
 from transforms.errors import JobError
 from transforms.fields import Field
 from transforms.job import Job
-from transforms.prepared import Prepared
+from transforms.prepared import Prepared, Transform
 from transforms.progress import log
 
 
@@ -53,7 +53,7 @@ def fields_as_prepared(job: Job, described: dict[str, Any]) -> dict[str, Field]:
 
 
 def look_as_prepared(
-    earlier: Prepared, files: list[InputFile], request: Request, may_lack: Callable[[str], bool] = lambda _: False
+    earlier: Transform, files: list[InputFile], request: Request, may_lack: Callable[[str], bool] = lambda _: False
 ) -> tuple[Reading, dict[str, MissingColumnError]]:
     """The first look at new files. Where they leave a convention open, that of the earlier data holds."""
     reading, absent = first_look_without(files, request, may_lack, earlier.manifest["conventions"])

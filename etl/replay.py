@@ -23,7 +23,7 @@ from transforms import storage
 from transforms.fields import Field
 from transforms.job import Job
 from transforms.lazy import Tensor, tf
-from transforms.prepared import Prepared
+from transforms.prepared import Transform
 from transforms.sections import SPLITS
 
 SLICE = "\x01slice"
@@ -36,6 +36,10 @@ class Replay:
     tasks: list[ShardTask]
     slicer: Slicer | None
     rejections: Rejections
+
+    @property
+    def slice_names(self) -> list[str]:
+        return self.slicer.names if self.slicer else []
 
     def batches(self, splits: Sequence[str]) -> Iterator[dict[str, Tensor]]:
         layout = self.maker.layout()
@@ -53,13 +57,13 @@ class Replay:
 
 @contextlib.contextmanager
 def replayed(
-    prepared: Prepared, job: Job, files: list[InputFile], by: str | None, limit: int | None, is_new: bool
+    transform: Transform, job: Job, files: list[InputFile], by: str | None, limit: int | None, is_new: bool
 ) -> Iterator[Replay]:
     """`job` says how the files are read and split. New files may lack labels, which then count as missing."""
-    fields = fields_as_prepared(prepared.job, prepared.manifest["fields"])
+    fields = fields_as_prepared(transform.job, transform.manifest["fields"])
     wanted = fields | placing_fields(job, job.needed_fields()) | ({SLICE: Field(by, "text", ("--by",))} if by else {})
     request = Request(job.source.without_lists(), wanted, is_training=not is_new, compact=job.preprocess is None)
-    reading, _ = look_as_prepared(prepared, files, request, lambda name: name in fields and not fields[name].is_input)
+    reading, _ = look_as_prepared(transform, files, request, lambda name: name in fields and not fields[name].is_input)
     with tempfile.TemporaryDirectory(prefix="fullpass-") as folder:
         with open_engine(None, storage.make_folder(f"{folder}/scratch")) as engine:
             staged = stage(job, files, reading, engine, folder, limit)
@@ -68,4 +72,4 @@ def replayed(
         columns = (chunk for file in staged.files for chunk in file.load(columns=[SLICE])[SLICE].chunks)
         slicer = Slicer.of(columns, tuple(job.source.missing), folder) if by and staged.files else None
         present = {name: field for name, field in reading.fields.items() if name != SLICE}
-        yield Replay(ExampleMaker(job, present, splitter, prepared.graph), tasks, slicer, staged.rejections)
+        yield Replay(ExampleMaker(job, present, splitter, transform.graph), tasks, slicer, staged.rejections)

@@ -70,7 +70,7 @@ def _add_evaluation_arguments(parser: argparse.ArgumentParser) -> None:
     explanation = "a labelled file or glob, or a folder prepared with --transform-from; by default, DIR's own data"
     parser.add_argument("input", metavar="INPUT", nargs="?", help=explanation)
     parser.add_argument("--split", choices=SPLITS, help="of prepared data; by default test, or else the last there is")
-    parser.add_argument("--by", metavar="FIELD", help="also score each value of this field, which need be no feature")
+    parser.add_argument("--by", metavar="FIELD", help="also score each value of this field, which may be any column")
 
 
 def _add_preparation_arguments(parser: argparse.ArgumentParser) -> None:

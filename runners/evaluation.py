@@ -23,9 +23,10 @@ from transforms import storage
 from transforms.column import Column
 from transforms.console import plain
 from transforms.errors import DataError, JobError, listed, quoted
+from transforms.exports import Export
 from transforms.heads import Head
 from transforms.lazy import Tensor
-from transforms.prepared import Prepared, manifest_path
+from transforms.prepared import Prepared, Transform, manifest_path
 from transforms.progress import advance, log, progress_bar
 from transforms.sections import IN_MEMORY, SPLITS, Split
 
@@ -48,27 +49,32 @@ def evaluate(
     is_prepared = given is None or storage.exists(manifest_path(storage.absolute(given)))
     if split and not is_prepared:
         raise JobError("--split chooses among prepared data, and all rows of INPUT are scored. Remove one of them.")
-    prepared = Prepared(given) if given and is_prepared else results.prepared
-    model = ExportedModel(results.export, prepared)
+    export = results.export
     if given and not is_prepared:
-        source = _of_files(prepared, given, by)
+        source = _of_files(export, given, by)
     else:
-        is_new = results.export.description["data_id"] != prepared.manifest["id"]
+        prepared = Prepared(given) if given else results.prepared
+        if export.transform_id != prepared.transform_id:
+            out = storage.shown(prepared.out)
+            cause = f"{storage.shown(export.folder)} was trained with another transform than {out} was prepared with"
+            raise DataError(f"{cause}. Run `fullpass train {out}`, or give a labelled file as INPUT.")
+        is_new = export.description["data_id"] != prepared.manifest["id"]
         present = [name for name in SPLITS if prepared.examples(name)]
         source = _of_splits(prepared, [split] if split else present if is_new else present[-1:], by)
     with source as examples:
-        return _scored(model, prepared, {name: results.heads[name] for name in model.heads}, examples, by)
+        model = ExportedModel(export)
+        return _scored(model, export, {name: results.heads[name] for name in model.heads}, examples, by)
 
 
 @contextlib.contextmanager
-def _of_files(prepared: Prepared, given: str, by: str | None) -> Iterator[_Examples]:
-    files, source = find_input(prepared.job, given, prepared.manifest["fields"], prepared.manifest["fields"])
+def _of_files(export: Export, given: str, by: str | None) -> Iterator[_Examples]:
+    files, source = find_input(export.job, given, export.manifest["fields"], export.manifest["fields"])
     source = source.model_copy(update={"max_rejected": 1, "data": None, "path": given})
     # All rows are in one split, however the source was divided.
-    job = prepared.job.model_copy(update={"source": source, "split": Split(train=1)})
-    with replayed(prepared, job, files, _field_of(prepared, by), None, is_new=True) as replay:
-        slices = replay.slicer.names if replay.slicer else []
-        yield _Examples(storage.shown(storage.absolute(given)), replay.batches(["train"]), slices, replay.rejections)
+    job = export.job.model_copy(update={"source": source, "split": Split(train=1)})
+    with replayed(export, job, files, _field_of(export, by), None, is_new=True) as replay:
+        title = storage.shown(storage.absolute(given))
+        yield _Examples(title, replay.batches(["train"]), replay.slice_names, replay.rejections)
 
 
 @contextlib.contextmanager
@@ -87,17 +93,17 @@ def _of_splits(prepared: Prepared, splits: list[str], by: str | None) -> Iterato
         limit = prepared.manifest["origin"]["limit"]
         limit = int(limit) if limit.isdigit() else None
         with replayed(prepared, prepared.job, inputs.files, _field_of(prepared, by), limit, is_new=False) as replay:
-            yield _Examples(title, replay.batches(splits), replay.slicer.names if replay.slicer else [])
+            yield _Examples(title, replay.batches(splits), replay.slice_names)
     else:
         column = _stored_column(prepared, by)
         names = [*prepared.id_names(column)[:MOST_SLICES], OTHERS, MISSING]
         yield _Examples(title, (batch | _stored_slices(prepared, column, batch, len(names)) for batch in stored), names)
 
 
-def _field_of(prepared: Prepared, by: str | None) -> str | None:
+def _field_of(transform: Transform, by: str | None) -> str | None:
     """A feature or a head that is made from one field stands for it."""
-    column = (prepared.job.features | prepared.job.heads).get(by or "")
-    return column.sources[0] if column and len(column.sources) == 1 and by not in prepared.manifest["fields"] else by
+    column = (transform.job.features | transform.job.heads).get(by or "")
+    return column.sources[0] if column and len(column.sources) == 1 and by not in transform.manifest["fields"] else by
 
 
 def _unchanged_source(prepared: Prepared) -> Inputs | None:
@@ -134,17 +140,17 @@ def _stored_slices(prepared: Prepared, column: Column, stored: dict[str, Tensor]
 
 
 def _scored(
-    model: ExportedModel, prepared: Prepared, heads: dict[str, Head], examples: _Examples, by: str | None
+    model: ExportedModel, export: Export, heads: dict[str, Head], examples: _Examples, by: str | None
 ) -> dict[str, Any]:
     def new_cards() -> dict[str, Scorecard]:
-        return {name: Scorecard(head, prepared.stats(head)) for name, head in heads.items()}
+        return {name: Scorecard(head, export.stats(head)) for name, head in heads.items()}
 
     whole = new_cards()
     sliced: dict[int, dict[str, Scorecard]] = {}
     count, sizes = 0, np.zeros(len(examples.slices), np.int64)
     with progress_bar("Scoring", None, " rows"):
         for stored in examples.batches:
-            predictions = model(model_inputs(prepared, stored))
+            predictions = model(model_inputs(export, stored))
             of_steps = stored.get(SLICE)
             of_examples = at_last_step(of_steps, stored) if of_steps is not None and of_steps.ndim > 1 else of_steps
             for name, head in heads.items():

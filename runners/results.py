@@ -7,21 +7,25 @@ from transforms import storage
 from transforms.exports import Export, export_numbers
 from transforms.heads import Head
 from transforms.job_file import load_job
-from transforms.prepared import data_behind, read_versioned
+from transforms.prepared import Prepared, data_behind, manifest_path, read_versioned
 
 
 class Results:
-    """Of a run's folder, or of a --job-dir."""
+    """Of a run's folder, of a --job-dir, or of an export alone."""
 
     def __init__(self, out: str) -> None:
         self.out = storage.absolute(out)
-        self.prepared = data_behind(self.out)
+
+    @functools.cached_property
+    def prepared(self) -> Prepared:
+        return data_behind(self.out)
 
     @functools.cached_property
     def export(self) -> Export:
         """The newest. Data that has none of its own goes with that of the run whose transform it has."""
-        lender = self.prepared.manifest["transform_from"]
-        return Export(lender if lender and not export_numbers(self.out) and export_numbers(lender) else self.out)
+        is_data_alone = not export_numbers(self.out) and storage.exists(manifest_path(self.out))
+        lender = is_data_alone and self.prepared.manifest["transform_from"]
+        return Export(lender if lender and export_numbers(lender) else self.out)
 
     @property
     def has_own_model(self) -> bool:
@@ -39,4 +43,4 @@ class Results:
     @functools.cached_property
     def heads(self) -> dict[str, Head]:
         """With the metrics that they were trained with."""
-        return load_job(f"{self.out}/model/job.yaml").heads if self.training else self.prepared.job.heads
+        return load_job(f"{self.out}/model/job.yaml").heads if self.training else self.export.job.heads

@@ -16,8 +16,8 @@ from trainer.model import require_same_data
 from trainer.predictor import Predictor
 from transforms import storage
 from transforms.errors import DataError, quoted
-from transforms.exports import MODEL_FILE, NOTES_FOLDER, export_numbers
-from transforms.graph import TransformGraph, export_shape, export_tensor
+from transforms.exports import NOTES_FOLDER, export_numbers
+from transforms.graph import MODEL_FILE, TransformGraph, export_shape, export_tensor
 from transforms.interruptions import exhaustion_explained
 from transforms.job_file import store_job
 from transforms.lazy import Tensor
@@ -26,6 +26,10 @@ from transforms.locks import sole_writer
 from transforms.prepared import FORMAT_VERSION, Prepared
 
 _TOLERANCE = 1e-3
+_DESCRIBED = (
+    *("transform_id", "fields", "derived", "signature_names", "conventions"),
+    *("features", "heads", "records", "missing_flags"),
+)
 
 
 def export(
@@ -142,10 +146,10 @@ def _input_specs(prepared: Prepared, steps: list[int | None]) -> list[tf.TensorS
 
 
 def _describe(prepared: Prepared, outputs: list[str], model: dict[str, list[str]], folder: str) -> None:
-    """What `predict` needs, so that an export can be used without the folder that it came from."""
+    """What `predict` and `evaluate` need, so that an export can be used without the folder that it came from."""
     manifest = prepared.manifest
     store_job(prepared.job, folder)
-    copied = {key: manifest[key] for key in ("transform_id", "fields", "signature_names", "conventions", "heads")}
+    copied = {key: manifest[key] for key in _DESCRIBED}
     heads = prepared.job.heads.values() if prepared.job.window else ()
     copied["per_step"] = [name for head in heads if head.is_per_step for name in head.output_names()]
     description = {"format_version": FORMAT_VERSION, "data_id": manifest["id"], "outputs": outputs, "model": model}

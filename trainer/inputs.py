@@ -11,7 +11,7 @@ from transforms.errors import JobError, listed, quoted, suggestion
 from transforms.features.base import WINDOW_MASK, with_flags
 from transforms.graph import TransformGraph
 from transforms.lazy import Tensor
-from transforms.prepared import Prepared
+from transforms.prepared import Prepared, Transform
 
 Selection = str | Sequence[str] | None
 """One name for that tensor alone, several for a tuple in that order, or None for a dict of all."""
@@ -25,7 +25,7 @@ def parse_records(prepared: Prepared, serialized: Tensor) -> dict[str, Tensor]:
     return tf.io.parse_example(serialized, {key: feature(**entry) for key, entry in layout.items()})
 
 
-def model_inputs(prepared: Prepared, stored: dict[str, Tensor]) -> dict[str, Tensor]:
+def model_inputs(prepared: Transform, stored: dict[str, Tensor]) -> dict[str, Tensor]:
     features = prepared.job.features
     flagged = [features[name] for name in prepared.manifest["missing_flags"]]
     stored = with_flags(stored, flagged)

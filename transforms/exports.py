@@ -6,13 +6,13 @@ from typing import Any
 
 from transforms import storage
 from transforms.errors import DataError
+from transforms.graph import MODEL_FILE
 from transforms.job import Job
 from transforms.job_file import load_job
 from transforms.lazy import tf
 from transforms.local_copies import LocalCopy
-from transforms.prepared import read_versioned
+from transforms.prepared import Transform, read_versioned
 
-MODEL_FILE = "saved_model.pb"
 NOTES_FOLDER = "assets.extra"
 """Where a SavedModel keeps files that TensorFlow does not read: here the job and `export.json`."""
 
@@ -24,7 +24,7 @@ def export_numbers(out: str) -> list[int]:
     return sorted(map(int, whole))
 
 
-class Export:
+class Export(Transform):
     """The newest export of a run's folder, or an export itself."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
@@ -36,6 +36,11 @@ class Export:
             name = storage.shown(folder)
             raise DataError(f"{name} holds no export. Run `fullpass train {name}` first.")
         self.description: dict[str, Any] = read_versioned(path)
+        self.manifest = self.description
+
+    @property
+    def graph(self) -> str:
+        return self.folder
 
     @functools.cached_property
     def job(self) -> Job:

@@ -6,15 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from transforms import storage
 from transforms.lazy import Tensor, tf
 from transforms.local_copies import LocalCopy
 from transforms.preprocessing import rows_in
 
+MODEL_FILE = "saved_model.pb"
+
 
 class TransformGraph:
     def __init__(self, folder: str) -> None:
-        self._files = LocalCopy(f"{folder}/transform_fn")
-        self.saved = tf.saved_model.load(self._files.path)
+        """From a folder as tf.Transform lays it out, or from an export."""
+        is_export = storage.exists(f"{folder}/{MODEL_FILE}")
+        self._files = LocalCopy(folder if is_export else f"{folder}/transform_fn")
+        self._root = tf.saved_model.load(self._files.path)
+        self.saved = self._root.transform if is_export else self._root
         (self.input_specs,), _ = self.saved.transform_fn.structured_input_signature
 
     def __call__(self, fields: dict[str, Tensor]) -> dict[str, Tensor]:

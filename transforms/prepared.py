@@ -1,5 +1,6 @@
 """The prepared folder, where `etl` and `trainer` meet."""
 
+import abc
 import contextlib
 import functools
 import os
@@ -31,7 +32,30 @@ def current_id(out: str) -> str | None:
     return None
 
 
-class Prepared:
+class Transform(abc.ABC):
+    """A saved graph, with what is needed to use it. Prepared data has one, and so does each export."""
+
+    manifest: Manifest
+
+    @property
+    @abc.abstractmethod
+    def job(self) -> Job: ...
+
+    @property
+    @abc.abstractmethod
+    def graph(self) -> str:
+        """The folder that `TransformGraph` opens."""
+
+    @property
+    def transform_id(self) -> str:
+        """The id of the run that analyzed the data. Data with the same one suits the same models."""
+        return self.manifest["transform_id"]
+
+    def stats(self, column: Column) -> Stats:
+        return self.manifest[column.section][column.name]
+
+
+class Prepared(Transform):
     """What `prepare` left in a folder."""
 
     def __init__(self, out: str | os.PathLike[str]) -> None:
@@ -40,7 +64,7 @@ class Prepared:
         if not storage.exists(path):
             cure = f"Run `fullpass prepare JOB --out {storage.shown(self.out)}` first"
             raise DataError(f"{storage.shown(self.out)} holds no prepared data: data/manifest.json is missing. {cure}.")
-        self.manifest: Manifest = read_versioned(path)
+        self.manifest = read_versioned(path)
         self._verified: set[str] = set()
 
     def path(self, relative: str) -> str:
@@ -54,9 +78,6 @@ class Prepared:
         if not storage.exists(path := self.path(self.manifest["job"])):
             raise DataError(f"{storage.shown(path)} is missing. Run `fullpass prepare` again.")
         return load_job(path, overrides)
-
-    def stats(self, column: Column) -> Stats:
-        return self.manifest[column.section][column.name]
 
     def examples(self, split: str) -> int:
         return self.manifest["splits"].get(split, {}).get("examples", 0)
@@ -76,11 +97,6 @@ class Prepared:
         folder = self.manifest["transform_graph"]
         self.verify(name for name in self.manifest["checksums"] if name.startswith(f"{folder}/"))
         return self.path(folder)
-
-    @property
-    def transform_id(self) -> str:
-        """The id of the run that analyzed the data. Data with the same one suits the same models."""
-        return self.manifest["transform_id"]
 
     @functools.cached_property
     def vocabularies(self) -> dict[str, dict[str, int]]:

@@ -27,7 +27,7 @@ class ModelPart:
     @classmethod
     def of(cls, results: Results) -> "ModelPart":
         prepared, training = results.prepared, results.training
-        model, split = ExportedModel(results.export, prepared), list(prepared.manifest["splits"])[-1]
+        model, split = ExportedModel(results.export), list(prepared.manifest["splits"])[-1]
         if training:
             metrics = storage.read_json(f"{results.out}/model/metrics.json")
         else:

@@ -61,7 +61,8 @@ def test_a_file_is_scored_as_scikit_learn_scores_what_predict_writes(shop, shop_
     rows = rows.assign(x=rows.x + np.random.default_rng(0).normal(0, 0.5, len(rows)))
     rows.astype({"x": object}).assign(x=[*rows.x[:-1], "oops"]).to_csv(tmp_path / "new.csv", index=False, sep=";")
     answers, rows = predicted(shop.out, tmp_path / "new.csv", tmp_path), rows[:-1]
-    found = evaluate(shop.out, tmp_path / "new.csv", "--by", "region")
+    moved = shutil.copytree(shop.out / "export/1", tmp_path / "moved")
+    found = evaluate(moved, tmp_path / "new.csv", "--by", "region")
     assert_agree(found, rows, answers)
     assert found["rejected"] == 1
     assert [each["value"] for each in found["slices"]] == ["=1+1", "north", "south", "(missing)"]

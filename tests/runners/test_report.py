@@ -134,7 +134,7 @@ def test_every_kind_of_head_has_its_plots_and_the_right_features_matter(shop, sh
         titles = set(page.locator("#model figcaption").all_inner_texts())
     assert {"Predicted against true", "Confusion matrix", "ROC curve", "Calibration", "Loss of is big?"} <= titles
     results = Results(str(out))
-    found = importances(ExportedModel(results.export, results.prepared), results.prepared, "test")
+    found = importances(ExportedModel(results.export), results.prepared, "test")
     assert max(found["up"], key=found["up"].get) == "x"
     assert set(sorted(found["shade"], key=found["shade"].get)[-2:]) == {"x", "colour"}
 
