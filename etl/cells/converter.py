@@ -57,8 +57,12 @@ class Converter:
         return int(np.clip(_VALUES_AT_A_TIME // max(values, 1), 1, _FILES_AT_A_TIME))
 
     def convert(self, rows: Rows) -> Rows:
-        request = self.reader.request
         self.learn(rows)
+        return self.convert_as_settled(rows)
+
+    def convert_as_settled(self, rows: Rows) -> Rows:
+        """By the conventions that are known, whatever these rows call for."""
+        request = self.reader.request
         self.listing.seen.clear()
         columns, reasons, faults = {}, {}, dict(rows.faults)
         for name, field in request.fields.items():
@@ -76,17 +80,23 @@ class Converter:
     @contextlib.contextmanager
     def explained(self, rows: Rows, field: Field) -> Iterator[pa.Array]:
         """A field's column. What is wrong with it as a whole becomes an error that names the place."""
-        name = self.reader.request.column_of(field)
-        column = rows.columns[name]
+        column = rows.columns[self.reader.request.column_of(field)]
         try:
             yield column
         except WrongTypeError as needed:
-            cause = f"the column {quoted(name)} holds {column.type}, and {field.used_by[0]} needs {needed}"
-            raise DataError(f"{self._file}: {cause}. Choose another type or column.") from None
+            raise self._type_error(field, column, needed) from None
         except AmbiguityError as doubt:
             line = rows.places[flags(pc.match_substring(_plain(column), doubt.value)).argmax()]
-            place = f"{self._file}, row {line}: {quoted(doubt.value)} in {quoted(field.name)}"
-            raise DataError(f"{place} {doubt.explanation}.") from None
+            raise self._ambiguity_error(field, line, doubt) from None
+
+    def _type_error(self, field: Field, column: pa.Array, needed: WrongTypeError) -> Exception:
+        name = self.reader.request.column_of(field)
+        cause = f"the column {quoted(name)} holds {column.type}, and {field.used_by[0]} needs {needed}"
+        return DataError(f"{self._file}: {cause}. Choose another type or column.")
+
+    def _ambiguity_error(self, field: Field, line: int, doubt: AmbiguityError) -> Exception:
+        place = f"{self._file}, row {line}: {quoted(doubt.value)} in {quoted(field.name)}"
+        return DataError(f"{place} {doubt.explanation}.")
 
     @property
     def _file(self) -> str:

@@ -82,6 +82,8 @@ def _each_image(
             raise media.UnreadableError("its pixels are not from 0 to 255")
         if bare:
             return read(flat.astype(np.uint8).tobytes())
+        if shape.min() < 0:
+            raise media.UnreadableError("its rows of pixels differ in length")
         image = flat.astype(np.uint16 if is_deep else np.uint8).reshape(shape[0], shape[1], -1)
         if image.shape[2] not in pixels.CHANNELS:
             raise media.UnreadableError(f"its shape is {shape.tolist()}, and channels must come last; see `raw`")
