@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from runners import commands
+from runners.serving import command as serving
 from trainer import task
 from transforms import console
 from transforms.sections import SPLITS
@@ -55,6 +56,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_folder_arguments(drift := add("drift", commands.drift, "compare new data with the training split"))
     drift.add_argument("input", metavar="INPUT", help="a file or a glob, with the label fields or without")
     _add_folder_arguments(add("report", commands.report, "write report.html anew"), has_json=False)
+    serving.add_arguments(add("serve", serving.serve, "answer requests over HTTP with the newest export"))
     return parser
 
 

@@ -1,0 +1,1 @@
+"""`serve`: the newest export over HTTP, in TensorFlow Serving's REST protocol."""

@@ -1,0 +1,157 @@
+"""One export, ready to answer many requests at once. Each gets what it would have got alone."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from etl.cells.media import as_bytes_column
+from etl.staged import joined
+from runners.serving.columns import checked, each_cell
+from runners.serving.conversion import Conversion
+from runners.serving.instances import Cells, Inputs, field_keys
+from runners.serving.protocol import EXAMPLES, FIELDS, Query, Reply, binary_content, is_binary
+from runners.serving.signatures import REFUSALS, Signatures
+from transforms.exports import Export
+
+# A few bytes of JSON can stand for a whole tensor that is missing, or ask for a thousand probabilities.
+_ROWS, _INPUT_VALUES, _OUTPUT_VALUES = 100_000, 2**25, 2**22
+_GATHERED_BYTES = 2**24
+_EXAMPLES_KEY = "examples"
+
+
+@dataclasses.dataclass
+class _Call:
+    """A request on its way to its reply."""
+
+    body: bytes
+    reply: Reply | None = None
+    query: Query = dataclasses.field(init=False)
+    cells: Cells = dataclasses.field(init=False)
+    rows: pa.RecordBatch = None
+
+
+class Model:
+    def __init__(self, folder: str) -> None:
+        export = Export(folder)
+        self.folder, name = export.folder, os.path.basename(export.folder)
+        self.version = int(name) if name.isascii() and name.isdigit() else 1
+        self._conversion, self._signatures = Conversion(export), Signatures(export)
+        self.definitions = self._signatures.definitions()
+
+        source, self._window = export.job.source, export.job.window
+        length = self._window.length if self._window else 1
+        most = min(
+            _ROWS, _INPUT_VALUES // self._signatures.input_width, _OUTPUT_VALUES // self._signatures.output_width
+        )
+        keys = field_keys(export.description["signature_names"], source.fields)
+        fixed_steps = self._signatures.fixed_steps if self._window else None
+        self._inputs = {
+            FIELDS: Inputs(keys, max(most, length), bool(self._window), fixed_steps, source.decode),
+            EXAMPLES: Inputs({_EXAMPLES_KEY: [_EXAMPLES_KEY]}, max(most // length, 1)),
+        }
+        for decode in (source.decode, *(getattr(f.media, "decode", None) for f in self._conversion.fields.values())):
+            if decode:
+                decode.load()
+        self._warm_up(length)
+
+    def answer(self, bodies: list[bytes]) -> list[Reply]:
+        calls = [_Call(body) for body in bodies]
+        for call in calls:
+            _attempt(self._read, [call])
+        shared = [call for call in _open(calls) if call.rows is None and self._conversion.can_share(call.cells)]
+        _attempt(self._convert_together, shared)
+        for gathered in self._converted(_open(calls)):
+            kinds: dict[Any, list[_Call]] = {}
+            for call in _open(gathered):
+                # Among serialized examples, the longest window sets the length of all.
+                is_apart = self._window and call.query.signature == EXAMPLES
+                kinds.setdefault(id(call) if is_apart else (call.query.signature, call.cells.steps), []).append(call)
+            for alike in kinds.values():
+                _attempt(self._answer, alike)
+            for call in gathered:
+                call.rows = None
+        return [call.reply for call in calls if call.reply]
+
+    def _warm_up(self, length: int) -> None:
+        """A signature's first call builds its graph, even one that is refused for having no image or sound."""
+        with contextlib.suppress(*REFUSALS):
+            self._signatures.answer(FIELDS, self._conversion.blank(length), length if self._window else None)
+        with contextlib.suppress(*REFUSALS):
+            self._signatures.answer(EXAMPLES, _as_examples([b""]), None)
+
+    def _read(self, calls: list[_Call]) -> None:
+        (call,) = calls
+        call.query = Query.parse(call.body)
+        call.cells = self._inputs[call.query.signature].cells(call.query)
+        if call.query.signature == EXAMPLES:
+            call.rows = _as_examples(each_cell(call.cells, _EXAMPLES_KEY, _serialized))
+        else:
+            call.cells = checked(call.cells, self._conversion.fields)
+
+    def _convert_together(self, calls: list[_Call]) -> None:
+        """A request that is left without rows is converted alone, which names its fault if it has one."""
+        if len(calls) > 1:
+            for call, rows in zip(calls, self._conversion.together([call.cells for call in calls]), strict=True):
+                call.rows = rows
+
+    def _converted(self, calls: list[_Call]) -> Iterator[list[_Call]]:
+        """As many at a time as fit a bound on memory."""
+        gathered, size = [], 0
+        for call in calls:
+            if call.rows is None:
+                try:
+                    call.rows = self._conversion.alone(call.cells)
+                except Exception as error:
+                    call.reply = Reply.of_error(error)
+                    continue
+                size += call.rows.nbytes
+            gathered.append(call)
+            if size > _GATHERED_BYTES:
+                yield gathered
+                gathered, size = [], 0
+        yield gathered
+
+    def _answer(self, calls: list[_Call]) -> None:
+        signature, steps = calls[0].query.signature, calls[0].cells.steps
+        rows = joined([call.rows for call in calls])
+        try:
+            outputs = self._signatures.answer(signature, rows, steps)
+        except REFUSALS as error:
+            raise error if calls[1:] else self._signatures.refusal(signature, rows, steps, error) from None
+        start = 0
+        for call in calls:
+            stop = start + len(call.rows) // (steps or 1)
+            call.reply, start = call.query.reply({name: values[start:stop] for name, values in outputs.items()}), stop
+
+
+def _attempt(step: Callable[[list[_Call]], None], calls: list[_Call]) -> None:
+    """Where a step fails for several, it is taken for each half, until those at fault are alone with their errors."""
+    if not calls:
+        return
+    try:
+        step(calls)
+        return
+    except Exception as error:
+        if len(calls) == 1:
+            calls[0].reply = Reply.of_error(error)
+            return
+    _attempt(step, calls[: len(calls) // 2])
+    _attempt(step, calls[len(calls) // 2 :])
+
+
+def _open(calls: list[_Call]) -> list[_Call]:
+    return [call for call in calls if call.reply is None]
+
+
+def _serialized(value: Any) -> bytes:
+    if not is_binary(value):
+        raise ValueError('send a serialized tf.train.Example as {"b64": "..."}')
+    return binary_content(value)
+
+
+def _as_examples(serialized: list[Any]) -> pa.RecordBatch:
+    return pa.record_batch({_EXAMPLES_KEY: as_bytes_column(serialized)})
