@@ -19,6 +19,8 @@ Answers = dict[str, pa.Array]
 
 _ROWS_AT_A_TIME = 8192
 _BYTES_AT_A_TIME = 2**22
+_FEW_ROWS = 1024
+"""Up to here, a Python object for each text costs less than the operation that spares them."""
 
 
 class RowAnswerer:
@@ -57,7 +59,10 @@ class RowAnswerer:
         """With `steps`, the rows are windows of that length, one after the other."""
         fields = {}
         for name, alias in self.description["signature_names"].items():
-            tensor = export_tensor(rows[name], self.description["fields"][name])
+            if len(rows) <= _FEW_ROWS and pa.types.is_string(rows[name].type):
+                tensor = tf.constant(rows[name].to_numpy(zero_copy_only=False), tf.string)
+            else:
+                tensor = export_tensor(rows[name], self.description["fields"][name])
             fields[alias] = tf.reshape(tensor, [-1, steps, *tensor.shape[1:]]) if steps else tensor
         return {name: values.numpy() for name, values in self.serve(**fields).items()}
 

@@ -17,7 +17,7 @@ from transforms import limits
 from transforms.fields import Field
 from transforms.spelling import as_text
 
-_NUMBERS = {int, float, type(None)}
+_NUMBERS, _TEXTS = {int, float, type(None)}, {str, type(None)}
 SEND_BYTES = 'the server reads no paths; send the file as {"b64": "..."}'
 
 
@@ -38,8 +38,13 @@ def each_cell(cells: Cells, name: str, step: Callable[[Any], Any]) -> list[Any]:
 
 def checked(cells: Cells, fields: dict[str, Field]) -> Cells:
     """With `b64` decoded, and nothing left that a column cannot hold."""
-    steps = {name: _array if holds_arrays(f) else _items if f.separator else _single for name, f in fields.items()}
-    return Cells({name: each_cell(cells, name, step) for name, step in steps.items()}, cells.steps)
+    columns = dict(cells.columns)
+    for name, field in fields.items():
+        if holds_arrays(field):
+            columns[name] = each_cell(cells, name, _array)
+        elif not _are_plain(columns[name]):
+            columns[name] = each_cell(cells, name, _items if field.separator else _single)
+    return Cells(columns, cells.steps)
 
 
 def column_of(values: list[Any], field: Field) -> pa.Array:
@@ -55,8 +60,14 @@ def column_of(values: list[Any], field: Field) -> pa.Array:
     if field.form == "number" and kinds <= _NUMBERS:
         with contextlib.suppress(pa.ArrowInvalid, OverflowError):  # a large integer is read from its text
             return pa.array(values, pa.float64())
-    texts = pa.array(list(map(_text, values)), pa.string())
+    texts = pa.array(values if kinds <= _TEXTS else list(map(_text, values)), pa.string())
     return mixed_column(texts, values) if float in kinds else texts
+
+
+def _are_plain(values: list[Any]) -> bool:
+    """As nearly all are, which is quick to see."""
+    kinds = set(map(type, values))
+    return kinds <= _NUMBERS or (kinds <= _TEXTS and "".join(filter(None, values)).isascii())
 
 
 def _text(value: Any) -> str | None:
@@ -64,8 +75,6 @@ def _text(value: Any) -> str | None:
 
 
 def _single(value: Any) -> Any:
-    if type(value) in _NUMBERS:
-        return value
     try:
         value = binary_content(value).decode() if is_binary(value) else value
         if isinstance(value, str) and not value.isascii():
