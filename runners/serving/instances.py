@@ -1,6 +1,7 @@
 """Finds each field's values in a request, whichever form it has."""
 
 import dataclasses
+import difflib
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from etl.column_names import loose_name
 from runners.serving.protocol import Query, RequestError, binary_content, is_binary, unzipped
-from transforms.errors import DataError, listed, quoted, suggestion
+from transforms.errors import DataError, listed, quoted
 from transforms.user_code import UserCode
 
 _CONTENT = "content"
@@ -96,7 +97,8 @@ class Inputs:
         """Each field's key. An absent one is refused, or a misspelt one would pass for a missing value."""
         found = self._matches(sent)
         if absent := [name for name, key in found.items() if key is None]:
-            hint = suggestion(absent[0], self._others(sent)[:1000]).replace("Did you mean", "Is it misspelt as")
+            near = difflib.get_close_matches(absent[0], self._others(sent)[:1000], n=1)
+            hint = f" It has {quoted(near[0])}, which is not {quoted(absent[0])}." if near else ""
             cure = f"Send a file under {quoted(_CONTENT)}, or each field" if self.decode else "Send each field"
             raise RequestError(f"{place}: it lacks {listed(absent)}.{hint} {cure}, with null for a missing value.")
         return list(filter(None, found.values()))

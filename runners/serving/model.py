@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 
@@ -74,7 +74,7 @@ class Model:
                 _attempt(self._answer, alike)
             for call in gathered:
                 call.rows = None
-        return [call.reply for call in calls if call.reply]
+        return [cast(Reply, call.reply) for call in calls]
 
     def _warm_up(self, length: int) -> None:
         """A signature's first call builds its graph, even one that is refused for having no image or sound."""

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from runners.serving.model import Model
 from transforms import storage
 from transforms.console import plain
-from transforms.errors import DataError, FullpassError, StoreError
-from transforms.exports import MODEL_FILE, export_numbers
+from transforms.errors import DataError, StoreError
+from transforms.exports import MODEL_FILE, NOTES_FOLDER, Export, export_numbers
 from transforms.progress import log
 from transforms.stores.base import FileState
 
@@ -31,18 +31,21 @@ class Versions:
         self._files: _Files = {}
         self._damaged: dict[str, _Files] = {}
         """Each is tried again when its files change, as they do while it is being copied."""
-        *newer, oldest = self._folders() or [out]
+        self._has_garbage = threading.Event()
+        *newer, oldest = self._folders() or [Export(out).folder]
         if not any(map(self._take_up, newer)):
-            self._load(oldest)
+            self._load(oldest, _files_of(oldest))
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
         stop = threading.Event()
+        _collect_garbage()
         threading.Thread(target=self._watch, args=[stop], daemon=True).start()
         try:
             yield
         finally:
             stop.set()
+            gc.unfreeze()
 
     def refresh(self) -> None:
         """Take up a new export, or the one before where the newest has been removed."""
@@ -50,14 +53,18 @@ class Versions:
             is_current = folder == self.current.folder
             if not (is_current and _files_of(folder) == self._files) and self._take_up(folder):
                 log.warning(plain(f"now serving {storage.shown(folder)}"))
+                self._has_garbage.set()
                 return
             if is_current:
                 return
 
     def _watch(self, stop: threading.Event) -> None:
         pause = _SECONDS_BETWEEN_LOOKS_AT_A_STORE if storage.is_url(self._out) else _SECONDS_BETWEEN_LOOKS
-        served, is_unreachable = [weakref.ref(self.current)], False
+        is_unreachable = False
         while not stop.wait(pause):
+            if self._has_garbage.is_set():
+                self._has_garbage.clear()
+                _collect_garbage()
             try:
                 self.refresh()
                 is_unreachable = False
@@ -65,11 +72,6 @@ class Versions:
                 if not is_unreachable:
                     log.warning(plain(f"cannot look for a new export: {error}"))
                 is_unreachable = True
-            if served[-1]() is not self.current:
-                served.append(weakref.ref(self.current))
-            if served[1:]:
-                _release_memory()
-                served = [model for model in served if model()]
 
     def _folders(self) -> list[str]:
         """Newest first."""
@@ -80,24 +82,26 @@ class Versions:
         if (files := _files_of(folder)) == self._damaged.get(folder):
             return False
         try:
-            self._load(folder)
+            self._load(folder, files)
         except DataError as error:
             if folder not in self._damaged:
-                log.warning(plain(f"passing over a damaged export: {error}"))
+                log.warning(plain(f"passing over an export: {error}"))
             self._damaged[folder] = files
             return False
         self._damaged.pop(folder, None)
         return True
 
-    def _load(self, folder: str) -> None:
-        files = _files_of(folder) if storage.exists(f"{folder}/{MODEL_FILE}") else {}
+    def _load(self, folder: str, files: _Files) -> None:
+        cause, cure = f"{storage.shown(folder)} cannot be loaded", "Copy it again, or run `fullpass train` again"
+        if not storage.exists(f"{folder}/{NOTES_FOLDER}/export.json"):
+            raise DataError(f"{cause}: it has no {NOTES_FOLDER}/export.json. {cure}.")
         try:
             self.current, self._files = Model(folder), files
         except (DataError, StoreError):
             raise
         except Exception as error:  # of many kinds, depending on which of its files is damaged
-            cause = str(error) if isinstance(error, FullpassError) else repr(error)
-            raise DataError(f"{storage.shown(folder)} cannot be loaded: {cause.splitlines()[0]}") from error
+            raise DataError(f"{cause}: {type(error).__name__}: {str(error)[:300].rstrip('.')}. {cure}.") from error
+        weakref.finalize(self.current, self._has_garbage.set)
 
 
 def _files_of(folder: str) -> _Files:
@@ -106,8 +110,10 @@ def _files_of(folder: str) -> _Files:
     return {name: storage.state_if_any(f"{folder}/{name}") for name in storage.files_below(folder)}
 
 
-def _release_memory() -> None:
-    """A loaded export is full of cycles, and glibc keeps what is freed unless it is told otherwise."""
+def _collect_garbage() -> None:
+    """A loaded export is full of cycles. What stays is frozen, or each full collection would pause all requests."""
+    gc.unfreeze()
     gc.collect()
-    with contextlib.suppress(AttributeError):
+    gc.freeze()
+    with contextlib.suppress(AttributeError):  # glibc keeps what is freed unless it is told otherwise
         ctypes.CDLL(None).malloc_trim(0)

@@ -219,7 +219,7 @@ def test_a_bad_request_is_told_its_instance_and_field(client):
         (second(items=["a|b", "c"]), "instance 1: items: an item of the list holds the separator"),
         (second(when="soon"), "instance 1: when: not a time"),
         (second(when="03/04/2024"), "instance 1: when: '03/04/2024' could have the day or the month first"),
-        ({"instances": [ROW, misspelt]}, "instance 1: it lacks 'colour'. Is it misspelt as 'color'?"),
+        ({"instances": [ROW, misspelt]}, "instance 1: it lacks 'colour'. It has 'color', which is not 'colour'."),
         ({"instances": [1, 2]}, "instance 0: this must be an object with the fields 'id', 'x'"),
         ({"instances": []}, "instances: this must be a list"),
         ({"inputs": columns | {"x": [1, 2]}}, "inputs: x: it has 2 instances, and id has 1"),
@@ -353,7 +353,7 @@ def test_windows_are_read_by_the_job_and_the_conventions_of_training(meter, tmp_
 def test_a_new_export_drops_no_request_and_a_damaged_one_is_passed_over(meter, tmp_path, caplog):
     shutil.copytree(meter / "export/1", tmp_path / "export/1")
     versions, stop = Versions(str(tmp_path)), threading.Event()
-    first = weakref.ref(versions.current)
+    first_graph = weakref.ref(versions.current._signatures.serve.graph)
 
     def ask():
         statuses = set()
@@ -369,11 +369,11 @@ def test_a_new_export_drops_no_request_and_a_damaged_one_is_passed_over(meter, t
             for cut in (1000, 2000):
                 write(second / "saved_model.pb", whole[:cut])
                 versions.refresh()
-            assert versions.current is first()
+            assert versions.current.version == 1
             write(second / "saved_model.pb", whole)
             with versions.watched():
                 wait_until(lambda: client.get("/health").json()["version"] == "2")
-                wait_until(lambda: first() is None)
+                wait_until(lambda: first_graph() is None)
         finally:
             stop.set()
         assert [asker.result() for asker in askers] == [{200}] * 2
