@@ -33,6 +33,13 @@ class _Call:
     cells: Cells = dataclasses.field(init=False)
     rows: pa.RecordBatch = None
 
+    @contextlib.contextmanager
+    def failing_alone(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.reply = Reply.of_error(error)
+
 
 class Model:
     def __init__(self, folder: str) -> None:
@@ -41,50 +48,42 @@ class Model:
         self.version = int(name) if name.isascii() and name.isdigit() else 1
         self._conversion, self._signatures = Conversion(export), Signatures(export)
         self.definitions = self._signatures.definitions()
-
-        source, self._window = export.job.source, export.job.window
-        length = self._window.length if self._window else 1
-        most = min(
-            _ROWS, _INPUT_VALUES // self._signatures.input_width, _OUTPUT_VALUES // self._signatures.output_width
-        )
-        keys = field_keys(export.description["signature_names"], source.fields)
-        fixed_steps = self._signatures.fixed_steps if self._window else None
-        self._inputs = {
-            FIELDS: Inputs(keys, max(most, length), bool(self._window), fixed_steps, source.decode),
-            EXAMPLES: Inputs({_EXAMPLES_KEY: [_EXAMPLES_KEY]}, max(most // length, 1)),
-        }
-        for decode in (source.decode, *(getattr(f.media, "decode", None) for f in self._conversion.fields.values())):
-            if decode:
-                decode.load()
-        self._warm_up(length)
+        self._inputs = _inputs(export, self._signatures)
+        job, fields = export.job, self._conversion.fields.values()
+        is_padded = any(each.varies_in_length() for each in job.features.values())
+        # The user's own model may ignore the masks, and the longest of serialized windows sets the length of all.
+        sees_padding = job.model.build and (is_padded or any(None in (field.shape or ()) for field in fields))
+        self._shares_calls = {FIELDS: not sees_padding, EXAMPLES: not (sees_padding or job.window)}
+        for decode in filter(None, [job.source.decode, *(getattr(field.media, "decode", None) for field in fields)]):
+            decode.load()
+        self._warm_up(job.window.length if job.window else None)
 
     def answer(self, bodies: list[bytes]) -> list[Reply]:
         calls = [_Call(body) for body in bodies]
         for call in calls:
-            _attempt(self._read, [call])
+            with call.failing_alone():
+                self._read(call)
         shared = [call for call in _open(calls) if call.rows is None and self._conversion.can_share(call.cells)]
         _attempt(self._convert_together, shared)
         for gathered in self._converted(_open(calls)):
             kinds: dict[Any, list[_Call]] = {}
             for call in _open(gathered):
-                # Among serialized examples, the longest window sets the length of all.
-                is_apart = self._window and call.query.signature == EXAMPLES
-                kinds.setdefault(id(call) if is_apart else (call.query.signature, call.cells.steps), []).append(call)
+                kind = (call.query.signature, call.cells.steps)
+                kinds.setdefault(kind if self._shares_calls[call.query.signature] else id(call), []).append(call)
             for alike in kinds.values():
                 _attempt(self._answer, alike)
             for call in gathered:
                 call.rows = None
         return [cast(Reply, call.reply) for call in calls]
 
-    def _warm_up(self, length: int) -> None:
+    def _warm_up(self, steps: int | None) -> None:
         """A signature's first call builds its graph, even one that is refused for having no image or sound."""
         with contextlib.suppress(*REFUSALS):
-            self._signatures.answer(FIELDS, self._conversion.blank(length), length if self._window else None)
+            self._signatures.answer(FIELDS, self._conversion.blank(steps or 1), steps)
         with contextlib.suppress(*REFUSALS):
             self._signatures.answer(EXAMPLES, _as_examples([b""]), None)
 
-    def _read(self, calls: list[_Call]) -> None:
-        (call,) = calls
+    def _read(self, call: _Call) -> None:
         call.query = Query.parse(call.body)
         call.cells = self._inputs[call.query.signature].cells(call.query)
         if call.query.signature == EXAMPLES:
@@ -103,12 +102,9 @@ class Model:
         gathered, size = [], 0
         for call in calls:
             if call.rows is None:
-                try:
+                with call.failing_alone():
                     call.rows = self._conversion.alone(call.cells)
-                except Exception as error:
-                    call.reply = Reply.of_error(error)
-                    continue
-                size += call.rows.nbytes
+                    size += call.rows.nbytes
             gathered.append(call)
             if size > _GATHERED_BYTES:
                 yield gathered
@@ -128,19 +124,28 @@ class Model:
             call.reply, start = call.query.reply({name: values[start:stop] for name, values in outputs.items()}), stop
 
 
+def _inputs(export: Export, signatures: Signatures) -> dict[str, Inputs]:
+    source, window = export.job.source, export.job.window
+    rows = min(_ROWS, _INPUT_VALUES // signatures.input_width, _OUTPUT_VALUES // signatures.output_width)
+    length, fixed_steps = (window.length, signatures.fixed_steps) if window else (1, None)
+    keys = field_keys(export.description["signature_names"], source.fields)
+    return {
+        FIELDS: Inputs(keys, max(rows, length), bool(window), fixed_steps, source.decode),
+        EXAMPLES: Inputs({_EXAMPLES_KEY: [_EXAMPLES_KEY]}, max(rows // length, 1)),
+    }
+
+
 def _attempt(step: Callable[[list[_Call]], None], calls: list[_Call]) -> None:
     """Where a step fails for several, it is taken for each half, until those at fault are alone with their errors."""
-    if not calls:
-        return
-    try:
-        step(calls)
-        return
-    except Exception as error:
-        if len(calls) == 1:
-            calls[0].reply = Reply.of_error(error)
-            return
-    _attempt(step, calls[: len(calls) // 2])
-    _attempt(step, calls[len(calls) // 2 :])
+    if len(calls) == 1:
+        with calls[0].failing_alone():
+            step(calls)
+    elif calls:
+        try:
+            step(calls)
+        except Exception:
+            _attempt(step, calls[: len(calls) // 2])
+            _attempt(step, calls[len(calls) // 2 :])
 
 
 def _open(calls: list[_Call]) -> list[_Call]:

@@ -23,6 +23,7 @@ import requests
 import soundfile
 import tensorflow as tf
 import uvicorn
+import yaml
 from PIL import Image
 
 import etl
@@ -119,6 +120,13 @@ def assert_same(found, expected):
             np.testing.assert_allclose(values, wanted, rtol=1e-4, atol=1e-4)
         else:
             assert values.tolist() == wanted.astype(str).tolist()
+
+
+def counted_calls(model, monkeypatch):
+    """The rows in each call of the graph from now on."""
+    calls, call = [], model._signatures.call
+    monkeypatch.setattr(model._signatures, "call", lambda rows, steps: calls.append(len(rows)) or call(rows, steps))
+    return calls
 
 
 def export_untrained(job, out):
@@ -252,15 +260,14 @@ def test_requests_that_arrive_together_share_a_call_and_are_answered_as_if_alone
     changes = [{"x": "2,5"}, {"x": "1,234"}, {"x": 1.234}, {"x": "2.5"}, {"x": "y"}, {"x": "wide"}, {"class": "2"}]
     changes += [{"when": when} for when in ("13/04/2024", "03/04/2024", "04/13/2024")] + [{"items": ["c", "d"]}, {}]
     bodies = [json.dumps({"instances": [ROW | change] * 2}).encode() for change in changes] + [b"{"]
-    alone, model, calls = [client.post(body) for body in bodies], client.versions.current, []
+    alone, model = [client.post(body) for body in bodies], client.versions.current
     assert [index for index, response in enumerate(alone) if not response.ok] == [5, 8, 12]
 
     async def at_once():
         batcher = Batcher()
         return await asyncio.gather(*(batcher.answer(model, body) for body in bodies))
 
-    call = model._signatures.call
-    monkeypatch.setattr(model._signatures, "call", lambda rows, steps: calls.append(len(rows)) or call(rows, steps))
+    calls = counted_calls(model, monkeypatch)
     for reply, response in zip(asyncio.run(at_once()), alone, strict=True):
         assert reply.status == response.status_code
         if response.ok:
@@ -268,6 +275,14 @@ def test_requests_that_arrive_together_share_a_call_and_are_answered_as_if_alone
         else:
             assert reply.body == response.content
     assert calls == [20]
+
+
+def test_a_long_list_is_not_given_to_the_graph_with_many_short_ones(client, monkeypatch):
+    rows = [ROW | {"x": index / 500} for index in range(500)]
+    expected = pd.DataFrame(client.predictions(rows))
+    calls = counted_calls(client.versions.current, monkeypatch)
+    assert_same(client.predictions([*rows, ROW | {"items": "a|" * 100_000}])[:-1], expected)
+    assert (sum(calls), calls[-1] < 25) == (501, True)
 
 
 def test_an_example_that_the_graph_refuses_fails_no_other_request(client):
@@ -496,6 +511,16 @@ def test_images_sounds_tensors_and_decoded_files_agree_with_predict(specimens, t
     assert specimens.predictions([{"content": file} for file in files]) == approximately
     assert specimens.predictions(files) == approximately
     assert specimens.post({"inputs": files}).json()["outputs"] == approximately
+
+
+def test_a_model_of_the_users_own_is_never_padded_for_another_request(specimens, tmp_path, monkeypatch):
+    job = shutil.copytree(specimens.versions.current.folder, tmp_path / "1") / "assets.extra/job.yaml"
+    write(job.with_name("own.py"), "")
+    write(job, json.dumps(yaml.safe_load(job.read_text()) | {"model": {"build": "own.py:build"}}))
+    bodies = [b'{"instances": [%s]}' % bundle(**specimen(seed)) for seed in range(3)]
+    for model, expected in ((specimens.versions.current, [3]), (Model(str(tmp_path / "1")), [1, 1, 1])):
+        calls = counted_calls(model, monkeypatch)
+        assert ([reply.status for reply in model.answer(bodies)], calls) == ([200] * 3, expected)
 
 
 def test_no_path_is_read_and_a_bad_file_or_shape_names_its_field(specimens, tmp_path):
