@@ -100,12 +100,10 @@ class Conversion:
 
     def together(self, requests: list[Cells]) -> list[pa.RecordBatch]:
         """Much faster than each `alone`, and the same unless it fails: only the training's conventions are used."""
-        all_cells = Cells(
-            {name: [value for cells in requests for value in cells.columns[name]] for name in self.fields}
-        )
-        converter = self._converter(all_cells, 0, len(all_cells))
+        columns = {name: [value for cells in requests for value in cells.columns[name]] for name in self.fields}
+        ends = list(itertools.accumulate(map(len, requests)))
+        converter = self._converter(Cells(columns), 0, ends[-1])
         batch = converter.whole(converter.convert_as_settled(converter.rows))
-        ends = itertools.accumulate(map(len, requests))
         return [batch.slice(end - len(cells), len(cells)) for cells, end in zip(requests, ends, strict=True)]
 
     def alone(self, cells: Cells) -> pa.RecordBatch:

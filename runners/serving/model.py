@@ -117,7 +117,9 @@ class Model:
         try:
             outputs = self._signatures.answer(signature, rows, steps)
         except REFUSALS as error:
-            raise error if calls[1:] else self._signatures.refusal(signature, rows, steps, error) from None
+            if len(calls) > 1:
+                raise
+            raise self._signatures.refusal(signature, rows, steps, error) from None
         start = 0
         for call in calls:
             stop = start + len(call.rows) // (steps or 1)

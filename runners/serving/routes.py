@@ -42,8 +42,10 @@ class Routes:
         return Starlette(routes=routes, exception_handlers=dict.fromkeys((HTTPException, RequestError, 500), _failure))
 
     async def _predict(self, request: Request) -> Response:
-        if (request.method, request.path_params["verb"]) != ("POST", "predict"):
-            raise HTTPException(405, headers={"Allow": "POST"}) if request.method != "POST" else HTTPException(404)
+        if request.path_params["verb"] != "predict":
+            raise HTTPException(404)
+        if request.method != "POST":  # or a GET would be taken for the status of a model with an odd name
+            raise HTTPException(405, headers={"Allow": "POST"})
         model, body = self._model(request), bytearray()
         self._held_requests += 1
         try:
@@ -60,8 +62,7 @@ class Routes:
                 async for chunk in request.stream():
                     body += chunk
                     self._held_bytes += len(chunk)
-                    if chunk:
-                        self._admit(len(body))
+                    self._admit(len(body))
         except (TimeoutError, ClientDisconnect):
             raise RequestError(f"the request did not arrive whole within {_SECONDS_TO_SEND} seconds.", 408) from None
 

@@ -2,12 +2,15 @@
 
 import contextlib
 import socket
+import sys
 
 import uvicorn
 from starlette.types import ASGIApp
 
 _IDLE_SECONDS = 75  # longer than proxies keep a connection, lest they send on one that is being closed
 _SECONDS_TO_FINISH = 30
+_SECONDS_A_TURN = 0.001
+"""A request gives up Python's lock at each step in Arrow, and then waits this long for a thread that is loading."""
 
 
 class _Server(uvicorn.Server):
@@ -34,6 +37,7 @@ def run_until_stopped(application: ASGIApp, listener: socket.socket, ready: str)
         )
     )
     server.ready = ready
+    sys.setswitchinterval(_SECONDS_A_TURN)
     # When it has finished, uvicorn raises the signal again.
     with contextlib.suppress(KeyboardInterrupt):
         server.run([listener])

@@ -137,8 +137,8 @@ def export_untrained(job, out):
     taken = {name: keras.Input([None, *values.shape[2:]], name=name) for name, values in inputs.items()}
 
     def summed(tensors):
-        """Padding is zero, and adds nothing."""
-        rows = [tf.reshape(tf.cast(each, tf.float32), [tf.shape(each)[0], -1]) for each in tensors]
+        """Padding is zero, and adds nothing. `silu` has a custom gradient, which can keep an export in memory."""
+        rows = [tf.nn.silu(tf.reshape(tf.cast(each, tf.float32), [tf.shape(each)[0], -1])) for each in tensors]
         weighted = [row * tf.sin(tf.range(tf.shape(row)[1], dtype=tf.float32) + 1) for row in rows]
         return tf.stack([tf.reduce_sum(row, axis=1) for row in weighted], axis=1)
 
