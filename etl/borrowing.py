@@ -41,14 +41,15 @@ def _transform_settings(job: Job) -> dict[str, Any]:
     }
 
 
-def fields_as_prepared(job: Job, described: dict[str, Any]) -> dict[str, Field]:
-    """In the forms and shapes that the graph takes, by a manifest's or an export's `fields`."""
-    needed = job.needed_fields()
+def fields_as_prepared(transform: Transform, inputs_only: bool = False) -> dict[str, Field]:
+    """In the forms and shapes that the graph takes."""
+    needed = transform.job.needed_fields()
     return {
         name: dataclasses.replace(
             needed[name], form=entry["form"], shape=tuple(entry["shape"]), is_input=entry["input"], takes_numbers=False
         )
-        for name, entry in described.items()
+        for name, entry in transform.manifest["fields"].items()
+        if entry["input"] or not inputs_only
     }
 
 

@@ -144,7 +144,7 @@ def _source_files(
 
 def _look_at_source(job: Job, files: list[InputFile], lender: Prepared | None) -> Reading:
     needed = job.needed_fields()
-    fields = borrowing.fields_as_prepared(lender.job, lender.manifest["fields"]) if lender else needed
+    fields = borrowing.fields_as_prepared(lender) if lender else needed
     request = Request(job.source, fields | placing_fields(job, needed), compact=job.preprocess is None)
     if lender:
         return borrowing.look_as_prepared(lender, files, request)[0]

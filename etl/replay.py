@@ -60,7 +60,7 @@ def replayed(
     transform: Transform, job: Job, files: list[InputFile], by: str | None, limit: int | None, is_new: bool
 ) -> Iterator[Replay]:
     """`job` says how the files are read and split. New files may lack labels, which then count as missing."""
-    fields = fields_as_prepared(transform.job, transform.manifest["fields"])
+    fields = fields_as_prepared(transform)
     wanted = fields | placing_fields(job, job.needed_fields()) | ({SLICE: Field(by, "text", ("--by",))} if by else {})
     request = Request(job.source.without_lists(), wanted, is_training=not is_new, compact=job.preprocess is None)
     reading, _ = look_as_prepared(transform, files, request, lambda name: name in fields and not fields[name].is_input)

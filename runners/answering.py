@@ -8,12 +8,9 @@ import pyarrow as pa
 
 from etl.placing import ENTITY, KEPT, ORDER, is_field
 from etl.staged import joined
-from transforms import storage
-from transforms.errors import DataError
-from transforms.exports import Export
+from transforms.exports import Export, LoadedExport
 from transforms.graph import export_tensor
 from transforms.lazy import tf
-from transforms.local_copies import LocalCopy
 
 Answers = dict[str, pa.Array]
 
@@ -28,13 +25,8 @@ class RowAnswerer:
 
     def __init__(self, export: Export) -> None:
         self.description = export.description
-        self._files = LocalCopy(export.folder)
-        try:
-            self._loaded = tf.saved_model.load(self._files.path)
-        except Exception as error:  # of many kinds, depending on which of its files is damaged
-            cause = f"{storage.shown(export.folder)} cannot be loaded: {str(error).strip().splitlines()[0].rstrip('.')}"
-            raise DataError(f"{cause}. Copy it again, or run `fullpass train` again.") from error
-        self.serve = self._loaded.signatures["serving_default"]
+        self._loaded = LoadedExport(export)
+        self.serve = self._loaded.root.signatures["serving_default"]
 
     def answers(self, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, Answers]]:
         """All rows again, in order, with their outputs. Those of a row with no answer are null."""

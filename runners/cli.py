@@ -40,7 +40,7 @@ def _parser() -> argparse.ArgumentParser:
 
     def add(name: str, command: Callable[[argparse.Namespace], int | None], purpose: str) -> argparse.ArgumentParser:
         subparser = subparsers.add_parser(
-            name, help=purpose, description=purpose.capitalize() + ".", allow_abbrev=False
+            name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.", allow_abbrev=False
         )
         subparser.set_defaults(command=command)
         return subparser

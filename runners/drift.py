@@ -44,7 +44,7 @@ class _Seen:
 def drift(prepared: Prepared, given: str) -> dict[str, Any]:
     prepared.require_split("train")
     job, described = prepared.job, prepared.manifest["fields"]
-    fields = {name: field for name, field in fields_as_prepared(job, described).items() if field.is_input}
+    fields = fields_as_prepared(prepared, inputs_only=True)
     files, source = find_input(job, given, fields, described)
     labels = tuple(source.fields.get(name, name) for name in job.needed_fields() if name not in fields)
     request = Request(source.without_lists(), fields, is_training=False, labels=labels)
@@ -79,7 +79,7 @@ def _look_at(prepared: Prepared, files: list[InputFile], reading: Reading) -> _S
         columns=list(job.features.values()),
         axes={place: stored.axis for place, stored in prepared.distributions.items()},
     )
-    graph, fields = TransformGraph(prepared.graph), fields_as_prepared(job, manifest["fields"])
+    graph, fields = TransformGraph(prepared.graph), fields_as_prepared(prepared, inputs_only=True)
     # The graph cannot do without an image or a sound, so a training row stands in for absent columns.
     stand_in = pa.ipc.open_file(storage.read_bytes(prepared.path(manifest["check"]["rows"]))).get_batch(0)
     has_files = any(field.form in ("image", "audio") for field in fields.values())
@@ -91,8 +91,7 @@ def _look_at(prepared: Prepared, files: list[InputFile], reading: Reading) -> _S
             for rows in (kept.slice(start, step) for start in range(0, len(kept), step)):
                 columns = {
                     name: rows[name] if name in reading.fields else stand_in[name].take(np.zeros(len(rows), int))
-                    for name, field in fields.items()
-                    if field.is_input
+                    for name in fields
                 }
                 stored = graph({name: to_tensor(column, fields[name].tensor_shape) for name, column in columns.items()})
                 measures = profiler.measures(rows, stored)

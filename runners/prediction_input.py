@@ -1,12 +1,12 @@
 """Reads the input of `predict` as the job's source is read, into batches that keep every row."""
 
-import dataclasses
 import os
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
+from etl.borrowing import fields_as_prepared
 from etl.cells.converter import Converter
 from etl.listing import InputFile, match_files, zip_files
 from etl.placing import ENTITY, KEPT, ORDER, Placer, placing_fields
@@ -29,10 +29,7 @@ def plan_reading(export: Export, given: str, keep: list[str]) -> tuple[list[Inpu
     """As the job's source is read, but only the fields that the export takes and that order its windows."""
     job, description = export.job, export.description
     needed = job.needed_fields()
-    fields = {
-        name: dataclasses.replace(needed[name], shape=tuple(description["fields"][name]["shape"]))
-        for name in description["signature_names"]
-    }
+    fields = fields_as_prepared(export, inputs_only=True)
     fields |= {name: field for name, field in placing_fields(job, needed).items() if name in (ENTITY, ORDER)}
     fields |= {COPIED + name: Field(name, "raw", ("--keep",)) for name in keep}
     files, source = find_input(job, given, [field.name for field in fields.values()], description["fields"])

@@ -50,9 +50,10 @@ def export(
         return publish_export(Predictor(model, prepared, Arrangement(inputs, labels, stack)), prepared.out)
 
 
-def publish_export(predictor: Predictor, out: str) -> str:
+def publish_export(predictor: Predictor, out: str, heeds_masks: bool = False) -> str:
+    """`heeds_masks` says that padding is known to change none of the model's answers."""
     with _as_on_a_cpu(predictor.model):
-        return _publish(predictor, out)
+        return _publish(predictor, out, heeds_masks)
 
 
 @contextlib.contextmanager
@@ -69,7 +70,7 @@ def _as_on_a_cpu(model: keras.Model) -> Iterator[None]:
             layer.use_cudnn = setting
 
 
-def _publish(predictor: Predictor, out: str) -> str:
+def _publish(predictor: Predictor, out: str, heeds_masks: bool) -> str:
     prepared = predictor.prepared
     prepared.verify(prepared.manifest["check"].values())
     with LocalCopy(prepared.path(prepared.manifest["check"]["records"])) as path:
@@ -80,13 +81,13 @@ def _publish(predictor: Predictor, out: str) -> str:
         inputs = {name: values[:, :steps] for name, values in inputs.items()}
     predictor.check_probabilities(inputs)
     expected = predictor.answers(predictions := predictor(inputs))
-    model = {"inputs": list(inputs), "heads": list(predictions)}
+    model = {"inputs": list(inputs), "heads": list(predictions), "heeds_masks": heeds_masks}
 
     exports = f"{out}/export"
     with sole_writer(exports) as confirm:
         storage.remove_partial(exports)
         with draft_folder(exports) as parent:
-            _save(predictor, inputs, model["heads"], partial := f"{parent}/export")
+            _save(predictor, inputs, list(predictions), partial := f"{parent}/export")
             _describe(prepared, list(expected), model, storage.make_folder(f"{partial}/{NOTES_FOLDER}"))
             _check(partial, fields, expected)
             confirm()
@@ -134,7 +135,8 @@ def _save(predictor: Predictor, inputs: dict[str, Tensor], heads: list[str], fol
         "serving_default": tf.function(answer, [specs]),
         "serving_examples": tf.function(answer_examples, [tf.TensorSpec([None], tf.string, "examples")]),
     }
-    tf.saved_model.save(root, folder, signatures)
+    # Loading a custom gradient puts it into a global registry, which would keep the export in memory for good.
+    tf.saved_model.save(root, folder, signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
 
 
 def _input_specs(prepared: Prepared, steps: list[int | None]) -> list[tf.TensorSpec]:
@@ -145,7 +147,7 @@ def _input_specs(prepared: Prepared, steps: list[int | None]) -> list[tf.TensorS
     return [tf.TensorSpec([None, *steps, *each.shape[1 + len(steps) :]], each.dtype) for each in traced.outputs]
 
 
-def _describe(prepared: Prepared, outputs: list[str], model: dict[str, list[str]], folder: str) -> None:
+def _describe(prepared: Prepared, outputs: list[str], model: dict[str, Any], folder: str) -> None:
     """What `predict` and `evaluate` need, so that an export can be used without the folder that it came from."""
     manifest = prepared.manifest
     store_job(prepared.job, folder)

@@ -76,7 +76,7 @@ def _train(prepared: Prepared, job: Job, target: str, start_from: str | None) ->
         metrics = evaluate(model, prepared, job)
         confirm()
         with saving_model(model, prepared, job, fitted, metrics, folder):
-            publish_export(Predictor(model, prepared, Arrangement()), target)
+            publish_export(Predictor(model, prepared, Arrangement()), target, heeds_masks=not job.model.build)
         checkpoints.forget()
     devices.wait_for_all()
     return metrics

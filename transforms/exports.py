@@ -48,12 +48,13 @@ class Export(Transform):
 
 
 class LoadedExport:
-    """`root` is the SavedModel, whose files stay at hand for as long as this object does."""
+    """`root` is the SavedModel, whose files stay at `path` for as long as this object does."""
 
     def __init__(self, export: Export) -> None:
         self._files = LocalCopy(export.folder)
+        self.path = self._files.path
         try:
-            self.root = tf.saved_model.load(self._files.path)
+            self.root = tf.saved_model.load(self.path)
         except Exception as error:  # of many kinds, depending on which of its files is damaged
             cause = f"{storage.shown(export.folder)} cannot be loaded: {str(error).strip().splitlines()[0].rstrip('.')}"
             raise DataError(f"{cause}. Copy it again, or run `fullpass train` again.") from error

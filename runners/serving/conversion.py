@@ -1,12 +1,12 @@
 """Brings the values of requests into the export's form, by the converter that `prepare` and `predict` use."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
+from etl.borrowing import fields_as_prepared
 from etl.cells.arrays import AmbiguityError, WrongTypeError, flags
 from etl.cells.conventions import Conventions
 from etl.cells.converter import Converter
@@ -84,11 +84,7 @@ class Conversion:
 
     def __init__(self, export: Export) -> None:
         job, description = export.job, export.description
-        needed = job.needed_fields()
-        self.fields = {
-            name: dataclasses.replace(needed[name], shape=tuple(description["fields"][name]["shape"]))
-            for name in description["signature_names"]
-        }
+        self.fields = fields_as_prepared(export, inputs_only=True)
         source = job.source.without_lists().model_copy(update={"fields": {}, "pattern": None, "delimiter": None})
         self._request = Request(source, self.fields, is_training=False, compact=job.preprocess is None)
         self._conventions = description["conventions"]

@@ -52,7 +52,8 @@ class Model:
         job, fields = export.job, self._conversion.fields.values()
         is_padded = any(each.varies_in_length() for each in job.features.values())
         # The user's own model may ignore the masks, and the longest of serialized windows sets the length of all.
-        sees_padding = job.model.build and (is_padded or any(None in (field.shape or ()) for field in fields))
+        is_padded = is_padded or any(None in (field.shape or ()) for field in fields)
+        sees_padding = is_padded and not export.description["model"]["heeds_masks"]
         self._shares_calls = {FIELDS: not sees_padding, EXAMPLES: not (sees_padding or job.window)}
         for decode in filter(None, [job.source.decode, *(getattr(field.media, "decode", None) for field in fields)]):
             decode.load()

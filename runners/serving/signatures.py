@@ -1,9 +1,7 @@
 """Calls a loaded export's signatures on any number of instances."""
 
-import contextlib
 import math
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -29,9 +27,8 @@ _USUAL_SAMPLES = 16_000
 
 class Signatures(RowAnswerer):
     def __init__(self, export: Export) -> None:
-        with _gradients_forgotten():
-            super().__init__(export)
-        self._serve_examples = self._loaded.signatures[EXAMPLES]
+        super().__init__(export)
+        self._serve_examples = self._loaded.root.signatures[EXAMPLES]
         entries = [self.description["fields"][name] for name in self.description["signature_names"]]
         self.input_width = sum(
             _USUAL_SAMPLES if entry["form"] == "audio" else math.prod(size or 1 for size in entry["shape"])
@@ -53,7 +50,7 @@ class Signatures(RowAnswerer):
         from google.protobuf.json_format import MessageToDict
         from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-        (graph,) = SavedModel.FromString(storage.read_bytes(f"{self._files.path}/{MODEL_FILE}")).meta_graphs
+        (graph,) = SavedModel.FromString(storage.read_bytes(f"{self._loaded.path}/{MODEL_FILE}")).meta_graphs
         return {
             name: MessageToDict(signature, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)
             for name, signature in sorted(graph.signature_def.items())
@@ -92,20 +89,6 @@ class Signatures(RowAnswerer):
         ]
         lengths += [column.value_lengths() for column in rows.columns if pa.types.is_large_list(column.type)]
         return self.input_width + sum(int(each.to_numpy().max()) for each in lengths)
-
-
-@contextlib.contextmanager
-def _gradients_forgotten() -> Iterator[None]:
-    """Loading puts an export's custom gradients into a global registry, which would keep all its graphs for good."""
-    from tensorflow.python.framework.ops import gradient_registry
-
-    earlier = set(gradient_registry.list())
-    try:
-        yield
-    finally:
-        for name in set(gradient_registry.list()) - earlier:
-            if name.startswith("CustomGradient"):
-                del gradient_registry._registry[name]
 
 
 def _halves(rows: pa.RecordBatch, steps: int | None) -> tuple[pa.RecordBatch, pa.RecordBatch]:
