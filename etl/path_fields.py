@@ -12,6 +12,10 @@ def pattern_names(pattern: str | None) -> list[str]:
     return re.findall(PATTERN_FIELD, pattern or "")
 
 
+def fits_pattern(pattern: str, path: str) -> bool:
+    return _compiled(pattern).search(path) is not None
+
+
 def fields_in_path(pattern: str, path: str) -> dict[str, str]:
     if not (found := _compiled(pattern).search(path)):
         cause = f"its path does not end as source.pattern {quoted(pattern)} says"

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from runners import commands
+from runners.drafting import command as drafting
 from runners.serving import command as serving
 from trainer import task
 from transforms import console
@@ -45,6 +46,7 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(command=command)
         return subparser
 
+    drafting.add_arguments(add("init", drafting.init, "look at data, and write a job file to start from"))
     run_parser = add("run", commands.run, "prepare, then train")
     _add_preparation_arguments(run_parser)
     task.add_training_flags(run_parser)

@@ -28,7 +28,7 @@ def as_list(value: Any) -> Any:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _text(value: Any) -> Any:
+def as_spelled(value: Any) -> Any:
     if value is None:
         return "null"
     return as_text(value) if isinstance(value, str | numbers.Real | datetime.date) else value
@@ -52,7 +52,7 @@ def _number_type(value: Any) -> str:
 
 
 NumberType = Annotated[str, pydantic.BeforeValidator(_number_type)]
-Text = Annotated[str, pydantic.BeforeValidator(_text)]
+Text = Annotated[str, pydantic.BeforeValidator(as_spelled)]
 Texts = Annotated[list[Text], pydantic.BeforeValidator(as_list)]
 Name = Annotated[str, pydantic.Field(min_length=1, coerce_numbers_to_str=True)]
 Names = Annotated[list[Name], pydantic.BeforeValidator(as_list), pydantic.Field(min_length=1)]

@@ -1,10 +1,11 @@
 """What the formats that hold arrays share: slices, and reading by ranges of rows or by whole files."""
 
 import abc
+import collections
 import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,7 +15,7 @@ from etl import streams
 from etl.cells.arrays import WrongTypeError
 from etl.cells.nested import from_numpy
 from etl.listing import InputFile
-from etl.sources.base import Reader, Request, Rows
+from etl.sources.base import ListedColumn, Reader, Request, Rows, evenly
 from etl.sources.selectors import Selector, described, find_selector
 from transforms import limits, storage
 from transforms.errors import DataError, quoted
@@ -30,6 +31,8 @@ class ArrayReader(Reader):
     options: ClassVar[tuple[str, ...]] = ("example",)
     has_fixed_types = True
     can_be_cut = True
+    reads_objects: ClassVar[bool] = False
+    """Whether cells of any length can be read, which in some formats are pickled."""
 
     def __init__(self, file: InputFile, request: Request) -> None:
         super().__init__(file, request)
@@ -44,14 +47,36 @@ class ArrayReader(Reader):
     def open_arrays(self) -> contextlib.AbstractContextManager[Mapping[str, Any]]:
         """By name, each with a `shape` and a `dtype`. A slice reads those rows, and `()` all of the array."""
 
+    def list_columns(self) -> list[ListedColumn]:
+        """The arrays, and the columns of tables: each by its own name where no other has it."""
+        with self._arrays() as arrays:
+            places = [(name, column) for name, array in arrays.items() for column in array.dtype.names or [None]]
+            uses = collections.Counter(column or name for name, column in places)
+            listed = []
+            for name, column in places:
+                array = arrays[name]
+                dtype = array.dtype[column] if column else array.dtype
+                place = name if not column else column if uses[column] == 1 else f"{name}/{column}"
+                is_pickled = array.dtype.hasobject and not self.reads_objects
+                is_readable = dtype.base.kind not in "cV" and not is_pickled
+                obstacle = None if is_readable else f"it holds {dtype.base.name}, and not real numbers or text"
+                listed.append(ListedColumn(place, (*array.shape, *dtype.shape), obstacle))
+            return listed
+
     def estimated_rows(self) -> float:
         return self.rows
 
     def spans(self) -> Iterator[RowRange | None]:
+        return self._spans_from(range(0, self.rows, self.batch_rows))
+
+    def sampled_spans(self, count: int) -> list[RowRange | None]:
+        return list(self._spans_from(evenly(range(0, self.rows, self.batch_rows), count)))
+
+    def _spans_from(self, starts: Iterable[int]) -> Iterator[RowRange | None]:
         if self._is_one_example or not self.can_be_cut:
             yield None
             return
-        for start in range(0, self.rows, self.batch_rows):
+        for start in starts:
             rows = range(self.rows)[start : start + self.batch_rows]
             yield RowRange(rows, self.file.size * len(rows) // self.rows)
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from etl import streams
 from etl.listing import InputFile
-from etl.sources.base import Reader, Request, Rows
+from etl.sources.base import Reader, Request, Rows, evenly
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +42,9 @@ class ArrowReader(Reader):
                 if size >= self.request.batch_bytes or number + 1 == self._count:
                     yield Batches(range(start, number + 1), first_row, size)
                     start, first_row, size = number + 1, rows, 0
+
+    def sampled_spans(self, count: int) -> list[Batches]:
+        return [Batches(range(number, number + 1), 0, 0) for number in evenly(range(self._count), count)]
 
     def read(self, span: Batches | None) -> Iterator[Rows]:
         row = span.first_row if span else 0

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,8 @@ from etl.listing import InputFile
 from etl.path_fields import pattern_names
 from transforms.fields import Field
 from transforms.sections import Source
+
+Item = TypeVar("Item")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Request:
     """Whether images may be brought to their final size at once."""
     labels: tuple[str, ...] = ()
     """Columns that are not read, and that a file with no header may lack."""
+    hints: tuple[str, ...] = ()
+    """Columns that are not read and need not be there, but that help to find the header."""
     batch_bytes: int = 16 * 2**20
 
     def column_of(self, field: Field) -> str:
@@ -41,9 +45,24 @@ class Request:
         named = {self.column_of(field): field.used_by[0] for field in reversed(self.fields.values())}
         return {name: user for name, user in named.items() if name not in self.path_fields}
 
+    @property
+    def in_header(self) -> list[str]:
+        return [*self.columns, *self.hints]
+
     @functools.cached_property
     def path_fields(self) -> list[str]:
         return pattern_names(self.source.pattern)
+
+
+@dataclasses.dataclass(frozen=True)
+class ListedColumn:
+    """A column, key or array that a file has."""
+
+    name: str
+    shape: tuple[int, ...] | None = None
+    """Of an array, with all of its rows."""
+    obstacle: str | None = None
+    """Why no field can be read from it."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,10 +108,21 @@ class Reader(abc.ABC):
         self.detected: dict[str, Any] = {}
         """What was found out about the file that the job could have stated."""
         self.notes: list[str] = []
+        self.lines_above_rows = 0
+        """Those of a table's titles and header."""
+        self._present: Sequence[str] = ()
+
+    def list_columns(self) -> list[ListedColumn]:
+        """All that the file has, wanted or not."""
+        return [ListedColumn(name) for name in self._present]
 
     def spans(self) -> Iterator[Any]:
         """Parts of the file that can be read apart from each other, in order. None is the whole file."""
         yield None
+
+    def sampled_spans(self, count: int) -> list[Any]:
+        """At most this many parts from across the file, found without reading it all. Their `places` may be wrong."""
+        return evenly(list(self.spans()), count)
 
     @abc.abstractmethod
     def estimated_rows(self) -> float:
@@ -114,8 +144,14 @@ class Reader(abc.ABC):
     def locate(self, present: Sequence[str], advice: str = "", wanted: dict[str, str] | None = None) -> dict[str, int]:
         """Where each wanted column is among those of the file."""
         wanted = self.request.columns if wanted is None else wanted
+        self._present = present
         found = find_columns(wanted, present, self.name)
         for name in reversed(wanted):
             if name not in found:
                 raise missing_column(name, wanted[name], present, self.name, advice)
         return found
+
+
+def evenly(items: Sequence[Item], count: int) -> list[Item]:
+    """At most this many, from the first to the last."""
+    return [items[index] for index in np.linspace(0, len(items) - 1, min(count, len(items))).round().astype(int)]

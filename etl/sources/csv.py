@@ -10,7 +10,7 @@ import pyarrow.csv
 
 from etl import totals
 from etl.listing import InputFile
-from etl.sources.base import Fault, Reader, Request, Rows
+from etl.sources.base import Fault, ListedColumn, Reader, Request, Rows
 from etl.text.dialect import cells_in, detect_dialect
 from etl.text.encoding import DAMAGE
 from etl.text.records import Syntax, without_space_before_quotes
@@ -34,7 +34,7 @@ class CsvReader(Reader):
         size = _HEAD_BYTES
         while True:
             head, is_all = self._text.head(size)
-            self._dialect = detect_dialect(head, source, list(request.columns), request.labels)
+            self._dialect = detect_dialect(head, source, request.in_header, request.labels)
             if self._dialect.width > limits.COLUMNS:
                 cause = f"it has more than {limits.COLUMNS:,} columns"
                 raise DataError(f"{storage.shown(file.path)}: {cause}. Check `delimiter`, or store it as an array.")
@@ -48,10 +48,14 @@ class CsvReader(Reader):
         self._syntax = Syntax(dialect.delimiter.encode(), source.comment.encode() if source.comment else None)
         advice = "" if source.columns else "\nIf the file has no header, name its columns in source.columns."
         self._places = self.locate(dialect.names, advice) if dialect.names else {}
+        self.lines_above_rows = dialect.skip
         if not source.delimiter and dialect.delimiter != ",":
             self.detected["delimiter"] = dialect.delimiter
         if dialect.title_lines:
             self.detected["skip"] = dialect.title_lines
+
+    def list_columns(self) -> list[ListedColumn]:
+        return [*super().list_columns(), *(ListedColumn("") for _ in self._spare_places())]
 
     def estimated_rows(self) -> float:
         return self._text.estimated_marks(*LINE_ENDS)
@@ -61,6 +65,9 @@ class CsvReader(Reader):
             yield from self._text.ranges(self._syntax, self.request.batch_bytes, self._dialect.skip)
         else:
             yield None
+
+    def sampled_spans(self, count: int) -> list[Any]:
+        return self._text.sampled_ranges(self._syntax, self.request.batch_bytes, self._dialect.skip, count)
 
     def read(self, span: ByteRange | None) -> Iterator[Rows]:
         if self._places:

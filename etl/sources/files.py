@@ -10,17 +10,24 @@ import pyarrow as pa
 from etl import streams
 from etl.cells.arrays import WrongTypeError
 from etl.cells.nested import from_numpy
-from etl.sources.base import Fault, Reader, Rows
+from etl.sources.base import Fault, ListedColumn, Reader, Rows
 from transforms import limits, storage
 from transforms.errors import DataError, JobError, quoted
 
+IMAGES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".jp2", ".ppm", ".pgm", ".jfif")
+SOUNDS = (".wav", ".flac", ".ogg", ".mp3", ".aiff", ".aif", ".opus", ".oga")
+
 
 class FilesReader(Reader):
-    extensions = (
-        *(".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".jp2", ".ppm", ".pgm", ".jfif"),
-        *(".wav", ".flac", ".ogg", ".mp3", ".aiff", ".aif", ".opus", ".oga"),
-    )
+    extensions = (*IMAGES, *SOUNDS)
     options = ("decode",)
+
+    def list_columns(self) -> list[ListedColumn]:
+        """Without `path`, which says where a file is and nothing of what it holds."""
+        if not self.request.source.decode:
+            return [ListedColumn("content")]
+        next(self.read(None))
+        return [column for column in super().list_columns() if column.name not in ("content", "path")]
 
     def estimated_rows(self) -> float:
         return 1

@@ -13,6 +13,7 @@ _MAX_LINK_STEPS = 256
 
 class Hdf5Reader(ArrayReader):
     extensions = (".h5", ".hdf5", ".hdf", ".he5", ".mat")
+    reads_objects = True
 
     @contextlib.contextmanager
     def open_arrays(self) -> Iterator[dict[str, Any]]:

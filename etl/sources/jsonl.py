@@ -1,6 +1,7 @@
 """JSON Lines, with one object on each line, or one JSON array of objects. A key that a row lacks is a missing value."""
 
 import contextlib
+import itertools
 import json
 import math
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ import pyarrow.json
 from etl.cells.mixed import mixed_column
 from etl.column_names import find_columns, missing_column
 from etl.listing import InputFile
-from etl.sources.base import Fault, Reader, Request, Rows
+from etl.sources.base import Fault, ListedColumn, Reader, Request, Rows
 from etl.text.encoding import DAMAGE
 from etl.text.json_array import array_elements
 from etl.text.records import Syntax
@@ -24,6 +25,7 @@ from transforms.errors import DataError, quoted
 from transforms.spelling import as_text
 
 _SAMPLED_ROWS = 100
+_SAMPLED_SPANS = 16
 _TOO_DEEP = f"it is nested more than {limits.JSON_DEPTH} levels deep"
 
 
@@ -46,6 +48,19 @@ class JsonlReader(Reader):
         self._exact = {request.column_of(field) for field in fields if field.dtype == "string"}
         self._scalars = self._keys.keys() - may_be_lists
 
+    def list_columns(self) -> list[ListedColumn]:
+        """The keys of rows from across the file."""
+        spans = self.sampled_spans(_SAMPLED_SPANS)
+        batches = (batch for span in spans for batch in self._batches(self.request.batch_bytes, span))
+        holds_objects: dict[str, bool] = {}
+        for lines, _ in itertools.islice(batches, _SAMPLED_SPANS + 1):
+            for row in map(_parse, lines.to_pylist()):
+                for key, value in row.items() if isinstance(row, dict) else ():
+                    first = value[0] if isinstance(value, list) and value else value
+                    holds_objects[key] = holds_objects.get(key) or isinstance(first, dict)
+        why = "it holds objects, whose keys are not read"
+        return [ListedColumn(key, obstacle=why if is_nested else None) for key, is_nested in holds_objects.items()]
+
     def estimated_rows(self) -> float:
         return self._text.estimated_marks(*([b"{"] if self._is_array else LINE_ENDS))
 
@@ -54,6 +69,11 @@ class JsonlReader(Reader):
             yield from self._text.ranges(Syntax(), self.request.batch_bytes, self._skip)
         else:
             yield None
+
+    def sampled_spans(self, count: int) -> list[Any]:
+        if self._is_array:
+            return [None]
+        return self._text.sampled_ranges(Syntax(), self.request.batch_bytes, self._skip, count)
 
     def read(self, span: ByteRange | None) -> Iterator[Rows]:
         for lines, places in self._batches(self.request.batch_bytes, span):

@@ -1,6 +1,7 @@
 """Lines of text, each as the field `line`. Blank lines are not rows."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -30,6 +31,9 @@ class TextReader(Reader):
         yield from (
             self._text.ranges(Syntax(), self.request.batch_bytes, self._skip) if self._text.can_be_cut else [None]
         )
+
+    def sampled_spans(self, count: int) -> list[Any]:
+        return self._text.sampled_ranges(Syntax(), self.request.batch_bytes, self._skip, count)
 
     def read(self, span: ByteRange | None) -> Iterator[Rows]:
         for run in self._text.runs(Syntax(), self.request.batch_bytes, self._skip, span):

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import itertools
+import re
 import struct
 from collections.abc import Iterator
 from typing import IO
@@ -13,7 +15,7 @@ import pyarrow as pa
 from etl import streams
 from etl.column_names import find_columns, missing_column
 from etl.listing import InputFile
-from etl.sources.base import Fault, Reader, Request, Rows
+from etl.sources.base import Fault, ListedColumn, Reader, Request, Rows
 from transforms import limits, storage
 from transforms.errors import DataError, quoted
 
@@ -21,6 +23,8 @@ _HEADER, _CHECKSUM = struct.Struct("<QI"), struct.Struct("<I")
 _SEQUENCES = "##sequences##"
 _ZLIB_STARTS = (b"x\x01", b"x\x5e", b"x\x9c", b"x\xda")
 _SEARCHED_BYTES = 2**26
+_LISTED_BATCHES = 16
+_MAY_BE_A_HEADER = re.compile(rb"(?s)(?=(?!\0{4}).{4}\0{4}.{4})")  # a length from 1 byte to 4 GB, and its checksum
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +49,13 @@ class TfrecordReader(Reader):
         )
         self._keys = self._find_keys()
 
+    def list_columns(self) -> list[ListedColumn]:
+        """The keys of the first records."""
+        with streams.open_plain(self.file.path, self._compression) as stream:
+            batches = itertools.islice(self._batches(stream, 2**18, 1), _LISTED_BATCHES)
+            keys = {key for records in batches for _, columns in _decoded(records) for key in columns or ()}
+        return [ListedColumn(key) for key in sorted(keys)]
+
     def estimated_rows(self) -> float:
         return streams.estimated_count(
             self.file.path, self._compression, lambda stream: map(len, self._batches(stream, 2**16, 1))
@@ -60,6 +71,23 @@ class TfrecordReader(Reader):
                 size = sum(map(len, records)) + len(records) * (_HEADER.size + _CHECKSUM.size)
                 yield RecordRange(start, size, first_row)
                 start, first_row = start + size, first_row + len(records)
+
+    def sampled_spans(self, count: int) -> list[RecordRange | None]:
+        """A record is found by the checksum of its length."""
+        size = self.request.batch_bytes
+        if self._compression or self.file.size <= size * count:
+            return [None]
+        starts = set()
+        with streams.open_plain(self.file.path, None) as stream:
+            for place in np.linspace(0, self.file.size - size, count, dtype=np.int64).tolist():
+                stream.seek(place)
+                data = stream.read(size)
+                for at in (found.start() for found in _MAY_BE_A_HEADER.finditer(data)):
+                    if masked_crc(data[at : at + 8]) == _HEADER.unpack_from(data, at)[1]:
+                        starts.add(place + at)
+                        break
+        # Records that are far larger than a batch are seldom hit.
+        return [RecordRange(start, size, 1) for start in sorted(starts)] if len(starts) > count // 4 else [None]
 
     def read(self, span: RecordRange | None) -> Iterator[Rows]:
         row = span.first_row if span else 1

@@ -50,7 +50,7 @@ class XlsxReader(Reader):
                 raise DataError(f"{storage.shown(file.path)} {cause} Name one of {listed(sheets)} in source.sheet.")
             headers = {title: self._header(sheets[title]) for title in titles}
         self._sheet = self._choose(headers)
-        names, self._skip, titles_above = headers[self._sheet]
+        names, self.lines_above_rows, titles_above = headers[self._sheet]
         advice = f"\nThat is the sheet {quoted(self._sheet)}; source.sheet names another." * (len(sheets) > 1)
         self._places = self.locate(names, advice) if names else {}
         if len(sheets) > 1 and not source.sheet:
@@ -83,13 +83,13 @@ class XlsxReader(Reader):
         if source.columns and not set(map(loose_name, filter(None, texts[0]))) <= set(map(loose_name, source.columns)):
             return source.columns, skip, 0
         is_searched = source.skip is None and not source.columns
-        index = header_among(texts, list(self.request.columns)) if is_searched else 0
+        index = header_among(texts, self.request.in_header) if is_searched else 0
         return texts[index], numbers[index], numbers[index] - 1 if index else 0
 
     def _choose(self, headers: dict[str, tuple[list[str], int, int]]) -> str:
-        wanted, path = set(map(loose_name, self.request.columns)), self.file.path
+        wanted, path = set(map(loose_name, self.request.in_header)), self.file.path
         found = {title: len(wanted.intersection(map(loose_name, names))) for title, (names, *_) in headers.items()}
-        if len(fitting := [title for title, count in found.items() if count == len(wanted)]) > 1:
+        if wanted and len(fitting := [title for title, count in found.items() if count == len(wanted)]) > 1:
             cause = f"the sheets {listed(fitting, 5)} all have the job's columns"
             raise DataError(f"{storage.shown(path)}: {cause}. State which as `sheet` in the source.")
         return max(headers, key=lambda title: (found[title], bool(headers[title][0])))
@@ -104,7 +104,7 @@ class XlsxReader(Reader):
         for (letter, first), last in merged.items():
             only_seem_blank.update(range(first, min(last, _MAX_ROWS) + 1) if letter in letters else ())
         labels: collections.Counter[str | None] = collections.Counter()
-        rows = itertools.chain(self._rows(sheet, self._skip, only_seem_blank), [(0, ())])
+        rows = itertools.chain(self._rows(sheet, self.lines_above_rows, only_seem_blank), [(0, ())])
         for (number, cells), (following, _) in itertools.pairwise(rows):
             values, fault = [], None
             labels[label := totals.totals_label(cell.value for cell in cells)] += 1

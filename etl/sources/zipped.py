@@ -51,6 +51,9 @@ class ZippedReader(Reader):
     def spans(self) -> Iterator[RowRange | None]:
         yield from self._parts[0].spans() if all(part.can_be_cut for part in self._parts) else [None]
 
+    def sampled_spans(self, count: int) -> list[RowRange | None]:
+        return self._parts[0].sampled_spans(count) if all(part.can_be_cut for part in self._parts) else [None]
+
     def read(self, span: RowRange | None) -> Iterator[Rows]:
         for batches in zip(*(part.read(span) for part in self._parts), strict=True):
             columns = {

@@ -59,9 +59,12 @@ def cells_in(record: str, delimiter: str) -> list[str]:
 
 
 def header_among(rows: list[list[str]], wanted: Sequence[str]) -> int:
-    """The first row with most of the wanted names, and else with the usual number of cells."""
+    """The first row with most of the wanted names, and else with the usual number of cells, half of them filled."""
     usual = _usual_width(rows)
-    fits = [(_found(cells, wanted), len(cells) == usual) for cells in rows[:MAX_TITLE_ROWS]]
+    fits = [
+        (_found(cells, wanted), len(cells) == usual, 2 * sum(map(bool, cells)) >= usual)
+        for cells in rows[:MAX_TITLE_ROWS]
+    ]
     return fits.index(max(fits))
 
 

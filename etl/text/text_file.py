@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -20,6 +21,7 @@ LINE_ENDS = (b"\n", b"\r")
 _NOT_ASCII = bytes(range(128, 256))
 _SAMPLED_PLACES = 8
 _SAMPLED_BYTES = 2**16
+_LINES_IN_A_CELL = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,6 +111,24 @@ class TextFile:
     def ranges(self, syntax: Syntax, size: int, skip: int = 0) -> Iterator[ByteRange]:
         """Cut the file between records. This reads all of it, since a quote far back may hide a line end."""
         return (place for place, _ in self._scan(syntax, size, skip))
+
+    def sampled_ranges(self, syntax: Syntax, size: int, skip: int, count: int) -> list[Any]:
+        """The first range, and others found by seeking, whose lines are unknown. A small file is read whole: [None]."""
+        total = storage.state_of(self.path).size
+        if not self.can_be_cut or total <= size * count or not (first := next(self.ranges(syntax, size, skip), None)):
+            return [None]
+        found = [first]
+        with streams.open_plain(self.path, None) as stream:
+            for start in np.linspace(first.start, total - size, count, dtype=np.int64)[1:].tolist():
+                stream.seek(start := max(start, found[-1].start + found[-1].size - 1))
+                data, is_last = stream.read(size), start + size >= total
+                starts = find_records(data, Syntax(), is_last).bounds[1 : _LINES_IN_A_CELL + 1].tolist()
+                # A line may begin inside a quoted cell. The quotes that follow are then out of place.
+                is_outside = (not find_records(data[at:], syntax, is_last).irregular for at in starts)
+                at = next(itertools.compress(starts, is_outside), starts[0] if starts else len(data))
+                if length := int(find_records(data[at:], syntax, is_last).bounds[-1]):
+                    found.append(ByteRange(start + at, length, 1, is_last))
+        return found if len(found) > 1 else [None]
 
     def runs(self, syntax: Syntax, size: int, skip: int = 0, within: ByteRange | None = None) -> Any:
         """The records of a range, or else all that follow the first `skip` lines, about `size` bytes at a time."""

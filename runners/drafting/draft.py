@@ -1,0 +1,57 @@
+"""A job in the making, with the reasons that go into its comments."""
+
+import dataclasses
+from typing import Any
+
+
+@dataclasses.dataclass
+class Entry:
+    """A feature or a head."""
+
+    field: str
+    options: dict[str, Any]
+    """Empty where no feature can be made from it."""
+    remark: str = ""
+    """What a reader should check."""
+    left_out: str = ""
+    """Why it is only a comment."""
+
+    @property
+    def type(self) -> str | None:
+        return self.options.get("type")
+
+    @property
+    def is_media(self) -> bool:
+        return self.type in ("image", "audio")
+
+
+@dataclasses.dataclass
+class Draft:
+    parts: list[dict[str, Any]]
+    """The keys of the source, with absolute paths. Several parts are zipped."""
+    remarks: dict[str, str] = dataclasses.field(default_factory=dict)
+    """On keys of the source."""
+    features: list[Entry] = dataclasses.field(default_factory=list)
+    heads: list[Entry] = dataclasses.field(default_factory=list)
+    notes: list[str] = dataclasses.field(default_factory=list)
+    """For the terminal."""
+
+    @property
+    def used(self) -> list[Entry]:
+        return [entry for entry in self.features if not entry.left_out]
+
+    def state(self, key: str, value: Any, remark: str = "") -> None:
+        """Add a key to the source. A remark on it is a warning too."""
+        self.parts[0][key] = value
+        if remark:
+            self.remarks[key] = remark
+            self.notes.append(f"source.{key}: {remark}")
+
+    def summary(self) -> str:
+        left_out = len(self.features) - len(self.used)
+        summary = f"{counted(len(self.used), 'feature')} and {counted(len(self.heads), 'head')}"
+        return summary + f"; comments say why it leaves out {counted(left_out, 'column')}" * bool(left_out)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

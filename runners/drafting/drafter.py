@@ -1,0 +1,112 @@
+"""The steps from an input to a draft of its job."""
+
+import contextlib
+from typing import Any
+
+from etl.cells import numbers
+from etl.cells.arrays import AmbiguityError, WrongTypeError
+from etl.listing import list_files
+from etl.path_fields import pattern_names
+from runners.drafting import names
+from runners.drafting.draft import Draft, Entry, counted
+from runners.drafting.features import feature_for
+from runners.drafting.giveaways import leave_out_giveaways
+from runners.drafting.heads import head_for
+from runners.drafting.layout import Layout, find_layout
+from runners.drafting.opening import request_for, source_of
+from runners.drafting.sampling import Sample, draw_sample
+from runners.drafting.trial import try_out
+from runners.drafting.values import Values, says_no_number
+from transforms import storage
+from transforms.errors import DataError, listed, quoted
+from transforms.spelling import NO_NUMBER
+
+
+def draft_job(inputs: list[str], predict: str, stated: dict[str, Any]) -> Draft:
+    """`inputs` are absolute paths or globs, and `stated` keys of the source."""
+    layout = find_layout(inputs, predict, stated)
+    draft = Draft(layout.parts, notes=layout.notes)
+    sample, values = _sampled_values(layout)
+    if sample.cut_short:
+        path = storage.shown(sample.cut_short.path)
+        draft.notes.append(f"{path} can only be read from its start, and there was no time to look at all of it")
+    _settle_decimal(draft, values)
+    _choose_features(draft, layout, values)
+    has_media = any(entry.is_media for entry in draft.used)
+    draft.heads = [head_for(values[label], has_media) for label in layout.labels]
+    leave_out_giveaways(draft, values)
+    if not draft.used:
+        reasons = "".join(f"\n  {quoted(entry.field)}: {entry.left_out}" for entry in draft.features[:10])
+        place = storage.shown(layout.files[0].path)
+        raise DataError(f"{place} has nothing to predict {listed(layout.labels)} from. Check the input.{reasons}")
+    _settle_missing(draft, values)
+    try_out(draft, sample)
+    return draft
+
+
+def _sampled_values(layout: Layout) -> tuple[Sample, dict[str, Values]]:
+    source = source_of(layout.parts)
+    request = request_for(source, [column.name for column in layout.columns if column.name and not column.obstacle])
+    sample = draw_sample(list_files(source), request, layout.labels)
+    if not sample.pieces:
+        place = storage.shown(layout.files[0].path)
+        for reason, _ in sample.faults.most_common(1):
+            raise DataError(f"{place}: none of {counted(sample.rows_read, 'row')} can be read, as {reason}. Mend it.")
+        raise DataError(f"{place} has no rows. Check the input: it is empty.")
+    return sample, {
+        name: Values(name, [(piece.file, piece.rows.columns[request.column_of(field)]) for piece in sample.pieces])
+        for name, field in request.fields.items()
+    }
+
+
+def _settle_decimal(draft: Draft, values: dict[str, Values]) -> None:
+    """A job finds the mark by itself, but stops where no value tells."""
+    figures = [each.written_figures() for each in values.values()]
+    found, matters = numbers.decimal_mark(figures)
+    decimal = draft.parts[0].get("decimal") or found
+    for texts in figures if matters and not decimal else ():
+        try:
+            numbers.refuse_doubtful(texts, ",")
+        except AmbiguityError as doubt:
+            draft.state("decimal", ".", f"no value tells the decimal mark, so check how {quoted(doubt.value)} is meant")
+            break
+    for each in values.values():
+        each.decimal = decimal or "."
+
+
+def _choose_features(draft: Draft, layout: Layout, values: dict[str, Values]) -> None:
+    named = [place for place, column in enumerate(layout.columns) if column.name]
+    for place, column in enumerate(layout.columns[: named[-1] + 1]):
+        if not column.name:
+            draft.features.append(Entry(f"column {place + 1}", {}, left_out="it has no name"))
+        elif column.obstacle:
+            draft.features.append(Entry(column.name, {}, left_out=column.obstacle))
+        elif column.name not in layout.labels:
+            draft.features.append(feature_for(values[column.name], values))
+    in_path = pattern_names(layout.parts[0].get("pattern")) if layout.is_one_example_each else []
+    has_image = any(entry.type == "image" for entry in draft.used)
+    for entry in draft.used:
+        if entry.field in in_path:
+            entry.left_out = "it comes from the file's name, which new files may not have"
+        elif has_image and not entry.is_media and names.hints_at(entry.field, names.OF_A_PICTURE):
+            entry.left_out = "it describes the image's file"
+
+
+def _settle_missing(draft: Draft, values: dict[str, Values]) -> None:
+    """A spelling goes into the source, unless it is a value in some other column."""
+    needed: list[tuple[Entry, str]] = []
+    meaningful: set[str] = set()
+    for entry in [*draft.used, *draft.heads]:
+        with contextlib.suppress(WrongTypeError):
+            own = values[entry.field]
+            if entry.type in ("number", "regression", "datetime"):
+                words = own.texts.unique().to_pylist() if entry.type == "datetime" else own.words
+                needed += [(entry, word) for word in words if says_no_number(word) and word.lower() not in NO_NUMBER]
+            elif entry.type in ("category", "binary", "multiclass", "multilabel"):
+                needed += [(entry, word) for word in own.blanks]
+                meaningful.update(own.counts)
+    for entry, word in needed:
+        if word in meaningful:
+            entry.options.setdefault("replace", {})[word] = ""
+    if everywhere := {word for _, word in needed if word not in meaningful}:
+        draft.state("missing", sorted(everywhere.union(draft.parts[0].get("missing", ()))))

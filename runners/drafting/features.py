@@ -1,0 +1,34 @@
+"""Chooses the feature that a field makes."""
+
+from etl.cells.arrays import WrongTypeError
+from runners.drafting.array_kinds import array_feature
+from runners.drafting.draft import Entry
+from runners.drafting.file_kinds import file_feature
+from runners.drafting.number_kinds import is_numeric, number_feature
+from runners.drafting.text_kinds import text_feature
+from runners.drafting.time_kinds import time_feature
+from runners.drafting.values import Values, says_no_number
+from transforms.errors import quoted
+
+_FEWEST_VALUES = 5
+
+
+def feature_for(values: Values, others: dict[str, Values]) -> Entry:
+    try:
+        return file_feature(values, others) or (array_feature if values.holds_lists else _single_feature)(values)
+    except WrongTypeError:
+        return Entry(values.name, {}, left_out=f"no feature takes its type, {values.pieces[0][1].type}")
+
+
+def _single_feature(values: Values) -> Entry:
+    has_fractions = not values.is_written and (values.finite % 1).any()
+    present = len(values.finite) if has_fractions else values.counts.total()
+    if not present or (not has_fractions and len(values.counts) == 1 and all(map(says_no_number, values.counts))):
+        return Entry(values.name, {"type": "category"}, left_out="it is empty")
+    if not has_fractions and len(values.counts) == 1 and present == values.rows:
+        return Entry(values.name, {"type": "category"}, left_out=f"every row has {quoted(next(iter(values.counts)))}")
+    entry = None if has_fractions and values.finite.min() < 1e8 else time_feature(values)
+    entry = entry or (number_feature(values) if is_numeric(values) else None) or text_feature(values)
+    if present < min(_FEWEST_VALUES, values.rows / 10):
+        entry.left_out = "it is nearly empty"  # and the train split may have none of its values
+    return entry

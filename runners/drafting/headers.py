@@ -1,0 +1,56 @@
+"""Tells whether a table's first row is a header, and names the columns where it cannot."""
+
+import re
+from typing import Any
+
+from etl.cells.arrays import simplified
+from etl.column_names import loose_name
+from etl.reading import first_rows
+from etl.sources.base import Reader
+from runners.drafting.opening import opened
+from transforms.spelling import NO_NUMBER, is_word
+
+_FIGURES = re.compile(r"[-+(]?[.,]?\d[\d.,:/ eET+-]*[)Z]?")
+_COMPARED_ROWS = 1000
+
+
+def numbered(count: int) -> list[str]:
+    return [f"column_{number}" for number in range(1, count + 1)]
+
+
+def header_keys(reader: Reader, keys: dict[str, Any], labels: list[str]) -> dict[str, Any]:
+    """`columns` and `skip`, where the first row is data or has a name twice."""
+    names = [column.name for column in reader.list_columns()]
+    places = numbered(len(names))
+    below = keys | {"columns": places, "skip": reader.lines_above_rows}
+    if not (rows := first_rows(opened(reader.file, below, places).read(None))):
+        return {}
+    cells = (simplified(rows.columns[place][:_COMPARED_ROWS])[0].drop_null().to_pylist() for place in places)
+    if _is_data(names, [[cell.strip() for cell in column] for column in cells], labels):
+        titles = opened(reader.file, keys).detected.get("skip")
+        return {"columns": places} | ({"skip": titles} if titles else {})
+    if len(set(filter(None, names))) == len(list(filter(None, names))):
+        return {}
+    unique = [
+        name if name and name not in names[:index] else f"{name or 'column'}_{index + 1}"
+        for index, name in enumerate(names)
+    ]
+    return {"columns": unique, "skip": reader.lines_above_rows}
+
+
+def _is_data(first: list[str], columns: list[list[str]], labels: list[str]) -> bool:
+    if first == list(map(str, range(len(first)))):
+        return False  # as pandas writes a table without names
+    wanted, is_like_its_column = set(map(loose_name, labels)), False
+    for cell, values in zip(first, columns, strict=True):
+        values = [value for value in values if value.lower() not in NO_NUMBER]
+        if cell.lower() in NO_NUMBER or not values:
+            continue
+        # A small number in --predict counts the columns.
+        if loose_name(cell) in wanted and (cell not in values if is_word(cell) else float(cell) > len(first)):
+            return False
+        has_figures = sum(bool(_FIGURES.fullmatch(value)) for value in values) > 0.8 * len(values)
+        if has_figures and not _FIGURES.fullmatch(cell) and cell not in values:
+            return False
+        is_like_its_column |= has_figures or cell in values
+    return is_like_its_column

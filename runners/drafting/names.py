@@ -1,0 +1,22 @@
+"""What a column's name hints at. A hint only decides between readings that the values leave open."""
+
+import re
+
+IDENTIFIER = "id uid uuid guid key index idx rowid serial unnamed"
+CODE = f"{IDENTIFIER} code zip zipcode postcode postal tract fips type kind class category label group sku cluster"
+SMALL_CODE = "area zone region district ward state store hour hr weekday month mnth"
+AMOUNT = (
+    "age year years yr count cnt num n qty quantity total sum amount price cost score size length weight height "
+    "days hours minutes seconds duration rooms bedrooms bathrooms children visits sales"
+)
+TIME = "time timestamp date datetime ts epoch at created updated when"
+OF_A_PICTURE = "height width channels depth shape format filename colorspace"
+
+
+def words_in(name: str) -> list[str]:
+    """`customerID2` has customer, id and 2."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
+
+
+def hints_at(name: str, words: str) -> bool:
+    return not set(words.split()).isdisjoint(words_in(name))

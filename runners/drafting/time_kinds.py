@@ -1,0 +1,73 @@
+"""Finds times: stored as such, written out, or counted from 1970."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from etl.cells import times
+from etl.cells.arrays import AmbiguityError, matches
+from runners.drafting import names
+from runners.drafting.draft import Entry
+from runners.drafting.values import Values, says_no_number
+from transforms.calendar import PER_SECOND
+from transforms.fields import Field
+
+_TRIED = 2000
+_READABLE = 0.995
+_CLOCKS = ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p", "%H:%M:%S.%f")
+_NOT_DETECTED = (*_CLOCKS, "%m/%Y", "%b-%y", "%Y-%m-%d-%H", "%Y-%m-%d-%H-%M-%S", "%Y:%m:%d %H:%M:%S")
+_DAY_FIRST = [
+    f"%d{mark}%m{mark}{year}{clock}"
+    for mark, year, clock in itertools.product("/-", ("%y", "%Y"), ["", *(f" {clock}" for clock in _CLOCKS)])
+]
+_YEAR = 365.25 * 86400
+
+
+def time_feature(values: Values) -> Entry | None:
+    kind = values.stored_type
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_time(kind):
+        return Entry(values.name, {"type": "datetime"})
+    if len(values.finite) > sum(values.words.values()):
+        if unit := _unit(values.name, values.finite):
+            return Entry(values.name, {"type": "datetime", "unit": unit})
+        if not (19e6 < values.finite.min() <= values.finite.max() < 21e6):  # as 20240325 is
+            return None
+    written = [text for text in values.counts if not says_no_number(text)]
+    texts = pa.array(written[:: len(written) // _TRIED + 1], pa.string())
+    if not len(texts) or matches(texts, r"(?s).*\d.*").mean() < 0.5:
+        return None
+    weights = np.array([values.counts[text] for text in texts.to_pylist()])
+
+    def reads(format_: str | None, day_first: bool | None = None) -> bool:
+        found, _ = times.read_times(texts, Field(values.name, "time", time_format=format_), day_first)
+        return bool(np.average(~np.isnat(found.moments), weights=weights) >= _READABLE)
+
+    options: dict[str, Any] = {"type": "datetime"}
+    try:
+        if reads(None, times.day_comes_first([pa.array(written)])[0]):
+            return Entry(values.name, options)
+    except AmbiguityError:
+        format_ = next(filter(reads, _DAY_FIRST), None)
+        doubt = "no date tells whether the day or the month is first: check `format`"
+        return (
+            Entry(values.name, options | {"format": format_}, doubt)
+            if format_
+            else Entry(values.name, options, "", doubt)
+        )
+    has_marks = matches(texts, r".*\w[-:/]\d.*").mean() > 0.5
+    format_ = next(filter(reads, _NOT_DETECTED), None) if has_marks else None
+    return Entry(values.name, options | {"format": format_}) if format_ else None
+
+
+def _unit(name: str, numbers: np.ndarray) -> str | None:
+    """Any large number could be a time, so one with no telling name must lie in a few recent years."""
+    is_named = names.hints_at(name, names.TIME)
+    for unit, per_second in PER_SECOND.items():
+        first, last = 1970 + np.quantile(numbers, [0.005, 0.995]) / per_second / _YEAR
+        is_recent = 2005 < first < last < min(first + 12, 2035) and not names.hints_at(name, names.CODE)
+        could_be_times = np.abs(numbers).max() / per_second < 1000 * _YEAR
+        if could_be_times and (1980 < first <= last < 2100 if is_named else is_recent):
+            return unit
+    return None
