@@ -1,5 +1,6 @@
 """The job file's JSON Schema, for editors: pydantic's, with the short forms that validators add."""
 
+import re
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
@@ -9,28 +10,30 @@ from transforms.heads import HEAD_KINDS
 from transforms.job import Job
 from transforms.options import as_list, as_spelled
 from transforms.sections import FORMATS
-from transforms.user_code import REFERENCE
+from transforms.user_code import REFERENCE, UserCode
 
 Schema = dict[str, Any]
 
 # An editor takes `007` and `true` for a number and a boolean, where a job keeps the text.
 _ANY_SCALAR = ["string", "number", "boolean"]
-_CODE = {"type": "string", "pattern": f"^{REFERENCE.pattern.replace('?P<path>', '').replace('?P<name>', '')}$"}
+_CODE = {"type": "string", "pattern": "^" + re.sub(r"\?P<\w+>", "", REFERENCE.pattern) + "$"}
 _FROM_PYTHON = ("data", "zipped")
 
 
 def job_schema() -> Schema:
     schema = Job.model_json_schema(schema_generator=_AsTyped)
-    kinds, job = schema["$defs"], schema["properties"]
+    kinds = schema["$defs"]
     job = schema["properties"] = {
         key: own if key in schema["required"] or "anyOf" in own else {"anyOf": [own, {"type": "null"}]}
-        for key, own in job.items()
+        for key, own in schema["properties"].items()
     }
     job["source"] = {"anyOf": [job["source"], {"type": "array", "items": job["source"], "minItems": 1}]}
     source = kinds["Source"]
     source["properties"] = {key: own for key, own in source["properties"].items() if key not in _FROM_PYTHON}
     source["properties"]["format"] = {"enum": [*FORMATS, None]}
     source["oneOf"] = [{"required": ["path"]}, {"required": ["read"]}]
+    for kind in [*FEATURE_KINDS.values(), *HEAD_KINDS.values()]:
+        kinds[kind.__name__].pop("description", None)  # their docstrings speak of what is stored
     for head in HEAD_KINDS.values():
         kinds[head.__name__]["properties"]["loss"] = {"anyOf": [{"enum": [*head.losses, None]}, _CODE]}
     about = {"title": "fullpass job", "description": "Raw data, and what to predict from it."}
@@ -40,6 +43,10 @@ def job_schema() -> Schema:
 class _AsTyped(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+    def default_schema(self, schema: Any) -> Schema:
+        found = super().default_schema(schema)
+        return {key: value for key, value in found.items() if key != "default" or value not in (None, [], {})}
 
     def str_schema(self, schema: Any) -> Schema:
         return super().str_schema(schema) | ({"type": _ANY_SCALAR} if schema.get("coerce_numbers_to_str") else {})
@@ -51,7 +58,7 @@ class _AsTyped(GenerateJsonSchema):
         return {"type": [*_ANY_SCALAR, "null"]} if function is as_spelled else inner
 
     def function_plain_schema(self, schema: Any) -> Schema:
-        is_code = getattr(schema["function"]["function"], "__qualname__", "") == "UserCode.of"
+        is_code = schema["function"]["function"] == UserCode.of
         return dict(_CODE) if is_code else super().function_plain_schema(schema)
 
     def tagged_union_schema(self, schema: Any) -> Schema:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from etl import streams
 from etl.listing import InputFile
-from etl.sources.base import Reader, Request, Rows, evenly
+from etl.sources.base import ListedColumn, Reader, Request, Rows, columns_of, evenly
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +27,10 @@ class ArrowReader(Reader):
         super().__init__(file, request)
         with self._open() as reader:
             self._places, self._count = self.locate(reader.schema.names), reader.num_record_batches
+
+    def list_columns(self) -> list[ListedColumn]:
+        with self._open() as reader:
+            return columns_of(reader.schema)
 
     def estimated_rows(self) -> float:
         with self._open() as reader:

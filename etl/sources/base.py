@@ -17,6 +17,8 @@ from transforms.sections import Source
 
 Item = TypeVar("Item")
 
+HOLDS_OBJECTS = "it holds objects, whose keys are not read"
+
 
 @dataclasses.dataclass(frozen=True)
 class Request:
@@ -150,6 +152,16 @@ class Reader(abc.ABC):
             if name not in found:
                 raise missing_column(name, wanted[name], present, self.name, advice)
         return found
+
+
+def columns_of(schema: pa.Schema) -> list[ListedColumn]:
+    def obstacle(kind: pa.DataType) -> str | None:
+        while hasattr(kind, "value_type"):
+            kind = kind.value_type
+        is_a_file = pa.types.is_struct(kind) and {"bytes", "path"} <= set(kind.names)
+        return HOLDS_OBJECTS if pa.types.is_nested(kind) and not is_a_file else None
+
+    return [ListedColumn(field.name, obstacle=obstacle(field.type)) for field in schema]
 
 
 def evenly(items: Sequence[Item], count: int) -> list[Item]:

@@ -15,7 +15,7 @@ import pyarrow.json
 from etl.cells.mixed import mixed_column
 from etl.column_names import find_columns, missing_column
 from etl.listing import InputFile
-from etl.sources.base import Fault, ListedColumn, Reader, Request, Rows
+from etl.sources.base import HOLDS_OBJECTS, Fault, ListedColumn, Reader, Request, Rows
 from etl.text.encoding import DAMAGE
 from etl.text.json_array import array_elements
 from etl.text.records import Syntax
@@ -58,8 +58,7 @@ class JsonlReader(Reader):
                 for key, value in row.items() if isinstance(row, dict) else ():
                     first = value[0] if isinstance(value, list) and value else value
                     holds_objects[key] = holds_objects.get(key) or isinstance(first, dict)
-        why = "it holds objects, whose keys are not read"
-        return [ListedColumn(key, obstacle=why if is_nested else None) for key, is_nested in holds_objects.items()]
+        return [ListedColumn(key, obstacle=HOLDS_OBJECTS if holds else None) for key, holds in holds_objects.items()]
 
     def estimated_rows(self) -> float:
         return self._text.estimated_marks(*([b"{"] if self._is_array else LINE_ENDS))

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from etl import streams
 from etl.listing import InputFile
-from etl.sources.base import Reader, Request, Rows
+from etl.sources.base import ListedColumn, Reader, Request, Rows, columns_of
 from transforms import limits, storage
 from transforms.errors import DataError
 
@@ -39,12 +39,16 @@ class ParquetReader(Reader):
             row_bytes = self._row_bytes(parquet)
         self._batch_rows = max(int(request.batch_bytes / row_bytes), 1)
 
+    def list_columns(self) -> list[ListedColumn]:
+        with self._open() as parquet:
+            return columns_of(parquet.schema_arrow)
+
     def estimated_rows(self) -> float:
         return sum(self._group_rows)
 
     def _row_bytes(self, parquet: pq.ParquetFile) -> float:
         """Those of the first rows once decoded, or of any group's rows as they are encoded, if that is more."""
-        metadata, most = parquet.metadata, 8.0 * len(self._columns)
+        metadata, most = parquet.metadata, 8.0 * max(len(self._columns), 1)
         paths = (parquet.schema.column(leaf).path for leaf in range(metadata.num_columns))
         prefixes = tuple(f"{name}." for name in self._columns)
         leaves = [leaf for leaf, path in enumerate(paths) if f"{path}.".startswith(prefixes)]

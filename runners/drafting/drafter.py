@@ -21,6 +21,8 @@ from transforms import storage
 from transforms.errors import DataError, listed, quoted
 from transforms.spelling import NO_NUMBER
 
+_FEWEST_STEPS = 5
+
 
 def draft_job(inputs: list[str], predict: str, stated: dict[str, Any]) -> Draft:
     """`inputs` are absolute paths or globs, and `stated` keys of the source."""
@@ -75,6 +77,7 @@ def _settle_decimal(draft: Draft, values: dict[str, Values]) -> None:
 
 
 def _choose_features(draft: Draft, layout: Layout, values: dict[str, Values]) -> None:
+    series = names.in_a_series(values)
     named = [place for place, column in enumerate(layout.columns) if column.name]
     for place, column in enumerate(layout.columns[: named[-1] + 1]):
         if not column.name:
@@ -82,7 +85,7 @@ def _choose_features(draft: Draft, layout: Layout, values: dict[str, Values]) ->
         elif column.obstacle:
             draft.features.append(Entry(column.name, {}, left_out=column.obstacle))
         elif column.name not in layout.labels:
-            draft.features.append(feature_for(values[column.name], values))
+            draft.features.append(feature_for(values[column.name], values, column.name not in series))
     in_path = pattern_names(layout.parts[0].get("pattern")) if layout.is_one_example_each else []
     has_image = any(entry.type == "image" for entry in draft.used)
     for entry in draft.used:
@@ -90,6 +93,10 @@ def _choose_features(draft: Draft, layout: Layout, values: dict[str, Values]) ->
             entry.left_out = "it comes from the file's name, which new files may not have"
         elif has_image and not entry.is_media and names.hints_at(entry.field, names.OF_A_PICTURE):
             entry.left_out = "it describes the image's file"
+    # What looks like a row's number may be the one measurement of a small table.
+    for entry in draft.features if not draft.used else ():
+        if entry.type == "number" and len(set(values[entry.field].finite)) > _FEWEST_STEPS:
+            entry.remark, entry.left_out = f"{entry.left_out}, but no other column is left", ""
 
 
 def _settle_missing(draft: Draft, values: dict[str, Values]) -> None:

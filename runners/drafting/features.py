@@ -1,5 +1,7 @@
 """Chooses the feature that a field makes."""
 
+import pyarrow as pa
+
 from etl.cells.arrays import WrongTypeError
 from runners.drafting.array_kinds import array_feature
 from runners.drafting.draft import Entry
@@ -13,14 +15,18 @@ from transforms.errors import quoted
 _FEWEST_VALUES = 5
 
 
-def feature_for(values: Values, others: dict[str, Values]) -> Entry:
+def feature_for(values: Values, others: dict[str, Values], may_be_codes: bool) -> Entry:
     try:
-        return file_feature(values, others) or (array_feature if values.holds_lists else _single_feature)(values)
+        if values.holds_lists:
+            return array_feature(values)
+        return file_feature(values, others) or _single_feature(values, may_be_codes)
     except WrongTypeError:
         return Entry(values.name, {}, left_out=f"no feature takes its type, {values.pieces[0][1].type}")
 
 
-def _single_feature(values: Values) -> Entry:
+def _single_feature(values: Values, may_be_codes: bool) -> Entry:
+    if pa.types.is_duration(values.stored_type):
+        raise WrongTypeError("numbers")
     has_fractions = not values.is_written and (values.finite % 1).any()
     present = len(values.finite) if has_fractions else values.counts.total()
     if not present or (not has_fractions and len(values.counts) == 1 and all(map(says_no_number, values.counts))):
@@ -28,7 +34,7 @@ def _single_feature(values: Values) -> Entry:
     if not has_fractions and len(values.counts) == 1 and present == values.rows:
         return Entry(values.name, {"type": "category"}, left_out=f"every row has {quoted(next(iter(values.counts)))}")
     entry = None if has_fractions and values.finite.min() < 1e8 else time_feature(values)
-    entry = entry or (number_feature(values) if is_numeric(values) else None) or text_feature(values)
+    entry = entry or (number_feature(values, may_be_codes) if is_numeric(values) else None) or text_feature(values)
     if present < min(_FEWEST_VALUES, values.rows / 10):
         entry.left_out = "it is nearly empty"  # and the train split may have none of its values
     return entry

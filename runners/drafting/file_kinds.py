@@ -33,7 +33,7 @@ _NOT_IN_TEXT = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 
 
 def file_feature(values: Values, others: dict[str, Values]) -> Entry | None:
-    if values.holds_lists or not (cells := _cells(values)):
+    if not (cells := _cells(values)):
         return None
     paths = [cell for _, cell in cells if _as_text(cell).lower().endswith(_ENDINGS)]
     if 2 * len(paths) <= len(cells) and 2 * sum(bool(_as_text(cell)) for _, cell in cells) >= len(cells):

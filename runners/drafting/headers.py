@@ -21,12 +21,16 @@ def numbered(count: int) -> list[str]:
 def header_keys(reader: Reader, keys: dict[str, Any], labels: list[str]) -> dict[str, Any]:
     """`columns` and `skip`, where the first row is data or has a name twice."""
     names = [column.name for column in reader.list_columns()]
+    is_spaced = len(names) == 1 and len(cells := names[0].split(" ")) > 1 and not any(map(is_word, cells))
+    if is_spaced and "delimiter" in reader.options and "delimiter" not in keys:
+        spaced = {"delimiter": " "}  # as NumPy writes a matrix
+        return spaced | header_keys(opened(reader.file, keys | spaced), keys | spaced, labels)
     places = numbered(len(names))
     below = keys | {"columns": places, "skip": reader.lines_above_rows}
     if not (rows := first_rows(opened(reader.file, below, places).read(None))):
         return {}
-    cells = (simplified(rows.columns[place][:_COMPARED_ROWS])[0].drop_null().to_pylist() for place in places)
-    if _is_data(names, [[cell.strip() for cell in column] for column in cells], labels):
+    columns = (simplified(rows.columns[place][:_COMPARED_ROWS])[0].drop_null().to_pylist() for place in places)
+    if _is_data(names, [[cell.strip() for cell in column] for column in columns], labels):
         titles = opened(reader.file, keys).detected.get("skip")
         return {"columns": places} | ({"skip": titles} if titles else {})
     if len(set(filter(None, names))) == len(list(filter(None, names))):

@@ -11,7 +11,7 @@ from etl.cells.nested import hot_size
 from runners.drafting import names, number_kinds
 from runners.drafting.array_kinds import list_of_classes, shapes_of
 from runners.drafting.draft import Entry
-from runners.drafting.text_kinds import list_separator
+from runners.drafting.text_kinds import are_bracketed, list_separator
 from runners.drafting.values import Values, says_no_number
 from transforms.errors import DataError, listed, quoted
 from transforms.scaling import signed_log
@@ -90,6 +90,8 @@ def _class_head(values: Values, has_media: bool) -> Entry:
     if len(counts) < 2:
         cause = f"every sampled row has {listed(counts)}" if counts else "it is empty in every sampled row"
         raise _unfit(values, cause, "Check the input, or name another")
+    if are_bracketed(counts) and list_separator(counts):
+        raise _unfit(values, "its lists are texts with brackets", "Write them as a,b,c, or save them as JSON Lines")
     if separator := list_separator(counts):
         return _multilabel(values.name, separator)
     if number_kinds.has_units(values):

@@ -37,7 +37,7 @@ def found_labels(labels: list[str], columns: list[ListedColumn], reader: Reader,
     found = find_columns(dict.fromkeys(labels, "--predict"), names, reader.name)
     for label in labels:
         if label not in found:
-            cause = f"--predict: {path} has no {quoted(label)}.{suggestion(label, names)}"
+            cause = f"--predict: {path} has no {quoted(label)}.{'' if is_numbered else suggestion(label, names)}"
             raise NoLabelError(f"{cause}\n{_advice(columns, is_numbered)}")
         if obstacle := columns[found[label]].obstacle:
             raise NoLabelError(f"--predict: {quoted(label)} in {path} cannot be a label: {obstacle}. Name another.")

@@ -1,5 +1,6 @@
 """What a column of numbers is: an amount, a code, or only a row's name."""
 
+import collections
 import re
 from typing import Any
 
@@ -10,13 +11,13 @@ from etl.cells.arrays import matches
 from runners.drafting import names
 from runners.drafting.draft import Entry
 from runners.drafting.values import Values, says_no_number
-from transforms.errors import listed
 from transforms.scaling import signed_log
 from transforms.spelling import as_text
 
 FEW = 24
-_FEW_WORDS = 5
-_SELDOM = 0.002
+_FEW_WORDS = 10
+_SELDOM, _SELDOM_AMONG_AMOUNTS = 0.002, 0.02
+"""Shares of rows that may be rejected for a word among numbers. Codes lose nothing as a category, so take fewer."""
 _SENTINELS = (-9999, -999, -99, 999, 9999, 99999, 999999)
 _WITH_A_UNIT = re.compile(r"[-+(]?(?:[$€£¥₹] ?-?[\d.,]+|[\d., ]+ ?(?:[%$€£¥₹]|[a-zA-Zµ°]{1,3}))\)?")
 
@@ -28,14 +29,16 @@ def is_numeric(values: Values) -> bool:
         return False
     if values.is_written and matches(values.stored, r"0\d+").sum() > 0.01 * len(values.finite):
         return False  # codes such as 007
-    has_many_numbers = len(np.unique(values.finite)) > FEW and sum(odd) < len(values.finite)
-    return sum(odd) <= _SELDOM * values.rows or (has_many_numbers and len(odd) <= _FEW_WORDS)
+    if len(np.unique(values.finite)) > FEW and sum(odd) < len(values.finite):
+        return len(odd) <= _FEW_WORDS or sum(odd) <= _SELDOM_AMONG_AMOUNTS * values.rows
+    return sum(odd) <= _SELDOM * values.rows
 
 
 def has_units(values: Values) -> bool:
     """As `$12.50` and `40%` have, which no number is read from."""
-    counts = values.counts
-    return len(counts) > FEW and sum(bool(_WITH_A_UNIT.fullmatch(text)) for text in counts) > 0.9 * len(counts)
+    texts = list(values.counts)[:1000]
+    units = collections.Counter(re.sub(r"[-+()\d., ]", "", text) for text in filter(_WITH_A_UNIT.fullmatch, texts))
+    return len(texts) > FEW and max(units.values(), default=0) > 0.9 * len(texts)
 
 
 def with_stand_ins(entry: Entry, values: Values) -> Entry:
@@ -44,7 +47,7 @@ def with_stand_ins(entry: Entry, values: Values) -> Entry:
     stand_ins = [*(words if len(words) <= _FEW_WORDS else ()), *map(as_text, _sentinels(values.finite))]
     if stand_ins:
         entry.options["replace"] = dict.fromkeys(stand_ins, "")
-        entry.remark = f"takes {listed(stand_ins)} to mean no value"
+        entry.remark = "`replace` takes these to mean no value"
     return entry
 
 
@@ -52,14 +55,14 @@ def amounts(values: Values) -> np.ndarray:
     return values.finite[~np.isin(values.finite, _sentinels(values.finite))]
 
 
-def number_feature(values: Values) -> Entry | None:
+def number_feature(values: Values, may_be_codes: bool) -> Entry | None:
     """None for codes, which make a category."""
     numbers = amounts(values)
     if (numbers == numbers[0]).all() and len(numbers) == values.rows:
         return Entry(values.name, {"type": "number"}, left_out=f"every row has {as_text(float(numbers[0]))}")
     if are_whole(numbers) and (why := _why_an_id(values.name, numbers)):
         return Entry(values.name, {"type": "number"}, left_out=why)
-    if are_whole(numbers) and _are_codes(values.name, numbers):
+    if may_be_codes and are_whole(numbers) and _are_codes(values.name, numbers):
         return None
     scale: dict[str, Any] = {"scale": "log"} if has_heavy_tail(numbers) else {}
     return with_stand_ins(Entry(values.name, {"type": "number"} | scale), values)
@@ -102,7 +105,7 @@ def _why_an_id(name: str, numbers: np.ndarray) -> str | None:
     # Measurements this close together would have been equal many times over.
     never_meets = distinct == rows > 20 and rows**2 / (2 * (np.ptp(numbers) + 1)) > 10
     is_named = names.hints_at(name, names.IDENTIFIER) and distinct > 0.9 * rows > 4
-    is_too_long = np.median(np.abs(numbers)) > 2**53
+    is_too_long = 2**53 < np.median(np.abs(numbers)) < 2**64
     if never_meets or is_named or is_too_long or (rows > 1000 and (steps > 0).all()):
         return "it names rows, and measures nothing"
     return None

@@ -64,7 +64,7 @@ def draw_sample(files: list[InputFile], request: Request, labels: list[str]) -> 
     """The same for the same files, unless time runs out. It has each value of a label that has few."""
     sample, generator, deadline = Sample(), np.random.default_rng(0), time.monotonic() + SECONDS
     chosen = _chosen_files(files, request, labels)
-    classes: dict[str, set[object]] = {request.column_of(request.fields[label]): set() for label in labels}
+    classes: dict[str, set[pa.Scalar]] = {request.column_of(request.fields[label]): set() for label in labels}
     bar, held_rows, held_bytes = 1.0, 0, 0
     for number, file in enumerate(chosen):
         if (left := deadline - time.monotonic()) < 0 and sample.pieces:
@@ -113,13 +113,13 @@ def _rows_of(file: InputFile, request: Request, spans: int, seconds: float, samp
         raise DataError(f"{error}\nThe first file has it. Give init only files with the same columns.") from None
 
 
-def _first_of_new_values(column: pa.Array, seen: set[object]) -> list[int]:
+def _first_of_new_values(column: pa.Array, seen: set[pa.Scalar]) -> list[int]:
     """Adds them to `seen`, until that has so many that one more would not change the head."""
     with contextlib.suppress(WrongTypeError, pa.ArrowException):
         if len(seen) <= _FEW_CLASSES:
             values = simplified(single_values(column)[0])[0]
-            new = [value for value in values.unique().drop_null()[: 2 * _FEW_CLASSES] if value.as_py() not in seen]
-            seen.update(value.as_py() for value in new)
+            new = [value for value in values.unique().drop_null()[: 2 * _FEW_CLASSES] if value not in seen]
+            seen.update(new)
             rows = [pc.index(values, value).as_py() for value in new] if len(seen) <= _FEW_CLASSES else []
             return [row for row in rows if row >= 0]
     return []

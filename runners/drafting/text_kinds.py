@@ -9,7 +9,7 @@ from runners.drafting import names
 from runners.drafting.draft import Entry
 from runners.drafting.number_kinds import FEW, has_units
 from runners.drafting.values import Values
-from transforms.errors import quoted
+from transforms.errors import listed, quoted
 
 SEPARATORS = (",", "|", ";")
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]|[^\s\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]+")
@@ -20,18 +20,28 @@ _LARGE_VOCABULARY = 50
 def text_feature(values: Values) -> Entry:
     counts, entry = values.counts, Entry(values.name, {"type": "category"})
     present = counts.total()
-    if separator := list_separator(counts):
+    if are_bracketed(counts):
+        entry.options["type"] = "text"
+        if not any(re.search(r"[^\W\deE]", text) for text in counts):
+            entry.left_out = "numbers in brackets are read as a list only from JSON Lines or Parquet"
+    elif separator := list_separator(counts):
         entry.options["separator"] = separator
     elif has_units(values):
         entry.left_out = f"a number is not read with a unit or sign, as in {quoted(next(iter(counts)))}"
     elif is_free_text(counts):
         entry.options["type"] = "text"
     elif present > 8 and len(counts) > present * (0.5 if names.hints_at(values.name, names.IDENTIFIER) else 0.9):
-        entry.left_out = "it names rows: few have the same value"
+        mixed = f"it mixes numbers with texts: {listed(values.words, 2)}"
+        entry.left_out = mixed if (values.finite % 1).any() else "it names rows: few have the same value"
     elif len(counts) > _LARGE_VOCABULARY and min(counts.values()) < 3:
         # Rare values then share the id of unseen ones, which training would otherwise never meet.
         entry.options["min_count"] = 3
     return entry
+
+
+def are_bracketed(counts: collections.Counter[str]) -> bool:
+    """As Python's lists are once they are saved in a CSV."""
+    return all(text[0] + text[-1] == "[]" for text in counts) and any(" " in text or "," in text for text in counts)
 
 
 def list_separator(counts: collections.Counter[str]) -> str | None:
