@@ -47,7 +47,7 @@ def init(arguments: argparse.Namespace) -> None:
     except (DataError, JobError) as error:
         # The readers' cures speak of a job file, which there is none of yet.
         keys = [key for key in re.findall(r"(?:`|source\.)(\w+)", str(error)) if key in Source.model_fields]
-        if keys and keys[0] not in ("path", "pattern", "fields", *stated):
+        if keys and keys[0] not in ("path", "pattern", "fields", *stated) and "on the feature" not in str(error):
             raise type(error)(f"{error}\nTo init, say it as --source {keys[0]}=VALUE.") from None
         raise
     _deliver(job_text(draft, _folder_of_job(arguments)), arguments)

@@ -27,7 +27,8 @@ def feature_for(values: Values, others: dict[str, Values], may_be_codes: bool) -
 def _single_feature(values: Values, may_be_codes: bool) -> Entry:
     if pa.types.is_duration(values.stored_type):
         raise WrongTypeError("numbers")
-    has_fractions = not values.is_written and (values.finite % 1).any()
+    # Counting the distinct texts of a column of measurements would be slow, and tell nothing.
+    has_fractions = (values.finite % 1).any() and not values.words
     present = len(values.finite) if has_fractions else values.counts.total()
     if not present or (not has_fractions and len(values.counts) == 1 and all(map(says_no_number, values.counts))):
         return Entry(values.name, {"type": "category"}, left_out="it is empty")

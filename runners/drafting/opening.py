@@ -15,6 +15,7 @@ from transforms.job import Job
 from transforms.sections import Source
 
 BATCH_BYTES = 2**19
+_COLUMNS_IN_A_BATCH = 128
 _TOLD_BY_CONTENT = ("tfrecord", "parquet", "arrow", "numpy", "hdf5", "jsonl")
 
 
@@ -26,7 +27,9 @@ def source_of(parts: list[dict[str, Any]]) -> Source:
 def request_for(source: Source, names: Iterable[str], hints: Sequence[str] = ()) -> Request:
     """As tensors of any shape, for which a reader passes on whatever a column holds."""
     fields = {name: Field(name, "tensor", ("the job",), shape=None) for name in names}
-    return Request(source, fields, hints=tuple(hints), batch_bytes=BATCH_BYTES)
+    # Each column of each batch has a cost of its own, so a wide table takes fewer and larger ones.
+    batch_bytes = BATCH_BYTES * min(len(fields) // _COLUMNS_IN_A_BATCH + 1, 16)
+    return Request(source, fields, hints=tuple(hints), batch_bytes=batch_bytes)
 
 
 def opened(file: InputFile, keys: dict[str, Any], names: Iterable[str] = (), hints: Sequence[str] = ()) -> Reader:

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import itertools
 import random
 import time
 from collections.abc import Iterator
@@ -23,7 +24,9 @@ from transforms.errors import DataError
 MOST_ROWS = 30_000
 MOST_BYTES = 2**26
 SECONDS = 20.0
-SPANS = 64
+BYTES_READ = 2**25
+"""About as many are read of files in which a reader can seek, and a smaller source is read whole."""
+_BATCHES_OF_A_FILE = 512
 _FILES = 400
 _FEW_CLASSES = 32
 
@@ -65,11 +68,12 @@ def draw_sample(files: list[InputFile], request: Request, labels: list[str]) -> 
     sample, generator, deadline = Sample(), np.random.default_rng(0), time.monotonic() + SECONDS
     chosen = _chosen_files(files, request, labels)
     classes: dict[str, set[pa.Scalar]] = {request.column_of(request.fields[label]): set() for label in labels}
+    spans = max(BYTES_READ // request.batch_bytes // len(chosen), 4)
     bar, held_rows, held_bytes = 1.0, 0, 0
     for number, file in enumerate(chosen):
         if (left := deadline - time.monotonic()) < 0 and sample.pieces:
             break
-        for rows in _rows_of(file, request, max(SPANS // len(chosen), 4), left / min(len(chosen) - number, 8), sample):
+        for rows in _rows_of(file, request, spans, left / min(len(chosen) - number, 8), sample):
             draws = generator.random(len(rows))
             for name, seen in classes.items():
                 draws[_first_of_new_values(rows.columns[name], seen)] = 0
@@ -102,9 +106,10 @@ def _rows_of(file: InputFile, request: Request, spans: int, seconds: float, samp
         converter = Reading(request, {}).open(file)
         parts = converter.reader.sampled_spans(spans)
         for span in parts:
+            most = None if span is None else _BATCHES_OF_A_FILE // len(parts)  # a row group may be of any size
             deadline = time.monotonic() + seconds / len(parts)
             with contextlib.closing(converter.batches(span)) as batches:
-                for number, rows in enumerate(batches):
+                for number, rows in enumerate(itertools.islice(batches, most)):
                     yield rows
                     if number and time.monotonic() > deadline:
                         sample.cut_short = file if span is None else sample.cut_short

@@ -17,7 +17,7 @@ from etl.listing import InputFile
 from transforms.fields import Field
 from transforms.spelling import NO_NUMBER
 
-_FIGURES = r"[^\pL]*\d[^\pL]*(?:[eE][+-]?\d+)?"
+_FIGURES = r"\s*[-+(\x{2212}]?[.,]?\d[\d.,' \x{a0}\x{2009}\x{2019}\x{202f}]*(?:[eE][+-]?\d+)?[-)]?\s*"
 _NO_VALUE = re.compile(r"(?i)n/?a|n\.a\.?|#n/a|nan|nat|null|\(null\)|<na>|\\n|\?+")
 _NO_NUMBER_EITHER = re.compile(r"(?i)none|nil|missing|unknown|unk|undefined|not available|[-\u2013\u2014]+|\.+")
 

@@ -330,8 +330,9 @@ def test_doubts_and_unreadable_rows_are_stated(init, rng):
 
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.jsonl", "t.tfrecord", "t.npy", "t.parquet", "many"])
 def test_the_sample_reaches_the_end_of_a_sorted_input(init, rng, monkeypatch, name):
-    for module, limit, value in ((opening, "BATCH_BYTES", 2**11), (sampling, "SPANS", 8), (sampling, "MOST_ROWS", 150)):
-        monkeypatch.setattr(module, limit, value)
+    monkeypatch.setattr(opening, "BATCH_BYTES", 2**11)
+    monkeypatch.setattr(sampling, "BYTES_READ", 2**14)
+    monkeypatch.setattr(sampling, "MOST_ROWS", 150)
     frame = shop(rng, rows := 1500).assign(kind=np.repeat([0, 1, 2], [800, 697, 3]))
     frame["size"] = np.where(np.arange(rows) < 1100, rng.integers(0, 9, rows), rng.choice(list("abcdefg"), rows))
     if name == "many":
