@@ -23,11 +23,8 @@ class FilesReader(Reader):
     options = ("decode",)
 
     def list_columns(self) -> list[ListedColumn]:
-        """Without `path`, which says where a file is and nothing of what it holds."""
-        if not self.request.source.decode:
-            return [ListedColumn("content")]
-        next(self.read(None))
-        return [column for column in super().list_columns() if column.name not in ("content", "path")]
+        """Without `path`, which says nothing of what a file holds, and without what only `decode` can tell."""
+        return [ListedColumn("content")]
 
     def estimated_rows(self) -> float:
         return 1

@@ -60,7 +60,7 @@ def init(arguments: argparse.Namespace) -> None:
 
 def _source_key(given: str) -> tuple[str, Any]:
     key, equals, text = given.partition("=")
-    if not equals or key in ("path", "data", "read", "zipped", "fields"):
+    if not equals or key in ("path", "data", "read", "decode", "zipped", "fields"):
         raise JobError(f"--source {quoted(given)}: give a key that says how files are written, as in encoding=gbk.")
     if key not in ("columns", "missing"):
         return key, text

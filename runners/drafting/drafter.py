@@ -28,6 +28,8 @@ def draft_job(inputs: list[str], predict: str, stated: dict[str, Any]) -> Draft:
     """`inputs` are absolute paths or globs, and `stated` keys of the source."""
     layout = find_layout(inputs, predict, stated)
     draft = Draft(layout.parts, notes=layout.notes)
+    if "pattern" in draft.parts[0].keys() - stated:
+        draft.remarks["pattern"] = "each file's label is the name of its folder"
     sample, values = _sampled_values(layout)
     if sample.cut_short:
         path = storage.shown(sample.cut_short.path)
@@ -52,8 +54,9 @@ def _sampled_values(layout: Layout) -> tuple[Sample, dict[str, Values]]:
     sample = draw_sample(list_files(source), request, layout.labels)
     if not sample.pieces:
         place = storage.shown(layout.files[0].path)
-        for reason, _ in sample.faults.most_common(1):
-            raise DataError(f"{place}: none of {counted(sample.rows_read, 'row')} can be read, as {reason}. Mend it.")
+        if sample.faults:
+            ((reason, _),) = sample.faults.most_common(1)
+            raise DataError(f"{place}: none of {counted(sample.rows_read, 'row')} can be read ({reason}). Mend it.")
         raise DataError(f"{place} has no rows. Check the input: it is empty.")
     return sample, {
         name: Values(name, [(piece.file, piece.rows.columns[request.column_of(field)]) for piece in sample.pieces])

@@ -29,8 +29,10 @@ def header_keys(reader: Reader, keys: dict[str, Any], labels: list[str]) -> dict
     below = keys | {"columns": places, "skip": reader.lines_above_rows}
     if not (rows := first_rows(opened(reader.file, below, places).read(None))):
         return {}
-    columns = (simplified(rows.columns[place][:_COMPARED_ROWS])[0].drop_null().to_pylist() for place in places)
-    if _is_data(names, [[cell.strip() for cell in column] for column in columns], labels):
+    columns = (simplified(rows.columns[place][:_COMPARED_ROWS])[0].fill_null("").to_pylist() for place in places)
+    later = ([cell.strip().lstrip("\ufeff") for cell in row] for row in zip(*columns, strict=True))
+    # Files that were joined have their header again.
+    if _is_data(names, [row for row in later if row != names], labels):
         titles = opened(reader.file, keys).detected.get("skip")
         return {"columns": places} | ({"skip": titles} if titles else {})
     if len(set(filter(None, names))) == len(list(filter(None, names))):
@@ -42,12 +44,12 @@ def header_keys(reader: Reader, keys: dict[str, Any], labels: list[str]) -> dict
     return {"columns": unique, "skip": reader.lines_above_rows}
 
 
-def _is_data(first: list[str], columns: list[list[str]], labels: list[str]) -> bool:
+def _is_data(first: list[str], rows: list[list[str]], labels: list[str]) -> bool:
     if first == list(map(str, range(len(first)))):
         return False  # as pandas writes a table without names
     wanted, is_like_its_column = set(map(loose_name, labels)), False
-    for cell, values in zip(first, columns, strict=True):
-        values = [value for value in values if value.lower() not in NO_NUMBER]
+    for place, cell in enumerate(first):
+        values = [row[place] for row in rows if row[place].lower() not in NO_NUMBER]
         if cell.lower() in NO_NUMBER or not values:
             continue
         # A small number in --predict counts the columns.

@@ -1,7 +1,6 @@
 """Chooses the head that a label makes."""
 
 import collections
-import re
 from typing import Any
 
 import numpy as np
@@ -77,7 +76,9 @@ def _regression(values: Values) -> Entry:
     if spans_sizes and number_kinds.has_heavy_tail(numbers):
         options["scale"], numbers = "log", signed_log(numbers)
     squares = np.sort(np.square(numbers - np.median(numbers)))
-    if squares[-(len(squares) // 100 + 1) :].sum() > squares.sum() / 3 and len(squares) >= 50:
+    has_outliers = len(squares) >= 50 and squares[-(len(squares) // 100 + 1) :].sum() > squares.sum() / 3
+    # Where most rows have one value, the least absolute error is that of always guessing it.
+    if has_outliers and np.median(squares) > 0:
         options["loss"] = "mae"
     remark = "a few far-off values would rule a squared error" if "loss" in options else ""
     return number_kinds.with_stand_ins(Entry(values.name, options, remark), values)
@@ -118,9 +119,7 @@ def _other_spellings(counts: collections.Counter[str]) -> dict[str, str]:
     usual: dict[str, str] = {}
     spellings = {}
     for text, _ in counts.most_common():
-        if (
-            len(text) > 2
-            and (first := usual.setdefault(re.sub(r"\s+", " ", text).casefold().rstrip("."), text)) != text
-        ):
-            spellings[text] = first
+        plain = " ".join(text.split()).casefold().rstrip(".")
+        if len(text) > 2 and usual.setdefault(plain, text) != text:
+            spellings[text] = usual[plain]
     return spellings if len(usual) > 1 else {}

@@ -1,6 +1,5 @@
 """Works out the source: which files to read, how, and which of their fields are the labels."""
 
-import contextlib
 import dataclasses
 import os
 from typing import Any
@@ -96,12 +95,13 @@ def _alike(files: list[InputFile], inputs: list[str], predict: str, stated: dict
 
     if holds_arrays:
         columns, labels = array_fields.settle_arrays(columns, labels, splits["train"], keys)
-    labels = found_labels(labels, [*columns, *map(ListedColumn, in_path)], reader, "columns" in table_keys)
+    columns += map(ListedColumn, in_path)
+    labels = found_labels(labels, columns, reader, "columns" in table_keys)
     in_files = [keys.get("fields", {}).get(label, label) for label in labels if label not in in_path]
     splits = {name: own for name, own in splits.items() if name == "train" or _has(own[0], keys | as_table, in_files)}
     source = {"path": path_of(splits, inputs, keys.get("pattern"))} | keys
     is_one_each = format_ == "files" or keys.get("example") == "file"
-    return Layout([source], [*columns, *map(ListedColumn, in_path)], labels, all_files(splits), is_one_each)
+    return Layout([source], columns, labels, all_files(splits), is_one_each)
 
 
 def _first_with_columns(
@@ -119,6 +119,8 @@ def _first_with_columns(
 
 def _has(file: InputFile, keys: dict[str, Any], labels: list[str]) -> bool:
     """A test set is often published without its labels."""
-    with contextlib.suppress(MissingColumnError):
-        return not labels or opened(file, keys, labels) is not None
-    return False
+    try:
+        opened(file, keys, labels)
+    except MissingColumnError:
+        return False
+    return True

@@ -22,8 +22,8 @@ from etl.sources.base import Request, Rows, evenly
 from transforms.errors import DataError
 
 MOST_ROWS = 30_000
-MOST_BYTES = 2**26
-SECONDS = 20.0
+_MOST_BYTES = 2**26
+_SECONDS = 20.0
 BYTES_READ = 2**25
 """About as many are read of files in which a reader can seek, and a smaller source is read whole."""
 _BATCHES_OF_A_FILE = 512
@@ -65,7 +65,7 @@ class Sample:
 
 def draw_sample(files: list[InputFile], request: Request, labels: list[str]) -> Sample:
     """The same for the same files, unless time runs out. It has each value of a label that has few."""
-    sample, generator, deadline = Sample(), np.random.default_rng(0), time.monotonic() + SECONDS
+    sample, generator, deadline = Sample(), np.random.default_rng(0), time.monotonic() + _SECONDS
     chosen = _chosen_files(files, request, labels)
     classes: dict[str, set[pa.Scalar]] = {request.column_of(request.fields[label]): set() for label in labels}
     spans = max(BYTES_READ // request.batch_bytes // len(chosen), 4)
@@ -83,7 +83,7 @@ def draw_sample(files: list[InputFile], request: Request, labels: list[str]) -> 
             if len((piece := Piece(file, rows, draws).up_to(bar)).rows):
                 sample.pieces.append(piece)
                 held_rows, held_bytes = held_rows + len(piece.rows), held_bytes + piece.size
-            if held_rows > MOST_ROWS or held_bytes > MOST_BYTES:
+            if held_rows > MOST_ROWS or held_bytes > _MOST_BYTES:
                 bar = float(np.quantile(np.concatenate([piece.draws for piece in sample.pieces]), 0.7))
                 sample.pieces = [kept for piece in sample.pieces if len((kept := piece.up_to(bar)).rows)]
                 held_rows, held_bytes = len(sample), sum(piece.size for piece in sample.pieces)

@@ -227,6 +227,7 @@ def test_kinds_of_heads(init, rng):
         ),
         "calls": (rng.poisson(20, ROWS), "regression"),
         "fare": (np.append(rng.normal(10, 2, ROWS - 2), [700, 900]), {"type": "regression", "loss": "mae"}),
+        "claim": (rng.lognormal(0, 1, ROWS) * (rng.random(ROWS) < 0.1), "regression"),
         "wealth": (rng.lognormal(10, 2, ROWS), {"type": "regression", "scale": "log"}),
     }
     pd.DataFrame({name: own for name, (own, _) in columns.items()} | {"x": rng.random(ROWS)}).to_csv(
@@ -317,6 +318,11 @@ def test_a_header_of_numbers_or_with_a_name_twice_is_a_header(init, rng, header,
     np.savetxt("t.csv", rng.random((ROWS, 3)), delimiter=",", header=header, comments="")
     assert len(init("t.csv", "--predict", label)["features"]) == 2
     assert rows_read() == (ROWS, 0)
+
+
+def test_a_header_that_comes_again_is_a_header(init, rng):
+    write(Path("t.csv"), shop(rng).to_csv(index=False) * 2)
+    assert init("t.csv", "--predict", "price")["source"] == {"path": "t.csv"}
 
 
 def test_doubts_and_unreadable_rows_are_stated(init, rng):
