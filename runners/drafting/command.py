@@ -62,6 +62,8 @@ def _source_key(given: str) -> tuple[str, Any]:
     key, equals, text = given.partition("=")
     if not equals or key in ("path", "data", "read", "decode", "zipped", "fields"):
         raise JobError(f"--source {quoted(given)}: give a key that says how files are written, as in encoding=gbk.")
+    if key in ("skip", "width", "header_bytes", "max_rejected") and re.fullmatch(r"[0-9]*\.?[0-9]+", text):
+        return key, float(text) if "." in text else int(text)
     if key not in ("columns", "missing"):
         return key, text
     try:

@@ -474,6 +474,12 @@ def test_a_label_cut_from_a_matrix_is_in_no_feature(init, rng):
     assert (job["features"], list(job.left_out)) == ({"data_1": "number"}, ["data_0"])
 
 
+def test_a_bare_dump_takes_its_layout_from_flags(init, rng):
+    rng.random((50, 3), np.float32).tofile("m.f32")
+    job = init("m.f32", "--predict", "data[:, 2]", "--source", "dtype=float32", "--source", "width=3")
+    assert (job["source"]["width"], rows_read()) == (3, (50, 0))
+
+
 def test_arrays_in_files_of_their_own_are_zipped(init, rng):
     Path("d").mkdir()
     for split, rows in (("train", 30), ("test", 10)):
