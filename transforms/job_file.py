@@ -59,8 +59,10 @@ def store_job(job: Job, folder: str, name: str = "job.yaml") -> None:
         mapping = job.model_dump(mode="json", by_alias=True, exclude_unset=True)
     finally:
         copy_folder.reset(token)
-    path, content = f"{folder}/{name}", yaml.safe_dump(mapping, sort_keys=False, allow_unicode=True).encode()
-    storage.write_unless_equal(path, content)
+    text = yaml.safe_dump(mapping, sort_keys=False, allow_unicode=True)
+    if "\xa0" in text:  # which reading would take for a slip, unless it is escaped
+        text = yaml.safe_dump(mapping, sort_keys=False)
+    storage.write_unless_equal(f"{folder}/{name}", text.encode())
 
 
 def _decoded(content: bytes) -> str:

@@ -34,7 +34,8 @@ def matches(texts: pa.Array, pattern: str) -> np.ndarray:
 
 
 def is_list(array: pa.Array) -> bool:
-    return isinstance(array, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
+    lists = pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray
+    return isinstance(array, lists) and not isinstance(array, pa.MapArray)
 
 
 def simplified(array: pa.Array) -> tuple[pa.Array, Reasons]:

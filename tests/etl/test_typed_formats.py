@@ -124,3 +124,10 @@ def test_numbers_in_the_parquet_test_files_equal_pyarrows(shared):
             assert read(path, {name: "number"}, in_spans=True).values[name] == expected, (path.name, name)
             compared += 1
     assert compared > 20
+
+
+@pytest.mark.parametrize("kind", ["number", "category", "tensor"])
+def test_a_column_of_maps_is_refused_by_name(tmp_path, kind):
+    pq.write_table(pa.table({"m": pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int64()))}), tmp_path / "t.parquet")
+    with pytest.raises(DataError, match="the column 'm' holds map"):
+        read(tmp_path / "t.parquet", {"m": kind})

@@ -23,7 +23,6 @@ import requests
 import soundfile
 import tensorflow as tf
 import uvicorn
-import yaml
 from PIL import Image
 
 import etl
@@ -514,11 +513,10 @@ def test_images_sounds_tensors_and_decoded_files_agree_with_predict(specimens, t
 
 
 def test_a_model_of_the_users_own_is_never_padded_for_another_request(specimens, tmp_path, monkeypatch):
-    job = shutil.copytree(specimens.versions.current.folder, tmp_path / "1") / "assets.extra/job.yaml"
-    write(job.with_name("own.py"), "")
-    write(job, json.dumps(yaml.safe_load(job.read_text()) | {"model": {"build": "own.py:build"}}))
+    notes = shutil.copytree(specimens.versions.current.folder, tmp_path / "1") / "assets.extra/export.json"
+    write(notes, notes.read_text().replace('"heeds_masks": false', '"heeds_masks": true'))
     bodies = [b'{"instances": [%s]}' % bundle(**specimen(seed)) for seed in range(3)]
-    for model, expected in ((specimens.versions.current, [3]), (Model(str(tmp_path / "1")), [1, 1, 1])):
+    for model, expected in ((specimens.versions.current, [1, 1, 1]), (Model(str(tmp_path / "1")), [3])):
         calls = counted_calls(model, monkeypatch)
         assert ([reply.status for reply in model.answer(bodies)], calls) == ([200] * 3, expected)
 

@@ -77,3 +77,9 @@ def test_a_job_from_python_is_checked_alike():
         Job(**given, heads={"y": "regression"})
     job = Job(**given, heads={"y": {"type": "multiclass", "classes": [8.0, 9], "reconstruct": True}})
     assert job.heads["y"].classes == ["8", "9"]
+
+
+def test_a_stored_job_keeps_a_no_break_space_in_a_name(tmp_path):
+    name = "Preis:\xa0netto"
+    store_job(Job(source={"path": "t.csv"}, features={name: "number"}), str(tmp_path))
+    assert list(load_job(tmp_path / "job.yaml").features) == [name]
