@@ -68,7 +68,7 @@ def _card(prepared: Prepared, column: Column, plots: DataPlots, thumbnails: list
         picture, beyond = plots.histogram(distribution.axis, splits)
         pictures.append(picture)
         remarks += (
-            [f"Beyond the plot's ends: {percent(beyond)}."] if beyond > 1e-9 and len(distribution.axis.bars) else []
+            [f"Beyond the plot's ends: {percent(beyond)}."] if beyond >= 0.001 and len(distribution.axis.bars) else []
         )
     if any(profile.tally.sum() for profile in splits.values()):
         pictures.append(plots.shares(distribution, prepared.id_names(column)))

@@ -41,7 +41,7 @@ class ModelPart:
                 head = prepared.job.heads[name]
                 if len(found.status):
                     heads[name] = HEAD_PLOTS[head.type](head, prepared.stats(head), found)
-                    if name in weighed:
+                    if any(harm > 0 for harm in weighed.get(name, {}).values()):
                         heads[name].pictures.append(model_plots.importance(weighed[name], IMPORTANCE_BY[head.type]))
             curves = _curves(training, model.heads) if training else []
         export = results.export.folder.removeprefix(f"{results.out}/")
