@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 TOOLS ?= ../shared/tools
 
-.PHONY: demo flink-demo test test-large browser lint bench constraints
+.PHONY: demo flink-demo test test-large browser lint bench bench-quick constraints
 
 demo: $(READY)
 	$(BIN)/python examples/penguins/get_data.py out/demo
@@ -33,7 +33,10 @@ lint: $(READY)
 	$(BIN)/lint-imports --no-logo
 
 bench: $(READY)
-	$(BIN)/python -m benchmarks.table $(TOOLS)
+	$(BIN)/python -m benchmarks.speed $(TOOLS) $(PARTS)
+
+bench-quick: $(READY)
+	$(BIN)/python -m benchmarks.speed $(TOOLS) $(PARTS) --quick
 
 # Pins anew what pyproject.toml allows. Versions that are pinned already stay where they can.
 constraints: $(READY)

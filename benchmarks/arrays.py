@@ -57,23 +57,30 @@ def compare_memory(title: str, run: Callable[[Path, int], Measurement], rows: in
     return whole
 
 
-def prepare_frames(folder: Path, rows: int) -> Measurement:
+def write_frames(folder: Path, rows: int) -> None:
     block = np.random.default_rng(0).random((100_000, FRAME_WIDTH), np.float32)
     block[:, -1] = block[:, -1].round()
     with h5py.File(folder / "frames.h5", "w") as file:
         matrix = file.create_dataset("data", (rows, FRAME_WIDTH), np.float32)
         for start in range(0, rows, len(block)):
             matrix[start : start + len(block)] = block[: rows - start]
-    job = {
+
+
+def frames_job(window: int) -> dict[str, Any]:
+    return {
         "source": {
             "path": "frames.h5",
             "fields": {"x": "data[:, 0:42]", "y": "data[:, 42:64]", "voice": "data[:, 86]"},
         },
-        "window": {"length": WINDOW},
+        "window": {"length": window},
         "features": {"x": "tensor"},
         "heads": {"y": "regression", "voice": "binary"},
     }
-    return prepare(folder, job, rows)
+
+
+def prepare_frames(folder: Path, rows: int, window: int = WINDOW) -> Measurement:
+    write_frames(folder, rows)
+    return prepare(folder, frames_job(window), rows)
 
 
 def frames(folder: Path, scale: float) -> None:

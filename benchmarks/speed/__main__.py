@@ -1,0 +1,55 @@
+"""Every speed target, each as a ratio from paired runs, in one table.
+
+usage: python -m benchmarks.speed TOOLS [PART ...] [--quick] [--pairs N]
+
+TOOLS is the folder with make_table.py and stock_recipe.py. Both sides' results are checked before they are compared.
+"""
+
+import argparse
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from benchmarks.measure import machine
+from benchmarks.speed import feeding, frames, preparing
+from benchmarks.speed.bench import Bench, Result
+from transforms.console import table
+
+_QUICK_SCALE = 0.025
+PARTS: dict[str, Callable[[Bench], Iterator[Result]]] = {
+    "stock": preparing.against_the_stock_recipe,
+    "script": preparing.against_a_careful_script,
+    "small": preparing.small_table,
+    "wide": preparing.wide_table,
+    "large": preparing.large_table,
+    "dataset": feeding.reading_shards,
+    "epoch": feeding.epochs,
+    "predict": feeding.predicting,
+    "frames": frames.matrix_to_windows,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("tools", type=Path)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"by default all of: {', '.join(PARTS)}")
+    parser.add_argument("--quick", action="store_true", help="one pair on a fortieth of the data, where start-up rules")
+    parser.add_argument("--pairs", type=int, help="by default 3")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - PARTS.keys():
+        parser.error(f"there is no part {unknown.pop()!r}")
+
+    print(machine(), flush=True)
+    rows = [["work", "against", "fullpass", "other", "ratio", "target", ""]]
+    with tempfile.TemporaryDirectory() as scratch:
+        pairs = arguments.pairs or (1 if arguments.quick else 3)
+        bench = Bench(arguments.tools.resolve(), Path(scratch), _QUICK_SCALE if arguments.quick else 1, pairs)
+        for name in arguments.parts or PARTS:
+            for result in PARTS[name](bench):
+                rows.append(result.cells(is_judged=not arguments.quick))
+                print("  ".join(rows[-1]), flush=True)
+    print(f"\n{table(rows, left=2)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,86 @@
+"""`prepare` on tables."""
+
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.measure import CutShortError, Measurement, measure
+from benchmarks.speed.bench import WORKERS, Bench, Result, require
+from benchmarks.table import checked_count, make_table, run_fullpass
+
+_ROWS = 4_000_000
+_STOCK = "the stock recipe"
+_WIDE_TARGET = 15
+_MOST_GIGABYTES = 20
+
+
+def against_the_stock_recipe(bench: Bench) -> Iterator[Result]:
+    rows = bench.scaled(_ROWS)
+    yield Result(f"prepare, {rows:,} rows", _STOCK, _beside_stock(bench, rows), 10)
+
+
+def small_table(bench: Bench) -> Iterator[Result]:
+    yield Result("prepare, 2,000 rows", _STOCK, _beside_stock(bench, 2000), 2)
+
+
+def against_a_careful_script(bench: Bench) -> Iterator[Result]:
+    table, script = bench.table(rows := bench.scaled(_ROWS)), Path(__file__).with_name("careful_script.py")
+    pairs = bench.paired(lambda: run_fullpass(table, rows, WORKERS).seconds, lambda: _other(script, table, rows))
+    yield Result(f"prepare, {rows:,} rows", "a careful script, all in memory", pairs, 1)
+
+
+def wide_table(bench: Bench) -> Iterator[Result]:
+    """The stock recipe is stopped once it has taken longer than the target needs, or more memory than there is."""
+    (numbers, times), rows = (306, 24) if bench.scale == 1 else (26, 2), bench.scaled(100_000)
+    categories = 8 * times
+    tools = shutil.copytree(bench.tools, bench.scratch / "wide-tools")
+    for name in ("make_table.py", "stock_recipe.py"):
+        code = (tools / name).read_text().replace("range(13)", f"range({numbers})")
+        code = re.sub(r"(enumerate\(\[3, .*?\])", rf"\1 * {times}", code.replace("range(8)", f"range({categories})"))
+        (tools / name).write_text(code)
+    table, pairs, is_bound = make_table(tools, rows, bench.scratch / "wide"), [], False
+    for _ in range(bench.pairs):
+        ours = run_fullpass(table, rows, WORKERS).seconds
+        cap = Measurement(1.02 * _WIDE_TARGET * ours, _MOST_GIGABYTES)
+        try:
+            pairs.append((ours, _other(tools / "stock_recipe.py", table, rows, str(WORKERS), cap=cap)))
+        except CutShortError as cut:
+            pairs.append((ours, cut.found.seconds))
+            is_bound = True
+    work = f"prepare, {numbers + categories + 2} columns by {rows:,} rows"
+    yield Result(work, f"{_STOCK}, widened", pairs, _WIDE_TARGET, is_bound=is_bound)
+
+
+def large_table(bench: Bench) -> Iterator[Result]:
+    rows = bench.scaled(_ROWS)
+    tenth, whole = bench.table(rows), bench.table(10 * rows)
+    runs = [
+        (run_fullpass(whole, 10 * rows, WORKERS), run_fullpass(tenth, rows, WORKERS), run_fullpass(whole, 10 * rows, 1))
+        for _ in range(bench.pairs)
+    ]
+    shutil.rmtree(whole)
+    work, against = f"prepare, {10 * rows:,} rows", "itself on a tenth"
+    yield Result(work, against, [(ours.seconds, small.seconds) for ours, small, _ in runs], 11, is_cost=True)
+    yield Result(work, against, [(ours.gigabytes, small.gigabytes) for ours, small, _ in runs], 1.2, "GB", is_cost=True)
+    yield Result(work, "3 GB", [(ours.gigabytes, 3) for ours, _, _ in runs], 1, "GB", is_cost=True)
+    yield Result(work, "itself with one worker", [(ours.seconds, alone.seconds) for ours, _, alone in runs], 1.6)
+
+
+def _beside_stock(bench: Bench, rows: int) -> list[tuple[float, float]]:
+    table, recipe = bench.table(rows), bench.tools / "stock_recipe.py"
+    return bench.paired(
+        lambda: run_fullpass(table, rows, WORKERS).seconds, lambda: _other(recipe, table, rows, str(WORKERS))
+    )
+
+
+def _other(script: Path, table: Path, rows: int, *more: str, cap: Measurement | None = None) -> float:
+    shutil.rmtree(out := table / "other", ignore_errors=True)
+    seconds = measure([sys.executable, script, table / "table.csv", out, *more], cap=cap).seconds
+    count = checked_count([str(shard) for shard in out.glob("part-*")])
+    require(0 < count <= rows, f"{script.name} wrote {count:,} records of {rows:,}")
+    if count < rows:
+        print(f"{script.name} wrote only {count:,} records of {rows:,}, so its time is a lower bound.")
+    shutil.rmtree(out)
+    return seconds

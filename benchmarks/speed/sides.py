@@ -1,0 +1,106 @@
+"""The programs that are timed, each in a process of its own, which imports only what it needs.
+
+usage: sides.py NAME ARGUMENT...
+"""
+
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Iterable
+from typing import Any
+
+_BATCH = 1024
+_EPOCHS = 3
+
+
+def load_dataset(out: str) -> dict[str, Any]:
+    import trainer
+
+    return _consumed(inputs["n3"] for inputs, _, _ in trainer.load_dataset(out, "train", _BATCH, shuffle=True))
+
+
+def one_by_one(out: str) -> dict[str, Any]:
+    import tensorflow as tf
+
+    with open(f"{out}/data/manifest.json") as file:
+        manifest = json.load(file)
+    spec = {key: tf.io.FixedLenFeature(entry["shape"], entry["dtype"]) for key, entry in manifest["records"].items()}
+    records = tf.data.TFRecordDataset([f"{out}/data/{name}" for name in manifest["splits"]["train"]["files"]])
+    batches = records.map(lambda record: tf.io.parse_single_example(record, spec)).shuffle(10_000).batch(_BATCH)
+    return _consumed(batch["n3"] for batch in batches)
+
+
+def _consumed(columns: Iterable[Any]) -> dict[str, Any]:
+    rows = squares = 0
+    for column in (each.numpy() for each in columns):
+        rows, squares = rows + len(column), squares + column @ column
+    return {"rows": rows, "mean_square": float(squares / rows)}
+
+
+def epoch(out: str, is_cached: bool = False) -> dict[str, Any]:
+    """The time of an epoch's training steps, after the first epoch, which traces the model and fills the cache."""
+    import keras
+
+    from trainer import fitting
+    from trainer.checkpoints import Checkpoints
+    from trainer.devices import find_devices
+    from trainer.model import build_model
+    from transforms.prepared import Prepared
+
+    starts, ends = [], []
+    clock = keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: starts.append(time.perf_counter()))
+    clock.on_test_begin = lambda *_: ends.append(time.perf_counter())
+    fitting._own_callbacks = lambda job: [clock]
+    if is_cached:
+        batches = fitting.batches
+        fitting.batches = lambda *arguments, **options: batches(*arguments, **options).cache()
+    prepared = Prepared(out)
+    job = prepared.job_with([f"train.epochs={_EPOCHS}"])
+    model, checkpoints = build_model(prepared, job), Checkpoints(f"{out}/unused", prepared, job, None)
+    fitted = fitting.fit(model, lambda: model, prepared, job, find_devices(), checkpoints, None)
+    seconds = statistics.median(end - start for start, end in zip(starts[1:], ends[1:], strict=True))
+    return {"seconds": seconds, "losses": fitted.history["loss"]}
+
+
+def cached_epoch(out: str) -> dict[str, Any]:
+    return epoch(out, is_cached=True)
+
+
+def call_the_export(export: str, table: str) -> dict[str, Any]:
+    import tensorflow as tf
+
+    serve = (loaded := tf.saved_model.load(export)).signatures["serving_default"]
+    start = time.perf_counter()
+    import pandas as pd
+
+    specs = serve.structured_input_signature[1]
+    batches = [
+        {name: tf.constant(rows[name].to_numpy(spec.dtype.as_numpy_dtype)) for name, spec in specs.items()}
+        for rows in pd.read_csv(table, chunksize=8 * _BATCH)
+    ]
+    seconds = time.perf_counter() - start
+    answers = [{name: values.numpy() for name, values in serve(**batch).items()} for batch in batches]
+    del loaded
+    mean = sum(each["spent"].sum() for each in answers) / sum(len(each["spent"]) for each in answers)
+    return {"mean": float(mean), "seconds_to_get_the_batches": seconds}
+
+
+def copy_a_matrix(path: str, target: str) -> dict[str, Any]:
+    """Reads it twice, as for statistics and then for records, and writes its bytes once."""
+    import h5py
+
+    with h5py.File(path) as file, open(target, "wb") as copy:
+        matrix = file["data"]
+        for is_writing in (False, True):
+            for start in range(0, len(matrix), 50_000):
+                block = matrix[start : start + 50_000]
+                if is_writing:
+                    copy.write(block)
+        return {"bytes": copy.tell(), "expected": matrix.nbytes}
+
+
+if __name__ == "__main__":
+    print("result:", json.dumps(globals()[sys.argv[1]](*sys.argv[2:])), flush=True)
+    os._exit(0)  # as fullpass's own commands end
