@@ -59,7 +59,7 @@ def prepare(
     if limit is not None and limit < 1:
         raise JobError(f"the limit is {limit}. Give a number of rows above 0.")
     out = storage.absolute(out)
-    check_submission(options, [("--out", out), *(("source.path", path) for path in job.source.all_paths())])
+    check_request(job, out, options)
     with exhaustion_explained(out), contextlib.ExitStack() as stack:
         lender = Prepared(transform_from) if transform_from else None
         if lender:
@@ -73,6 +73,11 @@ def prepare(
             return {}
         origin = origin_of(job, run.inputs, limit, lender)
         return (None if force else reused(job, out, origin)) or run.write(out, origin)
+
+
+def check_request(job: Job, out: str, options: Any) -> None:
+    """Refuse what the runner cannot do, before any file or store is touched."""
+    check_submission(options, [("--out", out), *(("source.path", path) for path in job.source.all_paths())])
 
 
 @dataclasses.dataclass(frozen=True)

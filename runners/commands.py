@@ -116,13 +116,13 @@ def _load_job(arguments: argparse.Namespace, overrides: list[str]) -> Job:
 
 def _prepare(arguments: argparse.Namespace, job: Job) -> bool:
     """Whether there is data now, which a dry run does not make."""
-    import etl
+    from etl import preparation
 
     out = storage.absolute(arguments.out)
-    use_options(options := _options(arguments))
+    preparation.check_request(job, out, options := _options(arguments))
     earlier = current_id(out)
     flags = {name: getattr(arguments, name) for name in ("limit", "force", "transform_from")}
-    if not (manifest := etl.prepare(job, out, options, **flags)):
+    if not (manifest := preparation.prepare(job, out, options, **flags)):
         return False
     print(preparation_summary(manifest, out, is_reused=manifest["id"] == earlier), flush=True)
     for note in manifest["notes"]:

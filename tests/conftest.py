@@ -1,4 +1,6 @@
+import ipaddress
 import os
+import socket
 
 import numpy as np
 import pandas as pd
@@ -20,6 +22,22 @@ def pytest_collection_modifyitems(items):
     """Tests that share a fixture run in one process, so that it is made once."""
     for item in items:
         item.add_marker(pytest.mark.xdist_group("shop" if "shop" in item.fixturenames else item.path.stem))
+
+
+@pytest.fixture(autouse=True)
+def no_other_host(monkeypatch):
+    """A client that looks up another machine's name fails the test, where it would retry for minutes unseen."""
+    look_up = socket.getaddrinfo
+
+    def guarded(host, *arguments, **options):
+        if host not in (None, "", "localhost", socket.gethostname()):
+            try:
+                ipaddress.ip_address(host)
+            except ValueError:
+                pytest.fail(f"{host} was looked up")
+        return look_up(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
 
 
 @pytest.fixture

@@ -92,12 +92,18 @@ def require(valid: Tensor, texts: Tensor, message: str) -> Tensor:
         return tf.identity(texts)
 
 
-def parse_numbers(texts: Tensor, key: str) -> Tensor:
-    """Float64 from decimal text. A text that is neither a number nor "no value" fails."""
+def as_numbers(texts: Tensor) -> tuple[Tensor, Tensor]:
+    """Float64 from decimal text, and which texts are a number or say "no value"."""
     finite = tf.strings.regex_full_match(texts, spelling.NUMBER)
     valid = finite | says_no_value(texts) | tf.strings.regex_full_match(texts, spelling.INFINITY)
-    texts = require(valid, texts, f"{key} needs a number, and got")
-    return tf.strings.to_number(tf.where(finite, texts, "nan"), tf.float64)
+    return tf.strings.to_number(tf.where(finite, texts, "nan"), tf.float64), valid
+
+
+def parse_numbers(texts: Tensor, key: str) -> Tensor:
+    """Any other text fails."""
+    values, valid = as_numbers(texts)
+    with tf.control_dependencies([require(valid, texts, f"{key} needs a number, and got")]):
+        return tf.identity(values)
 
 
 def one_per_row(field: Tensor, key: str) -> Tensor:

@@ -69,7 +69,7 @@ def prepare(tmp_path, monkeypatch, rows, layout, **source):
         raise PassedTheRead
 
     cut_small(monkeypatch, 20_000)
-    monkeypatch.setattr(preparation, "_analyze_and_write", stop)
+    monkeypatch.setattr(preparation, "splitter_for", stop)
     step = 1000 if layout == "files" else len(rows)
     for start in range(0, len(rows), step):
         content = "".join(["x,note\n", *(f"{x},{os.urandom(3).hex()}\n" for x in rows[start : start + step])]).encode()

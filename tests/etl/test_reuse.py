@@ -55,7 +55,7 @@ def again(prepared, monkeypatch):
         except WouldPrepare:
             return False
 
-    monkeypatch.setattr(preparation, "_prepare", stop)
+    monkeypatch.setattr(preparation._Run, "write", stop)
     yield call
     for path, content in kept.items():
         path.unlink() if content is None else path.write_bytes(content)
@@ -116,7 +116,7 @@ def test_arrays_are_compared_by_value_and_a_callable_is_never_trusted(tmp_path, 
         return transforms.Job(source={"data": {"x": np.array(values)}}, features={"x": "number"}, **sections)
 
     first = etl.prepare(job([1.0, 2.0, 3.0]), tmp_path)
-    monkeypatch.setattr(preparation, "_prepare", lambda *arguments: {"origin": arguments[-1]})
+    monkeypatch.setattr(preparation._Run, "write", lambda *arguments: {"origin": arguments[-1]})
     assert etl.prepare(job([1.0, 2.0, 3.0]), tmp_path) == first
     assert etl.prepare(job([1.0, 2.0, 4.0]), tmp_path)["origin"]["inputs"] != first["origin"]["inputs"]
     assert etl.prepare(job([1.0, 2.0, 3.0], preprocess=dict), tmp_path) == {"origin": None}
