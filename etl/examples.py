@@ -13,6 +13,7 @@ import pyarrow as pa
 from etl.blocks import RowBlock, WindowBlock
 from etl.shuffling import Part
 from etl.splitting import Splitter
+from etl.staged import widening
 from etl.windows import Cutter
 from transforms.features.base import WINDOW_MASK
 from transforms.fields import Field
@@ -26,8 +27,18 @@ _load_graph = functools.lru_cache(maxsize=1)(TransformGraph)
 
 Layout = dict[str, dict[str, Any]]
 """The type and shape of each stored value. A length that varies is null."""
-Onlooker = Callable[[pa.RecordBatch, dict[str, Tensor], np.ndarray], dict[str, Any]]
-"""Is shown rows, their stored values and their splits, and returns more values to keep with them."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Transformed:
+    rows: pa.RecordBatch
+    fields: dict[str, Tensor]
+    stored: dict[str, Tensor]
+    splits: np.ndarray
+
+
+Onlooker = Callable[[Transformed], dict[str, Any]]
+"""Is shown each batch of rows, and returns more values to keep with them."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +52,7 @@ class ExampleMaker:
         def transform(rows: pa.RecordBatch, splits: np.ndarray) -> dict[str, Tensor]:
             tensors = {name: to_tensor(rows[name], field.tensor_shape) for name, field in self.fields.items()}
             stored = self._graph()(tensors)
-            return stored | onlooker(rows, stored, splits)
+            return stored | onlooker(Transformed(rows, tensors, stored, splits))
 
         if (cutter := Cutter.of(self.job)) is None:
             return RowBlock(parts, self.splitter, transform)
@@ -76,4 +87,4 @@ class ExampleMaker:
 def at_a_time(layout: Layout) -> int:
     """How many examples of this layout make a batch."""
     values = sum(math.prod(size or 1 for size in entry["shape"]) for entry in layout.values())
-    return max(_VALUES_AT_A_TIME // values, 1)
+    return max(int(_VALUES_AT_A_TIME * widening(len(layout)) / values), 1)

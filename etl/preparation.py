@@ -122,7 +122,7 @@ class _Run:
             stats = _analyze(job, reading, staged, splitter, engine(), folder, basis, increment)
             provenance = Provenance(len(self.inputs.files), len(increment.paths) if increment else 0)
 
-        maker, profiler = ExampleMaker(job, reading.fields, splitter, graph), Profiler.of(job, stats, reading.as_given)
+        maker, profiler = ExampleMaker(job, reading.fields, splitter, graph), Profiler.of(job, stats, reading.derived)
         writer = ShardWriter(maker, profiler, folder, engine().scratch.folder)
         with progress_bar("Writing", sum(len(block) for task in tasks for block in task.blocks), " parts"):
             written = engine().run_tasks("write", tasks, writer.write)

@@ -19,6 +19,7 @@ from etl.listing import InputFile
 from etl.placing import is_field
 from etl.sources import open_reader
 from etl.sources.base import Request, Rows
+from etl.staged import widening
 from transforms import storage
 from transforms.errors import DataError
 from transforms.fields import Field
@@ -47,11 +48,6 @@ class Reading:
     def fields(self) -> dict[str, Field]:
         """Those of the job, without the ones that only place a row."""
         return {name: field for name, field in self.request.fields.items() if is_field(name)}
-
-    @property
-    def as_given(self) -> dict[str, Field]:
-        """Those that reach the features and heads as they were read."""
-        return {name: field for name, field in self.fields.items() if name not in self.derived}
 
 
 def first_look_without(
@@ -97,6 +93,8 @@ def first_look(files: list[InputFile], request: Request, known: Conventions | No
     growth = _size(converted) / max(_size(rows), 1) if has_media else 1
     if growth > 4:
         request = dataclasses.replace(request, batch_bytes=max(int(request.batch_bytes / growth / 2), _MIN_BATCH_BYTES))
+    elif not has_media:
+        request = dataclasses.replace(request, batch_bytes=int(request.batch_bytes * widening(len(fields))))
     return Reading(request, usual)
 
 

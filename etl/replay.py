@@ -7,11 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from etl.borrowing import fields_as_prepared, look_as_prepared
 from etl.engines import open_engine
-from etl.examples import ExampleMaker, at_a_time
+from etl.examples import ExampleMaker, Transformed, at_a_time
 from etl.ledger import Rejections
 from etl.listing import InputFile
 from etl.passes import shard_tasks, splitter_for, stage
@@ -51,8 +50,8 @@ class Replay:
                     stored = block.stored(examples[start : start + step])
                     yield {key: tf.constant(v) if isinstance(v, np.ndarray) else v for key, v in stored.items()}
 
-    def _slices(self, rows: pa.RecordBatch, *_: Any) -> dict[str, Any]:
-        return {SLICE: self.slicer(rows[SLICE])} if self.slicer else {}
+    def _slices(self, batch: Transformed) -> dict[str, Any]:
+        return {SLICE: self.slicer(batch.rows[SLICE])} if self.slicer else {}
 
 
 @contextlib.contextmanager

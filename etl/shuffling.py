@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from etl.staged import StagedFile
+from etl.staged import StagedFile, widening
 
 _BLOCK_BYTES = 12 * 2**20
 _WRITER_BYTES = 4 * 2**20  # less is not worth a task of its own
@@ -63,7 +63,8 @@ def plan_shards(parts: Sequence[Part], shards: int | None, growth: float = 1) ->
         # With too few parts for each writer to see the whole input, one writer fills several shards.
         writers = max(min(total, len(mixed) // min(len(files), 16), math.ceil(size / _WRITER_BYTES)), 1)
         for numbers, share in zip(np.array_split(range(total), writers), _cut(mixed, writers), strict=True):
-            blocks = _cut(share, math.ceil(sum(part.size for part in share) / _BLOCK_BYTES))
+            most = _BLOCK_BYTES * widening(share[0].file.columns)
+            blocks = _cut(share, math.ceil(sum(part.size for part in share) / most))
             tasks.append(ShardTask(split, range(numbers[0], numbers[-1] + 1), total, blocks))
     return tasks
 

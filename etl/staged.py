@@ -31,6 +31,7 @@ class StagedFile:
     rows: int
     size: int
     part_rows: int
+    columns: int
     position_offset: int = 0
     step_offset: int = 0
     """A task counts positions and steps from 0. These say what other tasks had counted before it."""
@@ -52,6 +53,11 @@ class StagedFile:
         if self.split == "train":
             return splitter.assign(table[POSITION].to_numpy(), self.position_offset)
         return np.full(len(table), SPLITS.index(self.split), np.int8)
+
+
+def widening(columns: int) -> float:
+    """By how much batches of a wide table are larger, since each column of each batch has a fixed cost."""
+    return min(max(columns / 100, 1), 4)
 
 
 def fields_of(tables: Iterable[pa.Table]) -> pa.RecordBatch:
@@ -90,4 +96,4 @@ def write_staged(path: str, split: str, rows: pa.RecordBatch) -> StagedFile:
     with storage.create(path) as file, pa.ipc.new_file(file, rows.schema) as writer:
         for start in range(0, len(rows), part_rows):
             writer.write_batch(rows.slice(start, part_rows))
-    return StagedFile(path, split, len(rows), size, part_rows)
+    return StagedFile(path, split, len(rows), size, part_rows, rows.num_columns)

@@ -18,7 +18,7 @@ from etl.read_tasks import ReadTask
 from etl.reading import Reading
 from etl.rejection_watch import RejectionWatch
 from etl.sources.base import Rows
-from etl.staged import STAGED_BYTES, StagedFile, joined, shuffled, write_staged
+from etl.staged import STAGED_BYTES, StagedFile, joined, shuffled, widening, write_staged
 from transforms.progress import advance
 
 
@@ -72,7 +72,7 @@ class Stager:
                 report.rows_kept += len(rows) - len(rows.faults)
                 if self.watch and rows.faults:
                     self.watch.check(task.key, ledger.rejections, report.rows_read, len(rows.faults))
-                if held >= STAGED_BYTES:
+                if held >= STAGED_BYTES * widening(len(rows.columns)):
                     self._write(joined(waiting), task, report)
                     waiting, held = [], 0
         if waiting:

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import gzip
+import itertools
 import zlib
 from collections.abc import Iterator
 from typing import IO, Any
@@ -14,7 +15,7 @@ import pyarrow as pa
 
 from etl import records
 from etl.blocks import RowBlock, WindowBlock
-from etl.examples import ExampleMaker, at_a_time
+from etl.examples import ExampleMaker, Transformed, at_a_time
 from etl.shuffling import ShardTask
 from etl.stopping import stop_if_asked
 from transforms import storage
@@ -55,7 +56,7 @@ class ShardWriter:
         written = Written()
         with contextlib.ExitStack() as stack:
             files: dict[str, IO[bytes]] = {}
-            for block, split, name, examples in self._shuffled(task, written):
+            for block, examples, pieces in self._shuffled(task, written):
                 stop_if_asked()
                 stored = block.stored(examples)
                 encoded = records.encode(stored)
@@ -63,36 +64,42 @@ class ShardWriter:
                     written.check = f"{self.scratch}/check-{task.key}"
                     chosen, rows = block.for_the_check(examples)
                     _keep_for_the_check(written.check, rows, encoded.take(chosen))
-                if name not in files:
-                    files[name] = self._create(name, stack, written)
-                files[name].write(records.as_bytes(encoded))
-                written.examples[split, name] += len(examples)
-                written.sizes[split] += records.as_bytes(encoded).size
-                self._count_labels(stored, split, written)
+                for split, name, piece in pieces:
+                    if name not in files:
+                        files[name] = self._create(name, stack, written)
+                    files[name].write(content := records.as_bytes(encoded[piece]))
+                    written.examples[split, name] += piece.stop - piece.start
+                    written.sizes[split] += content.size
+                    self._count_labels(stored, piece, split, written)
         return written
 
     def _shuffled(
         self, task: ShardTask, written: Written
-    ) -> Iterator[tuple[RowBlock | WindowBlock, str, str, np.ndarray]]:
-        """Batches of a block's examples in random order, each with its split and its shard."""
+    ) -> Iterator[tuple[RowBlock | WindowBlock, np.ndarray, list[tuple[str, str, slice]]]]:
+        """Batches of a block's examples in random order, each with the split and the shard of each piece of it."""
         rng = np.random.default_rng(zlib.crc32(task.key.encode()))
         step, suffix = at_a_time(self.maker.layout()), ".gz" * (self.maker.job.output.compression == "gzip")
+        shards = [
+            (split, f"{split}-{n:05}-of-{task.total:05}.tfrecord{suffix}") for split in SPLITS for n in task.numbers
+        ]
         for parts in task.blocks:
             block = self.maker.block(parts, functools.partial(self._profile, written))
             written.unwindowed += block.unwindowed
-            for index, split in enumerate(SPLITS):
-                order = rng.permutation(np.flatnonzero(block.splits == index))
-                for number, examples in zip(task.numbers, np.array_split(order, len(task.numbers)), strict=True):
-                    name = f"{split}-{number:05}-of-{task.total:05}.tfrecord{suffix}"
-                    yield from ((block, split, name, examples[at : at + step]) for at in range(0, len(examples), step))
+            orders = (rng.permutation(np.flatnonzero(block.splits == index)) for index in range(len(SPLITS)))
+            shares = [share for order in orders for share in np.array_split(order, len(task.numbers))]
+            examples, bounds = np.concatenate(shares), np.cumsum([0, *map(len, shares)])
+            for start in range(0, len(examples), step):
+                pieces = itertools.starmap(slice, itertools.pairwise(np.clip(bounds - start, 0, step).tolist()))
+                filled = [
+                    (*shard, piece) for shard, piece in zip(shards, pieces, strict=True) if piece.stop > piece.start
+                ]
+                yield block, examples[start : start + step], filled
             advance(len(parts))
 
-    def _profile(
-        self, written: Written, rows: pa.RecordBatch, stored: dict[str, Tensor], splits: np.ndarray
-    ) -> dict[str, Any]:
-        measures = self.profiler.measures(rows, stored)
-        for index in np.flatnonzero(np.bincount(splits + 1)[1:]):
-            found = self.profiler.profiles(measures, splits == index)
+    def _profile(self, written: Written, batch: Transformed) -> dict[str, Any]:
+        measures = self.profiler.measures(batch.fields, batch.stored)
+        for index in np.flatnonzero(np.bincount(batch.splits + 1)[1:]):
+            found = self.profiler.profiles(measures, batch.splits == index)
             written.profiles[SPLITS[index]] = added([written.profiles.get(SPLITS[index], {}), found])
         return {}
 
@@ -103,10 +110,10 @@ class ShardWriter:
             return stack.enter_context(gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0))
         return file
 
-    def _count_labels(self, stored: dict[str, Tensor], split: str, written: Written) -> None:
+    def _count_labels(self, stored: dict[str, Tensor], piece: slice, split: str, written: Written) -> None:
         for name, head in self.maker.job.heads.items():
-            status = np.asarray(stored[head.status_key])
-            status = status[stored[WINDOW_MASK] > 0] if WINDOW_MASK in stored and status.ndim > 1 else status
+            status = np.asarray(stored[head.status_key])[piece]
+            status = status[stored[WINDOW_MASK][piece] > 0] if WINDOW_MASK in stored and status.ndim > 1 else status
             written.labels[split, name, "missing"] += int((status == NO_LABEL).sum())
             written.labels[split, name, "unseen"] += int((status > LABELLED).sum())
 

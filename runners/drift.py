@@ -73,9 +73,9 @@ def drift(prepared: Prepared, given: str) -> dict[str, Any]:
 def _look_at(prepared: Prepared, files: list[InputFile], reading: Reading) -> _Seen:
     job, manifest, seen = prepared.job, prepared.manifest, _Seen()
     reading.open(files[0])  # which finds an absent column before TensorFlow is imported
-    as_given = {name: field for name, field in reading.fields.items() if name not in manifest["derived"]}
+    as_given = reading.fields.keys() - manifest["derived"]
     profiler = dataclasses.replace(
-        Profiler.of(job, {column.place: prepared.stats(column) for column in job.columns}, as_given),
+        Profiler.of(job, {column.place: prepared.stats(column) for column in job.columns}, manifest["derived"]),
         columns=list(job.features.values()),
         axes={place: stored.axis for place, stored in prepared.distributions.items()},
     )
@@ -93,8 +93,8 @@ def _look_at(prepared: Prepared, files: list[InputFile], reading: Reading) -> _S
                     name: rows[name] if name in reading.fields else stand_in[name].take(np.zeros(len(rows), int))
                     for name in fields
                 }
-                stored = graph({name: to_tensor(column, fields[name].tensor_shape) for name, column in columns.items()})
-                measures = profiler.measures(rows, stored)
+                tensors = {name: to_tensor(column, fields[name].tensor_shape) for name, column in columns.items()}
+                measures = profiler.measures(tensors, graph(tensors))
                 seen.profiles = added([seen.profiles, profiler.profiles(measures)])
                 for feature in job.features.values():
                     if feature.type == "category" and feature.sources[0] in as_given:

@@ -133,7 +133,7 @@ def _stored_slices(prepared: Prepared, column: Column, stored: dict[str, Tensor]
     keys = [column.label_key, column.status_key] if isinstance(column, Head) else [column.name]
     leading = stored[keys[-1]].shape
     rows = {key: tf.reshape(stored[key], [-1, *stored[key].shape[len(leading) :]]) for key in keys}
-    ids = column.measure(rows, prepared.stats(column), lambda _: None).one_per_row()
+    ids = column.measure(rows, prepared.stats(column), {}).one_per_row()
     assert ids is not None
     places = np.where(np.isnan(ids), count - 1, np.where((ids < 0) | (ids >= count - 2), count - 2, ids))
     return {SLICE: tf.constant(places.reshape(leading), tf.int64)}

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,8 +18,6 @@ from transforms.spelling import as_number, is_word
 
 Stats = dict[str, Any]
 """What the full pass found out about a column, as JSON."""
-FieldSource = Callable[[str], Tensor | None]
-"""Gives the field of a name for the rows at hand, or None where only their stored values are."""
 UNSEEN = "(unseen)"
 
 
@@ -133,8 +131,8 @@ class Column(Options, abc.ABC):
         """What is stored, by key."""
 
     @abc.abstractmethod
-    def measure(self, stored: dict[str, Tensor], stats: Stats, field: FieldSource) -> Measures:
-        """What reports count and `drift` compares, for a batch of stored rows."""
+    def measure(self, stored: dict[str, Tensor], stats: Stats, fields: dict[str, Tensor]) -> Measures:
+        """What reports count and `drift` compares, for a batch of stored rows and whichever fields are at hand."""
 
     def value_axis(self, stats: Stats) -> Axis | None:
         """Where the values of its measures are counted, if it has any."""

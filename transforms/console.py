@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import io
 import logging
 import os
@@ -53,6 +54,10 @@ def run_command(command: Callable[[argparse.Namespace], int | None], arguments: 
 
 def run_process(main: Callable[[list[str]], int]) -> NoReturn:
     """Run a command as the whole process."""
+    # Imports and tracing make millions of objects that stay, and each full collection walks them all.
+    gc.set_threshold(2000, 20, 100)
+    # A worker that returns from Arrow or NumPy would otherwise wait 5 ms for a thread that runs Python.
+    sys.setswitchinterval(0.0005)
     try:
         use_own_folder()
         code = main(sys.argv[1:])

@@ -1,15 +1,13 @@
 """How each column's values are distributed in a set of rows, as counts that add up over batches."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from transforms.column import Column, Stats
 from transforms.features.base import Feature, with_flags
-from transforms.fields import Field
-from transforms.graph import to_tensor
 from transforms.job import Job
 from transforms.lazy import Tensor
 from transforms.measures import Axis, Measures
@@ -45,7 +43,7 @@ class Profile:
         rows = slice(None) if present.all() else present
         if measures.values is not None and axis is not None:
             ordered = np.sort(measures.values[rows])
-            parts["histogram"] = np.diff(np.searchsorted(ordered, axis.edges), prepend=0, append=len(ordered))
+            parts["histogram"] = _between(ordered, axis.edges)
             apart = np.clip(ordered - axis.centre, -_LARGEST, _LARGEST)
             parts["sums"] = np.array([apart.sum(), np.einsum("i,i", apart, apart)])
             parts["log_sums"] = _log_sums(ordered)
@@ -61,8 +59,8 @@ class Profile:
         if not (self.rows and other.rows):
             return self if self.rows else other
         longest = max(len(self.tally), len(other.tally))
-        own, theirs = (dataclasses.replace(p, tally=p.tally_of(longest)) for p in (self, other))
-        return Profile(**{key: value + vars(theirs)[key] for key, value in vars(own).items()})
+        sums = {key: value + vars(other)[key] for key, value in vars(self).items() if key != "tally"}
+        return Profile(**sums, tally=self.tally_of(longest) + other.tally_of(longest))
 
     @property
     def present(self) -> int:
@@ -73,7 +71,7 @@ class Profile:
         return float(self.tally[0] / self.tally.sum()) if self.tally.sum() else 0.0
 
     def tally_of(self, length: int) -> np.ndarray:
-        return np.pad(self.tally, (0, max(length - len(self.tally), 0)))
+        return self.tally if len(self.tally) >= length else np.pad(self.tally, (0, length - len(self.tally)))
 
     def mean_and_std(self, axis: Axis) -> tuple[float, float]:
         mean, squares = self.sums / max(self.present, 1)
@@ -86,6 +84,11 @@ class Profile:
     def channel_means_and_stds(self) -> tuple[np.ndarray, np.ndarray]:
         means, squares = self.channel_sums / max(self.present, 1)
         return means, np.sqrt(np.maximum(squares - means**2, 0))
+
+
+def _between(ordered: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    below = np.concatenate([[0], ordered.searchsorted(edges), [len(ordered)]])
+    return below[1:] - below[:-1]
 
 
 def _log_sums(ordered: np.ndarray) -> np.ndarray:
@@ -136,25 +139,22 @@ class Profiler:
     columns: list[Column]
     stats: dict[str, Stats]
     axes: dict[str, Axis | None]
-    fields: dict[str, Field]
-    """Those that reach the columns as they are, and not by way of `preprocess`."""
+    derived: Collection[str]
+    """The fields that reach the columns by way of `preprocess`, and not as they are."""
     flagged: list[Feature]
 
     @classmethod
-    def of(cls, job: Job, stats: Mapping[str, Stats], fields: dict[str, Field]) -> "Profiler":
+    def of(cls, job: Job, stats: Mapping[str, Stats], derived: Collection[str] = ()) -> "Profiler":
         light = {place: {k: v for k, v in found.items() if k != "vocabulary"} for place, found in stats.items()}
         axes = {column.place: column.value_axis(light[column.place]) for column in job.columns}
         flagged = [feature for feature in job.features.values() if feature.is_flagged(light[feature.place])]
-        return cls(job.columns, light, axes, fields, flagged)
+        return cls(job.columns, light, axes, derived, flagged)
 
-    def measures(self, rows: Any, stored: dict[str, Tensor]) -> dict[str, Measures]:
-        """From a record batch of fields, and what the graph has made of it."""
-
-        def field(name: str) -> Tensor | None:
-            return to_tensor(rows[name], self.fields[name].tensor_shape) if name in self.fields else None
-
+    def measures(self, fields: dict[str, Tensor], stored: dict[str, Tensor]) -> dict[str, Measures]:
+        """From a batch of fields, and what the graph has made of it."""
+        given = {name: field for name, field in fields.items() if name not in self.derived}
         stored = with_flags(stored, self.flagged)
-        return {column.place: column.measure(stored, self.stats[column.place], field) for column in self.columns}
+        return {column.place: column.measure(stored, self.stats[column.place], given) for column in self.columns}
 
     def profiles(self, measures: dict[str, Measures], chosen: np.ndarray | None = None) -> Profiles:
         return {place: Profile.of(found, self.axes[place], chosen) for place, found in measures.items()}

@@ -24,25 +24,21 @@ class Quantiles:
 
     @classmethod
     def of(cls, values: np.ndarray, size: int) -> "Quantiles":
-        ordered = np.sort(values[np.isfinite(values)]).astype(np.float64, copy=False) + 0.0  # -0.0 becomes 0.0
-        return cls(size, 0, ordered, ordered, np.ones(len(ordered), np.int64))._gathered()
+        ordered = np.sort(values).astype(np.float64, copy=False)
+        ordered = ordered[ordered.searchsorted(-np.inf, "right") : ordered.searchsorted(np.inf)]
+        ordered += 0.0  # -0.0 becomes 0.0
+        bits, bounds = _groups(ordered, size, 0)
+        return cls(size, bits, ordered[bounds[:-1]], ordered[bounds[1:] - 1], bounds[1:] - bounds[:-1])
 
     @classmethod
     def merge(cls, parts: Sequence["Quantiles"]) -> "Quantiles":
         lows, highs, counts = map(np.concatenate, zip(*((p.lows, p.highs, p.counts) for p in parts), strict=True))
-        order, bits = np.argsort(lows, kind="stable"), max(part.dropped_bits for part in parts)
-        return cls(parts[0].size, bits, lows[order], highs[order], counts[order])._gathered()
-
-    def _gathered(self) -> "Quantiles":
-        if not len(self.lows):
-            return self
-        patterns, bits = self.lows.view(np.uint64), self.dropped_bits
-        steps = patterns[1:] ^ patterns[:-1]
-        if len(steps) >= self.size:
-            bits = max(bits, int(np.partition(steps, -self.size)[-self.size]).bit_length())
-        starts = np.concatenate([[0], np.flatnonzero(steps >> np.uint64(bits)) + 1])
-        highs, counts = np.maximum.reduceat(self.highs, starts), np.add.reduceat(self.counts, starts)
-        return Quantiles(self.size, bits, self.lows[starts], highs, counts)
+        order, size = np.argsort(lows, kind="stable"), parts[0].size
+        bits, bounds = _groups(lows := lows[order], size, max(part.dropped_bits for part in parts))
+        starts = bounds[:-1]
+        return cls(
+            size, bits, lows[starts], np.maximum.reduceat(highs[order], starts), np.add.reduceat(counts[order], starts)
+        )
 
     def sorted(self) -> np.ndarray:
         """All values, or `size` of them at even steps of rank. Those that share a count are spread evenly."""
@@ -52,3 +48,14 @@ class Quantiles:
         group = np.searchsorted(ends, ranks, "right")
         progress = (ranks - (ends - self.counts)[group]) / np.maximum(self.counts[group] - 1, 1)
         return self.lows[group] + progress * (self.highs - self.lows)[group]
+
+
+def _groups(ordered: np.ndarray, size: int, bits: int) -> tuple[int, np.ndarray]:
+    """How many bits, these or more, must be dropped to leave `size` groups at most; and the groups' bounds."""
+    patterns = ordered.view(np.uint64)
+    steps = patterns[1:] ^ patterns[:-1]
+    places = np.flatnonzero(steps >= np.uint64(1 << bits))
+    if len(places) >= size:
+        bits = int(np.partition(steps := steps[places], -size)[-size]).bit_length()
+        places = places[steps >= np.uint64(1 << bits)]
+    return bits, np.concatenate([[0], places + 1, [len(ordered)]]) if len(ordered) else np.zeros(1, np.int64)

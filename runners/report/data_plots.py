@@ -3,12 +3,11 @@
 import datetime
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib import dates
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.ticker import FuncFormatter
 
 from runners.report.drawing import COLOURS, Picture, drawn, label, new_axes
@@ -114,8 +113,10 @@ class DataPlots:
 def _draw_bars(axes: Axes, edges: np.ndarray, shares: dict[str, np.ndarray]) -> None:
     """The first split is filled, and the others are outlines over it."""
     for index, (split, heights) in enumerate(shares.items()):
-        style: dict[str, Any] = {"linewidth": 1.1} if index else {"fill": True, "alpha": 0.45}
-        axes.stairs(heights, edges, color=COLOURS[split], **style)
+        outline = np.column_stack([np.repeat(edges, 2), [0, *np.repeat(heights, 2), 0]])
+        lines = LineCollection([outline], colors=COLOURS[split], linewidths=1.1)
+        filled = PolyCollection([outline], facecolors=COLOURS[split], alpha=0.45)
+        axes.add_collection(lines if index else filled, autolim=False)
     axes.set(xlim=edges[[0, -1]], ylim=(0, 1.03 * max(map(max, shares.values())) or 1))
 
 
@@ -157,6 +158,6 @@ def _without_heights(axes: Axes) -> Axes:
 
 
 def _cleared(axes: Axes) -> Axes:
-    for artist in [*axes.patches, *axes.collections]:
+    for artist in list(axes.collections):
         artist.remove()
     return axes

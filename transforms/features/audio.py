@@ -6,7 +6,7 @@ import numpy as np
 import pydantic
 
 from transforms import scaling
-from transforms.column import FieldSource, Stats
+from transforms.column import Stats
 from transforms.features.base import Feature
 from transforms.features.tensor import flattened
 from transforms.fields import Form
@@ -81,7 +81,7 @@ class Audio(Feature):
         scaled = scaling.scale_values(tf.cast(dense, tf.float64), "standard", stats)
         return {self.name: scaled if self.seconds else flattened(values.with_values(scaled))}
 
-    def measure(self, stored: dict[str, Tensor], stats: Stats, field: FieldSource) -> Measures:
+    def measure(self, stored: dict[str, Tensor], stats: Stats, fields: dict[str, Tensor]) -> Measures:
         return Measures.of_arrays(stored[self.name], stats["shape"])
 
     def value_axis(self, stats: Stats) -> Axis:

@@ -9,7 +9,7 @@ from pydantic import PositiveInt
 
 from transforms import cleaning
 from transforms.cleaning import Tokens
-from transforms.column import FieldSource, Stats
+from transforms.column import Stats
 from transforms.counting import Counts
 from transforms.features.base import Feature
 from transforms.fields import Form
@@ -95,7 +95,7 @@ class Category(Feature):
         one_hot = tf.one_hot(inputs[self.name], stats["size"])
         return tf.reduce_max(one_hot * inputs[self.mask_key][..., None], axis=-2) if self.separator else one_hot
 
-    def measure(self, stored: dict[str, Tensor], stats: Stats, field: FieldSource) -> Measures:
+    def measure(self, stored: dict[str, Tensor], stats: Stats, fields: dict[str, Tensor]) -> Measures:
         given = stored[self.name]
         ids, lengths = flat_lists(given) if self.separator else (np.asarray(given), np.ones(len(given), np.int64))
         is_missing = ids == stats["missing_id"]

@@ -12,7 +12,7 @@ import pydantic
 
 from transforms import calendar, cleaning, scaling
 from transforms.cleaning import exact
-from transforms.column import FieldSource, Stats
+from transforms.column import Stats
 from transforms.errors import quoted, suggestion
 from transforms.features.base import Feature
 from transforms.fields import Form
@@ -95,7 +95,7 @@ class Datetime(Feature):
         trend = scaling.scale_values(values, "standard", stats)
         return {self.name: tf.concat([trend[:, None], waves], axis=1)}
 
-    def measure(self, stored: dict[str, Tensor], stats: Stats, field: FieldSource) -> Measures:
+    def measure(self, stored: dict[str, Tensor], stats: Stats, fields: dict[str, Tensor]) -> Measures:
         parts = np.asarray(stored[self.name])
         # No angle has a sine and a cosine of 0.
         missing = (parts[:, 1] == 0) & (parts[:, 2] == 0)

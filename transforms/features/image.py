@@ -8,7 +8,7 @@ import pydantic
 from pydantic import BeforeValidator, PositiveInt
 
 from transforms import pixels
-from transforms.column import FieldSource, Stats
+from transforms.column import Stats
 from transforms.features.base import Feature
 from transforms.fields import Field, Form
 from transforms.lazy import Tensor, tf
@@ -128,7 +128,7 @@ class Image(Feature):
     def model_inputs(self, stored: dict[str, Tensor], stats: Stats) -> dict[str, Tensor]:
         return {self.name: self.normalized(tf.cast(stored[self.name], tf.float32) / self.one_level(stats), stats)}
 
-    def measure(self, stored: dict[str, Tensor], stats: Stats, field: FieldSource) -> Measures:
+    def measure(self, stored: dict[str, Tensor], stats: Stats, fields: dict[str, Tensor]) -> Measures:
         found, level = Measures.of_arrays(stored[self.name], stats["shape"]), self.one_level(stats)
         assert found.values is not None
         return dataclasses.replace(found, values=found.values / level)

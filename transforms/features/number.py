@@ -7,7 +7,7 @@ import numpy as np
 import pydantic
 
 from transforms import cleaning, scaling
-from transforms.column import FieldSource, Stats
+from transforms.column import Stats
 from transforms.features.base import Feature
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
@@ -76,9 +76,10 @@ class Number(Feature):
             scaled = scaling.scale_values(values, self.scale, stats)
         return {self.name: scaled}
 
-    def measure(self, stored: dict[str, Tensor], stats: Stats, field: FieldSource) -> Measures:
-        if (given := field(self.sources[0])) is not None:
-            values = self.clean([given]).numpy()
+    def measure(self, stored: dict[str, Tensor], stats: Stats, fields: dict[str, Tensor]) -> Measures:
+        if (given := fields.get(self.sources[0])) is not None:
+            is_clean = given.dtype == tf.float64 and not (self.rules().rewrites())
+            values = np.asarray(given if is_clean else self.clean([given]))
             return Measures(~np.isfinite(values), values)
         if self.buckets:
             values = np.take([stats["min"], *stats["edges"]], np.asarray(stored[self.name], np.int64))

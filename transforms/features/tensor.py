@@ -8,7 +8,7 @@ import numpy as np
 import pydantic
 
 from transforms import cleaning, scaling
-from transforms.column import FieldSource, Stats
+from transforms.column import Stats
 from transforms.features.base import Feature
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
@@ -99,9 +99,9 @@ class TensorFeature(Feature):
         scaled = scaling.scale_values(tf.cast(dense, tf.float64), self.scale, terms)
         return {self.name: flattened(values.with_values(scaled)) if is_ragged else scaled}
 
-    def measure(self, stored: dict[str, Tensor], stats: Stats, field: FieldSource) -> Measures:
+    def measure(self, stored: dict[str, Tensor], stats: Stats, fields: dict[str, Tensor]) -> Measures:
         measures = Measures.of_arrays(stored[self.name], stats["shape"])
-        if None in stats["shape"] or self.default or (given := field(self.sources[0])) is None:
+        if None in stats["shape"] or self.default or (given := fields.get(self.sources[0])) is None:
             return measures
         values = np.asarray(given).reshape(len(given), -1)
         missing = np.isnan(values[:, 0])

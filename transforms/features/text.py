@@ -8,7 +8,7 @@ from pydantic import PositiveInt
 
 from transforms import cleaning
 from transforms.cleaning import Tokens
-from transforms.column import UNSEEN, FieldSource, Stats
+from transforms.column import UNSEEN, Stats
 from transforms.counting import Counts
 from transforms.features.base import Feature
 from transforms.fields import Form
@@ -72,7 +72,7 @@ class Text(Feature):
         ids = cleaning.lookup(list(stats["vocabulary"]), range(2, stats["size"]), tokens.values, UNSEEN_ID)
         return {self.name: texts.spread(tokens.with_values(ids))}
 
-    def measure(self, stored: dict[str, Tensor], stats: Stats, field: FieldSource) -> Measures:
+    def measure(self, stored: dict[str, Tensor], stats: Stats, fields: dict[str, Tensor]) -> Measures:
         ids, lengths = flat_lists(stored[self.name])
         return Measures(lengths == 0, lengths.astype(np.float64), ids - (UNSEEN_ID + 1), lengths)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from transforms import cleaning, spelling
 from transforms.cleaning import Tokens, exact
-from transforms.column import FieldSource, Stats
+from transforms.column import Stats
 from transforms.counting import Counts
 from transforms.errors import listed, quoted, suggestion
 from transforms.fields import Form
@@ -99,7 +99,7 @@ class Binary(Head):
         label = values.spread(tf.cast(tf.where(known, share, exact(0)), tf.float32))
         return self.stored(label[:, None], values.spread(tf.not_equal(values.distinct, "")), values.spread(~known))
 
-    def measure(self, stored: dict[str, Tensor], stats: Stats, field: FieldSource) -> Measures:
+    def measure(self, stored: dict[str, Tensor], stats: Stats, fields: dict[str, Tensor]) -> Measures:
         missing, unseen = self.statuses(stored)
         return Measures.of_ids(np.where(unseen, -1, np.asarray(stored[self.label_key])[:, 0] > 0.5), missing)
 

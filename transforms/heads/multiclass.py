@@ -8,7 +8,7 @@ import pydantic
 
 from transforms import cleaning, scaling
 from transforms.cleaning import Tokens
-from transforms.column import FieldSource, Stats
+from transforms.column import Stats
 from transforms.counting import Counts
 from transforms.errors import listed
 from transforms.fields import Form
@@ -92,7 +92,7 @@ class Multiclass(Head, ClassOptions):
             label = tf.one_hot(label, stats["size"])
         return self.stored(label, values.spread(tf.not_equal(values.distinct, "")), found < 0)
 
-    def measure(self, stored: dict[str, Tensor], stats: Stats, field: FieldSource) -> Measures:
+    def measure(self, stored: dict[str, Tensor], stats: Stats, fields: dict[str, Tensor]) -> Measures:
         missing, unseen = self.statuses(stored)
         return Measures.of_ids(np.where(unseen, -1, self.class_ids(stored[self.label_key])), missing)
 

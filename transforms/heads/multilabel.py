@@ -6,7 +6,7 @@ import numpy as np
 
 from transforms import cleaning
 from transforms.cleaning import Tokens
-from transforms.column import FieldSource, Stats
+from transforms.column import Stats
 from transforms.counting import Counts
 from transforms.fields import Form
 from transforms.heads.base import MAX_CLASSES, NO_LABEL, ClassOptions, Head, balanced
@@ -69,7 +69,7 @@ class Multilabel(Head, ClassOptions):
         label = tf.ensure_shape(values.spread(tf.minimum(tally[:, 1:], 1)), [None, stats["size"]])
         return self.stored(label, values.spread(tf.not_equal(values.distinct, "")), values.spread(tally[:, 0]))
 
-    def measure(self, stored: dict[str, Tensor], stats: Stats, field: FieldSource) -> Measures:
+    def measure(self, stored: dict[str, Tensor], stats: Stats, fields: dict[str, Tensor]) -> Measures:
         missing, unseen = self.statuses(stored)
         applies = np.column_stack([unseen > 0, np.asarray(stored[self.label_key]) > 0.5]) & ~missing[:, None]
         return Measures(missing, ids=np.nonzero(applies)[1] - 1, lengths=applies.sum(axis=1))

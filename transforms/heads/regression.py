@@ -8,7 +8,7 @@ import numpy as np
 import pydantic
 
 from transforms import cleaning, scaling
-from transforms.column import FieldSource, Stats
+from transforms.column import Stats
 from transforms.fields import Form
 from transforms.heads.base import Head
 from transforms.lazy import Tensor, tf
@@ -108,7 +108,7 @@ class Regression(Head):
             label = tf.where(~present & keeps_gaps, self.gap, label)
         return self.stored(label, any_present)
 
-    def measure(self, stored: dict[str, Tensor], stats: Stats, field: FieldSource) -> Measures:
+    def measure(self, stored: dict[str, Tensor], stats: Stats, fields: dict[str, Tensor]) -> Measures:
         label = stored[self.label_key]
         present = np.asarray(self.present(label))
         total = np.where(present, self.in_own_units(label, stats), 0).sum(axis=1)
