@@ -42,10 +42,9 @@ class StagedFile:
 
     def load(self, parts: Iterable[int] | None = None, columns: Sequence[str] = ()) -> pa.Table:
         """These parts or all, in these columns or all."""
-        with storage.open_file(self.path) if storage.is_url(self.path) else pa.OSFile(self.path) as file:
-            places = [pa.ipc.open_file(file).schema.get_field_index(name) for name in columns]
-            options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=places or None)
-            reader = pa.ipc.open_file(file, options=options)
+        with storage.open_file(self.path) if storage.is_url(self.path) else pa.memory_map(self.path) as file:
+            places = list(map(pa.ipc.open_file(file).schema.get_field_index, columns)) if columns else None
+            reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=places))
             return pa.Table.from_batches(map(reader.get_batch, range(self.parts) if parts is None else parts))
 
     def splits(self, table: pa.Table, splitter: Splitter) -> np.ndarray:
