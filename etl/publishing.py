@@ -48,7 +48,8 @@ def new_run(out: str) -> Iterator[tuple[str, Callable[[Manifest], None]]]:
 def is_ours(path: str, out: str) -> bool:
     """Whether `prepare` writes this file, which a source's pattern may match where the raw data is in DIR."""
     name = path.removeprefix(f"{out}/data/")
-    return path == manifest_path(out) or (name != path and _RUN_FOLDER.fullmatch(name.partition("/")[0]) is not None)
+    is_in_a_run = name != path and _RUN_FOLDER.fullmatch(name.partition("/")[0]) is not None
+    return is_in_a_run or path in (manifest_path(out), f"{out}/report.html")
 
 
 def remove_unpublished(out: str) -> None:

@@ -35,6 +35,8 @@ class Replay:
     tasks: list[ShardTask]
     slicer: Slicer | None
     rejections: Rejections
+    unlabelled: list[str]
+    """The heads whose labels rest, or may rest, on an absent column. The graph makes them up."""
 
     @property
     def slice_names(self) -> list[str]:
@@ -58,11 +60,15 @@ class Replay:
 def replayed(
     transform: Transform, job: Job, files: list[InputFile], by: str | None, limit: int | None, is_new: bool
 ) -> Iterator[Replay]:
-    """`job` says how the files are read and split. New files may lack labels, which then count as missing."""
+    """`job` says how the files are read and split. New files may lack labels."""
     fields = fields_as_prepared(transform)
     wanted = fields | placing_fields(job, job.needed_fields()) | ({SLICE: Field(by, "text", ("--by",))} if by else {})
     request = Request(job.source.without_lists(), wanted, is_training=not is_new, compact=job.preprocess is None)
-    reading, _ = look_as_prepared(transform, files, request, lambda name: name in fields and not fields[name].is_input)
+    reading, absent = look_as_prepared(
+        transform, files, request, lambda name: name in fields and not fields[name].is_input
+    )
+    doubtful = absent.keys() | (reading.derived if absent else ())
+    unlabelled = [name for name, head in job.heads.items() if doubtful.intersection(head.sources)]
     with tempfile.TemporaryDirectory(prefix="fullpass-") as folder:
         with open_engine(None, storage.make_folder(f"{folder}/scratch")) as engine:
             staged = stage(job, files, reading, engine, folder, limit)
@@ -71,4 +77,6 @@ def replayed(
         columns = (chunk for file in staged.files for chunk in file.load(columns=[SLICE])[SLICE].chunks)
         slicer = Slicer.of(columns, tuple(job.source.missing), folder) if by and staged.files else None
         present = {name: field for name, field in reading.fields.items() if name != SLICE}
-        yield Replay(ExampleMaker(job, present, splitter, transform.graph), tasks, slicer, staged.rejections)
+        yield Replay(
+            ExampleMaker(job, present, splitter, transform.graph), tasks, slicer, staged.rejections, unlabelled
+        )

@@ -154,7 +154,8 @@ def _findings_of_field(prepared: Prepared, name: str | None, seen: _Seen, absent
     rows = prepared.manifest["rows"]
     then, now = Profile(rows["read"], rows["rejected"]), Profile(seen.rows, seen.unreadable[name])
     is_more = now.missing / now.rows > then.missing / then.rows
-    if is_more and Comparison(then, now, None, (), len(prepared.job.features)).missing_differs():
+    differs = Comparison(then, now, None, (), len(prepared.job.features)).missing_differs()
+    if is_more and (differs or not now.present):
         share = percent(now.missing / now.rows)
         return [Finding("unreadable", f"{share} of the rows cannot be read, as {seen.first_errors[name]}")]
     return []

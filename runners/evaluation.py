@@ -40,6 +40,7 @@ class _Examples:
     """Stored values, and with slices `SLICE`."""
     slices: list[str] = dataclasses.field(default_factory=list)
     rejections: Rejections = dataclasses.field(default_factory=Rejections)
+    unlabelled: list[str] = dataclasses.field(default_factory=list)
 
 
 def evaluate(
@@ -74,7 +75,7 @@ def _of_files(export: Export, given: str, by: str | None) -> Iterator[_Examples]
     job = export.job.model_copy(update={"source": source, "split": Split(train=1)})
     with replayed(export, job, files, _field_of(export, by), None, is_new=True) as replay:
         title = storage.shown(storage.absolute(given))
-        yield _Examples(title, replay.batches(["train"]), replay.slice_names, replay.rejections)
+        yield _Examples(title, replay.batches(["train"]), replay.slice_names, replay.rejections, replay.unlabelled)
 
 
 @contextlib.contextmanager
@@ -168,7 +169,7 @@ def _scored(
             count += len(parts[0])
             advance(len(parts[0]))
 
-    labelled = _labelled(whole, examples.title, count)
+    labelled = _labelled(whole, examples, count)
     found = {"data": examples.title, "examples": count, "rejected": examples.rejections.counts.total()}
     found |= {"rejected_reasons": examples.rejections.commonest(), "metrics": _metrics(whole, labelled)}
     slices = [
@@ -178,10 +179,11 @@ def _scored(
     return found | ({"by": by, "slices": slices} if by else {})
 
 
-def _labelled(cards: dict[str, Scorecard], title: str, count: int) -> list[str]:
+def _labelled(cards: dict[str, Scorecard], examples: _Examples, count: int) -> list[str]:
+    title = examples.title
     if not count:
         raise DataError(f"{title} has too few rows in sequence for a window. Give longer sequences.")
-    if not (names := [name for name, card in cards.items() if card.labelled]):
+    if not (names := [name for name, card in cards.items() if card.labelled and name not in examples.unlabelled]):
         raise DataError(f"{title} has no labels for {listed(cards)}. Give labelled rows, or use `fullpass predict`.")
     if others := [name for name in cards if name not in names]:
         log.warning(plain(f"{title} has no labels for {listed(others)}, so only the other heads are scored"))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 _MOST_BARS = 48
+_FARTHEST = 1e290  # from which an edge can go a step further, and stay finite
 _MOST_CHANNELS = 4096
 
 
@@ -91,14 +92,17 @@ class Axis:
     @classmethod
     def between(cls, title: str, low: float, high: float, marks: Sequence[float] = (), is_time: bool = False) -> "Axis":
         """For values that mostly lie in this range. `marks` are values that many rows may share."""
+        low, high = np.clip([low, high], -_FARTHEST, _FARTHEST).tolist()
+        marks = np.clip(marks, -_FARTHEST, _FARTHEST).tolist()
         is_whole = len(marks) > 0 and all(float(mark).is_integer() for mark in marks)
         rough = max((high / 2 - low / 2) / (_MOST_BARS / 2), max(abs(low), abs(high)) * 1e-12) or 1
+        rough = max(rough, 1 / _FARTHEST)
         power = 10.0 ** math.floor(math.log10(rough))
         step = max(next(size * power for size in (1, 2, 5, 10, 20) if size * power >= rough), is_whole)
         # A little is taken off, so that a round value does not fall on either side of an edge by a rounding error.
         bars = (np.arange(math.floor(low / step), math.floor(high / step + 1e-3) + 2) - 1e-3) * step
         bars = bars - 0.499 if is_whole and step == 1 else bars
-        sizes = max(abs(low), abs(high), 1e-300) * 1.0001 * 2 ** (np.arange(-48, 1) / 4)
+        sizes = max(abs(low), abs(high), 1 / _FARTHEST) * 1.0001 * 2 ** (np.arange(-48, 1) / 4)
         around = np.concatenate([marks, np.nextafter(marks, np.inf), sizes, -sizes if low < 0 else ()])
         return cls(title, bars, np.union1d(bars, around), is_time)
 

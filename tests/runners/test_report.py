@@ -162,3 +162,55 @@ def test_500_features_and_1000_classes_stay_readable(tmp_path):
     with opened(tmp_path / "out/report.html") as page:
         assert page.locator("#features article").count() == 500
         assert page.locator("#features > .cards article").count() == 24
+
+
+@pytest.mark.parametrize("rows", [pytest.param(3, marks=pytest.mark.large), 60])
+def test_odd_columns_break_no_command(tmp_path, monkeypatch, capsys, rows):
+    monkeypatch.chdir(tmp_path)
+    rng, steps = np.random.default_rng(0), np.arange(rows)
+    frame = pd.DataFrame(
+        {
+            "huge": np.resize([8e307, -8e307, 1.0], rows),
+            "tiny": np.resize([5e-324, 0, 1e-320], rows),
+            "constant": 7.0,
+            "once": np.where(steps == 0, 1.0, np.nan),
+            "moment": "2024-01-01T00:00:00",
+            "ages": np.resize(["0001-01-01", "9999-12-31"], rows),
+            "name": [f"n{step}" for step in steps],
+            "steps": [rng.random(step % 4).tolist() for step in steps],
+            "grid": [rng.random(6).tolist() for _ in steps],
+            "note": np.resize(["one", ""], rows),
+            "soft": rng.random(rows),
+            "tip": np.resize([0.0, 3.0], rows),
+        }
+    )
+    frame.to_parquet("t.parquet")
+    code = "def derive(fields):\n    return {'tipped': tf.cast(fields['tip'] > 1, tf.int64)}\n"
+    write(tmp_path / "own.py", f"import tensorflow as tf\n\n{code}")
+    features = dict.fromkeys(["huge", "tiny", "constant", "once"], "number") | {
+        "moment": "datetime",
+        "ages": "datetime",
+        "hashed": {"type": "category", "from": "name", "hash_buckets": 5},
+        "all rare": {"type": "category", "from": "name", "min_count": 9},
+        "steps": {"type": "tensor", "shape": [None]},
+        "grid": {"type": "tensor", "shape": [2, 3], "scale": "none"},
+        "note": "text",
+    }
+    job = {"version": 1, "source": {"path": "t.parquet", "types": {"tip": "number"}}, "preprocess": "own.py:derive"}
+    heads = {"soft": "binary", "tipped": "binary"}
+    write(tmp_path / "job.yaml", json.dumps(job | {"features": features, "heads": heads}))
+    for command in (
+        "run job.yaml --out out --epochs 1",
+        "inspect out",
+        "inspect out --json",
+        "drift out t.parquet --json",
+    ):
+        assert cli.run(command.split()) == 0, capsys.readouterr().err
+    with opened(tmp_path / "out/report.html") as page:
+        assert page.locator("#features article").count() == len(features)
+
+    # With no tips, `preprocess` would call every row untipped.
+    frame.drop(columns="tip").to_parquet("new.parquet")
+    capsys.readouterr()
+    assert cli.run(["evaluate", "out", "new.parquet", "--json"]) == 0
+    assert list(json.loads(capsys.readouterr().out)["metrics"]) == ["soft"]
