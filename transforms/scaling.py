@@ -11,6 +11,7 @@ from transforms.lazy import Tensor, tf
 Scale = Literal["standard", "minmax", "log", "quantile", "none"]
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+_SMALLEST_SPREAD = np.finfo(np.float64).smallest_normal  # TensorFlow takes a smaller one for zero
 _QUANTILE_KNOTS = 1000
 
 
@@ -37,7 +38,9 @@ def scale_values(values: Tensor, scale: Scale, stats: Stats) -> Tensor:
     if scale == "log":
         values = tf.sign(values) * tf.math.log1p(tf.abs(values))
     mean, offset, spread = affine_terms(scale, stats)
-    scaled = (fill_missing(values, mean) - exact(offset)) / exact(np.where(np.greater(spread, 0), spread, np.inf))
+    scaled = (fill_missing(values, mean) - exact(offset)) / exact(
+        np.where(np.greater_equal(spread, _SMALLEST_SPREAD), spread, np.inf)
+    )
     return tf.cast(tf.clip_by_value(scaled, exact(-FLOAT32_MAX), exact(FLOAT32_MAX)), tf.float32)
 
 

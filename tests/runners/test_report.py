@@ -164,7 +164,8 @@ def test_500_features_and_1000_classes_stay_readable(tmp_path):
         assert page.locator("#features > .cards article").count() == 24
 
 
-@pytest.mark.parametrize("rows", [pytest.param(3, marks=pytest.mark.large), 60])
+@pytest.mark.large
+@pytest.mark.parametrize("rows", [3, 60])
 def test_odd_columns_break_no_command(tmp_path, monkeypatch, capsys, rows):
     monkeypatch.chdir(tmp_path)
     rng, steps = np.random.default_rng(0), np.arange(rows)

@@ -51,6 +51,7 @@ def assert_trained_alike(folder, run):
     assert answers(folder / "export/1", {"id": [0], "x": [1], "note": ["word"]})["y"] == pytest.approx([3], abs=0.7)
 
 
+@pytest.mark.large
 def test_two_devices_train_as_one_does(run, tmp_path):
     done = subprocess.run([sys.executable, "-c", ON_TWO_CPUS, run.out, tmp_path], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
