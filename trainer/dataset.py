@@ -22,6 +22,8 @@ from transforms.prepared import Prepared
 _SHARDS_AT_A_TIME = 8
 _SHUFFLED_BYTES = 64 * 2**20
 _SHUFFLED_ROWS = 50_000
+_RUNS_IN_A_BLOCK = 64
+_READ_BYTES = 2**18
 _UNBATCHED_ROWS = 256
 _BATCH_BYTES = 4 * 2**20
 _BATCHES_AHEAD = 4
@@ -113,28 +115,7 @@ def batches(
     With a `share`, these are one worker's full batches, without end.
     """
     order = order or Order()
-    files, examples = prepared.shards(split), prepared.examples(split)
-    worker, workers = share or (0, 1)
-    # Each worker takes as many steps, so rows in a smaller share would count for more.
-    by_files = len(files) % workers == 0 or len(files) >= _SHARDS_AT_A_TIME * workers
-    files = files[worker::workers] if by_files else files
-    compression = "GZIP" if prepared.manifest["compression"] == "gzip" else ""
-    shards, is_fetched = tf.data.Dataset.from_tensor_slices(files), storage.is_url(prepared.out)
-
-    @tf.autograph.experimental.do_not_convert
-    def read(file: Tensor) -> tf.data.Dataset:
-        records = tf.data.TFRecordDataset(_fetched(file) if is_fetched else file, compression)
-        return records if by_files or examples < workers * len(files) else records.shard(workers, worker)
-
-    if order.shuffle:
-        # The shards are shuffled already. This only makes each epoch differ from the last.
-        records = shards.shuffle(len(files), order.seed).interleave(
-            read, _SHARDS_AT_A_TIME, num_parallel_calls=_SHARDS_AT_A_TIME if is_fetched else None
-        )
-        held = min(math.ceil(_SHUFFLED_BYTES / _record_bytes(prepared, split)), _SHUFFLED_ROWS)
-        records = records.shuffle(held, order.seed)
-    else:
-        records = shards.flat_map(read)
+    blocks = _blocks_of_records(prepared, split, order, share or (0, 1))
 
     @tf.autograph.experimental.do_not_convert
     def parse(serialized: Tensor, seed: Tensor) -> Any:
@@ -145,13 +126,45 @@ def batches(
                 stored[name] = augmented(tf.cast(stored[name], tf.float32) / step, feature.augment, seed) * step
         return finish(stored)
 
-    seeds = tf.data.Dataset.random(order.seed, rerandomize_each_iteration=True).batch(2, drop_remainder=True)
-    batched = (records.repeat() if share else records).batch(size, drop_remainder)
-    parsed = tf.data.Dataset.zip(batched, seeds).map(parse, _BATCHES_AHEAD)
+    batched = (blocks.repeat() if share else blocks).prefetch(1).rebatch(size, drop_remainder)
+    parsed = tf.data.Dataset.zip(batched, _seeds(order)).map(parse, _BATCHES_AHEAD)
     if share:
         return parsed.prefetch(_BATCHES_AHEAD)
+    examples = prepared.examples(split)
     count = examples // size if drop_remainder else math.ceil(examples / size)
     return parsed.apply(tf.data.experimental.assert_cardinality(count)).prefetch(_BATCHES_AHEAD)
+
+
+def _blocks_of_records(prepared: Prepared, split: str, order: Order, share: Share) -> tf.data.Dataset:
+    """Records go through tf.data in blocks, since each step for a single one costs as much as reading it."""
+    files, (worker, workers) = prepared.shards(split), share
+    # Each worker takes as many steps, so rows in a smaller share would count for more.
+    by_files = len(files) % workers == 0 or len(files) >= _SHARDS_AT_A_TIME * workers
+    takes_all = by_files or prepared.examples(split) < workers * len(files)
+    files = files[worker::workers] if by_files else files
+    compression = "GZIP" if prepared.manifest["compression"] == "gzip" else ""
+    shards, is_fetched = tf.data.Dataset.from_tensor_slices(files), storage.is_url(prepared.out)
+    held = min(math.ceil(_SHUFFLED_BYTES / _record_bytes(prepared, split)), _SHUFFLED_ROWS)
+
+    @tf.autograph.experimental.do_not_convert
+    def read(file: Tensor) -> tf.data.Dataset:
+        records = tf.data.TFRecordDataset(_fetched(file) if is_fetched else file, compression, _READ_BYTES)
+        return (records if takes_all else records.shard(workers, worker)).batch(math.ceil(held / _RUNS_IN_A_BLOCK))
+
+    if not order.shuffle:
+        return shards.flat_map(read)
+    # The shards are shuffled already. This only makes each epoch differ from the last.
+    runs = shards.shuffle(len(files), order.seed).interleave(
+        read, _SHARDS_AT_A_TIME, num_parallel_calls=_SHARDS_AT_A_TIME if is_fetched else None
+    )
+    shuffled = tf.autograph.experimental.do_not_convert(
+        lambda block, seed: tf.random.experimental.stateless_shuffle(block, seed)
+    )
+    return tf.data.Dataset.zip(runs.rebatch(held), _seeds(order)).map(shuffled)
+
+
+def _seeds(order: Order) -> tf.data.Dataset:
+    return tf.data.Dataset.random(order.seed, rerandomize_each_iteration=True).batch(2, drop_remainder=True)
 
 
 def _fetched(url: Tensor) -> tf.data.Dataset:
