@@ -5,6 +5,8 @@ same place in every record, and a batch is a matrix that NumPy fills column by c
 """
 
 import itertools
+import struct
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import google_crc32c
@@ -19,25 +21,34 @@ Piece = Any
 
 _FIRST_FIELD, _SECOND_FIELD, _THIRD_FIELD = b"\x0a", b"\x12", b"\x1a"
 _HEADER, _FOOTER = 12, 4
+_BYTES_AT_A_TIME = 2**21  # so that they stay in the processor's cache
 
 
-def encode(tensors: dict[str, Tensor]) -> pa.Array:
+class Records:
     """One framed record for each row of these dense or ragged float32 and int64 tensors."""
-    first = next(iter(tensors.values()))
-    rows = int(first.nrows()) if isinstance(first, tf.RaggedTensor) else len(first)
-    entries: list[Piece] = []
-    for name, tensor in sorted(tensors.items()):
-        kind = _SECOND_FIELD if tf.as_dtype(tensor.dtype) == tf.float32 else _THIRD_FIELD
-        feature = _field(kind, _field(_FIRST_FIELD, [_packed(tensor, rows)]))
-        entries += _field(_FIRST_FIELD, _field(_FIRST_FIELD, [name.encode()]) + _field(_SECOND_FIELD, feature))
-    return _framed(_field(_FIRST_FIELD, entries), rows)
+
+    def __init__(self, tensors: dict[str, Tensor]) -> None:
+        first = next(iter(tensors.values()))
+        rows = int(first.nrows()) if isinstance(first, tf.RaggedTensor) else len(first)
+        entries: list[Piece] = []
+        for name, tensor in sorted(tensors.items()):
+            kind = _SECOND_FIELD if tf.as_dtype(tensor.dtype) == tf.float32 else _THIRD_FIELD
+            feature = _field(kind, _field(_FIRST_FIELD, [_packed(tensor, rows)]))
+            entries += _field(_FIRST_FIELD, _field(_FIRST_FIELD, [name.encode()]) + _field(_SECOND_FIELD, feature))
+        self._pieces = _with_constants_joined(_field(_FIRST_FIELD, entries))
+        self._step = max(int(_BYTES_AT_A_TIME / np.mean(_length(self._pieces))), 1)
+
+    def between(self, start: int, stop: int) -> Iterator[memoryview]:
+        """The records of these rows, as parts of a TFRecord file."""
+        for first in range(start, stop, self._step):
+            rows = slice(first, min(first + self._step, stop))
+            pieces = [piece if isinstance(piece, bytes) else piece[rows] for piece in self._pieces]
+            yield _framed(pieces, rows.stop - first)
 
 
-def as_bytes(records: pa.Array) -> pa.Buffer:
-    """Consecutive framed records as a part of a TFRecord file."""
-    _, offset_buffer, data = records.buffers()
-    offsets = np.frombuffer(offset_buffer, np.int64)
-    return data[offsets[records.offset] : offsets[records.offset + len(records)]]
+def _with_constants_joined(pieces: list[Piece]) -> list[Piece]:
+    runs = itertools.groupby(pieces, lambda piece: isinstance(piece, bytes))
+    return [piece for is_constant, run in runs for piece in ([b"".join(run)] if is_constant else run)]
 
 
 def _packed(tensor: Tensor, rows: int) -> Piece:
@@ -81,25 +92,27 @@ def _field(tag: bytes, content: list[Piece]) -> list[Piece]:
     return [tag, _varints(length) if np.ndim(length) else _varints(np.array([length])).tobytes(), *content]
 
 
-def _framed(pieces: list[Piece], rows: int) -> pa.Array:
+def _framed(pieces: list[Piece], rows: int) -> memoryview:
     length = _length(pieces)
     if np.ndim(length):
         examples = _joined(pieces, rows)
         lengths, index = np.unique(length, return_inverse=True)
-        return _joined([_headers(lengths)[index], examples, _checksums(examples.to_pylist())], rows)
+        framed = _joined([_headers(lengths)[index], examples, _checksums(zip(examples.to_pylist()))], rows)
+        return memoryview(framed.buffers()[2])[: length.sum() + rows * (_HEADER + _FOOTER)]
     matrix = _matrix([_headers(np.array([length])).tobytes(), *pieces, bytes(_FOOTER)], rows)
-    _cells(matrix[:, -_FOOTER:])[:] = _cells(_checksums(_cells(matrix[:, _HEADER:-_FOOTER]).tolist()))
-    return _as_array(matrix)
+    contents = struct.iter_unpack(f"{_HEADER}x{length}s{_FOOTER}x", matrix.data)
+    _cells(matrix[:, -_FOOTER:])[:] = _cells(_checksums(contents))
+    return matrix.reshape(-1).data
 
 
 def _headers(lengths: np.ndarray) -> np.ndarray:
     encoded = lengths.astype("<u8")[:, None].view(np.uint8)
-    return np.hstack([encoded, _checksums(_cells(encoded).tolist())])
+    return np.hstack([encoded, _checksums(struct.iter_unpack("8s", encoded.data))])
 
 
-def _checksums(contents: list[bytes]) -> np.ndarray:
+def _checksums(contents: Iterable[tuple[bytes]]) -> np.ndarray:
     """TFRecord's masked CRC-32C of each."""
-    crc = np.fromiter(map(google_crc32c.value, contents), "<u4", len(contents))
+    crc = np.fromiter(itertools.starmap(google_crc32c.value, contents), "<u4")
     return (((crc >> 15) | (crc << 17)) + np.uint32(0xA282EAD8))[:, None].view(np.uint8)
 
 
@@ -117,10 +130,10 @@ def _matrix(pieces: list[Piece], rows: int) -> np.ndarray:
     matrix[:] = np.frombuffer(template, np.uint8)
     start = 0
     for piece in pieces:
-        end = start + _length([piece])
+        width = len(piece) if isinstance(piece, bytes) else piece.shape[1]
         if isinstance(piece, np.ndarray):
-            _cells(matrix[:, start:end])[:] = _cells(piece)
-        start = end
+            _cells(matrix[:, start : start + width])[:] = _cells(piece)
+        start += width
     return matrix
 
 

@@ -13,16 +13,16 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from etl import records
 from etl.blocks import RowBlock, WindowBlock
 from etl.examples import ExampleMaker, Transformed, at_a_time
+from etl.records import Records
 from etl.shuffling import ShardTask
 from etl.stopping import stop_if_asked
 from transforms import storage
 from transforms.checksums import Checksum, SummingWriter
 from transforms.features.base import WINDOW_MASK
 from transforms.heads.base import LABELLED, NO_LABEL
-from transforms.lazy import Tensor
+from transforms.lazy import Tensor, tf
 from transforms.profiles import Profiler, Profiles, added
 from transforms.progress import advance
 from transforms.sections import SPLITS
@@ -59,17 +59,17 @@ class ShardWriter:
             for block, examples, pieces in self._shuffled(task, written):
                 stop_if_asked()
                 stored = block.stored(examples)
-                encoded = records.encode(stored)
+                records = Records(stored)
                 if written.check is None:
                     written.check = f"{self.scratch}/check-{task.key}"
-                    chosen, rows = block.for_the_check(examples)
-                    _keep_for_the_check(written.check, rows, encoded.take(chosen))
+                    _keep_for_the_check(written.check, stored, *block.for_the_check(examples))
                 for split, name, piece in pieces:
                     if name not in files:
                         files[name] = self._create(name, stack, written)
-                    files[name].write(content := records.as_bytes(encoded[piece]))
+                    for content in records.between(piece.start, piece.stop):
+                        files[name].write(content)
+                        written.sizes[split] += len(content)
                     written.examples[split, name] += piece.stop - piece.start
-                    written.sizes[split] += content.size
                     self._count_labels(stored, piece, split, written)
         return written
 
@@ -118,7 +118,8 @@ class ShardWriter:
             written.labels[split, name, "unseen"] += int((status > LABELLED).sum())
 
 
-def _keep_for_the_check(path: str, rows: pa.RecordBatch, encoded: pa.Array) -> None:
+def _keep_for_the_check(path: str, stored: dict[str, Tensor], chosen: np.ndarray, rows: pa.RecordBatch) -> None:
     with storage.create(f"{path}.arrow") as file, pa.ipc.new_file(file, rows.schema) as writer:
         writer.write_batch(rows)
-    storage.write_bytes(f"{path}.tfrecord", records.as_bytes(encoded).to_pybytes())
+    records = Records({key: tf.gather(values, chosen) for key, values in stored.items()})
+    storage.write_bytes(f"{path}.tfrecord", b"".join(records.between(0, len(chosen))))

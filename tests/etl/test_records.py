@@ -6,7 +6,8 @@ from etl import records
 
 
 @pytest.mark.parametrize("ragged", [False, True])
-def test_stock_tensorflow_reads_what_is_laid_out(tmp_path, ragged):
+def test_stock_tensorflow_reads_what_is_laid_out(tmp_path, monkeypatch, ragged):
+    monkeypatch.setattr(records, "_BYTES_AT_A_TIME", 3000)
     rng = np.random.default_rng(0)
     values = {
         "größe": rng.standard_normal(50).astype(np.float32),
@@ -18,7 +19,10 @@ def test_stock_tensorflow_reads_what_is_laid_out(tmp_path, ragged):
     lists[3] = []
     tensors = {name: tf.constant(value) for name, value in values.items()}
     tensors |= {"lists": tf.ragged.constant(lists, tf.int64)} if ragged else {}
-    (tmp_path / "shard").write_bytes(records.as_bytes(records.encode(tensors)))
+    laid_out = records.Records(tensors)
+    (tmp_path / "shard").write_bytes(
+        b"".join([*laid_out.between(0, 3), *laid_out.between(3, 4), *laid_out.between(4, 50)])
+    )
 
     serialized = list(tf.data.TFRecordDataset(str(tmp_path / "shard")).as_numpy_iterator())
     spec = {name: tf.io.FixedLenFeature(value.shape[1:], value.dtype) for name, value in values.items()}
