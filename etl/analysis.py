@@ -123,14 +123,12 @@ class _Address:
     stop: int
 
     def load(self) -> pa.RecordBatch:
-        """In the form that tf.Transform takes: each value in a list of its own."""
         first, size = self.start // self.file.part_rows, self.file.part_rows
         table = self.file.load(range(first, math.ceil(self.stop / size)))
         table = table.slice(self.start - first * size, self.stop - self.start)
         splits = self.file.splits(table, self.splitter)
         rows = fields_of([table.filter(splits == 0) if splits.any() else table])
-        columns = {name: _in_lists(rows[name]) for name in rows.column_names}
-        return pa.record_batch(columns, metadata={"address": pickle.dumps(self)})
+        return rows.replace_schema_metadata({"address": pickle.dumps(self)})
 
 
 class _StagedBatch(pa.RecordBatch):
@@ -162,15 +160,8 @@ def _training_rows(
     scratch.save(f"{_PASS}/{os.path.basename(file.path)}", int((splits == 0).sum()))
 
 
-def _in_lists(column: pa.Array) -> pa.Array:
-    if pa.types.is_large_list(column.type):
-        return column
-    size = getattr(column.type, "list_size", None)
-    offsets = np.arange(len(column) + 1, dtype=np.int64) * (size or 1)
-    return pa.LargeListArray.from_arrays(offsets, column.flatten() if size else column)
-
-
 def _adapter(fields: dict[str, Field]) -> Any:
+    """From which tf.Transform takes the types and shapes of the graph's inputs."""
     types, representations = {}, {}
     for name, field in fields.items():
         types[name] = pa.large_list(

@@ -31,6 +31,7 @@ from transforms.errors import DataError, JobError, quoted
 from transforms.interruptions import exhaustion_explained
 from transforms.job import Job
 from transforms.job_file import store_job
+from transforms.lazy import import_meanwhile
 from transforms.locks import no_writer
 from transforms.prepared import Manifest, Prepared
 from transforms.profiles import Profiler
@@ -106,7 +107,9 @@ class _Run:
         reading = _look_at_source(job, files, self.lender)
         basis = None if self.limit or self.lender else Basis(job, self.inputs, reading)
         increment = basis.increment_on(out) if basis and not self.force else None
-        staged = stage(job, files, reading, engine(), folder, self.limit, increment.paths if increment else frozenset())
+        runner = engine()
+        import_meanwhile("tensorflow")
+        staged = stage(job, files, reading, runner, folder, self.limit, increment.paths if increment else frozenset())
         self.inputs.require_unchanged()
 
         if not any(report.rows_kept and report.staged[0].split == "train" for report in staged.reports):
@@ -114,18 +117,18 @@ class _Run:
         splitter, graph = splitter_for(job, staged), f"{folder}/transform_graph"
         if not self.lender:
             _require_training_values(job, staged, splitter)
-        tasks = shard_tasks(job, staged.files, splitter, engine())
+        tasks = shard_tasks(job, staged.files, splitter, runner)
         if self.lender:
             stats, provenance = borrowing.borrow_transform(self.lender, graph), Provenance(lender=self.lender)
         else:
             increment = _if_still_valid(increment, staged)
-            stats = _analyze(job, reading, staged, splitter, engine(), folder, basis, increment)
+            stats = _analyze(job, reading, staged, splitter, runner, folder, basis, increment)
             provenance = Provenance(len(self.inputs.files), len(increment.paths) if increment else 0)
 
         maker, profiler = ExampleMaker(job, reading.fields, splitter, graph), Profiler.of(job, stats, reading.derived)
-        writer = ShardWriter(maker, profiler, folder, engine().scratch.folder)
+        writer = ShardWriter(maker, profiler, folder, runner.scratch.folder)
         with progress_bar("Writing", sum(len(block) for task in tasks for block in task.blocks), " parts"):
-            written = engine().run_tasks("write", tasks, writer.write)
+            written = runner.run_tasks("write", tasks, writer.write)
         if job.window:
             from etl.analysis import describe_windows
 

@@ -1,8 +1,9 @@
-"""Lets tf.Transform work in a folder on an object store.
+"""Lets tf.Transform take staged rows as they are, and work in a folder on an object store.
 
-Its steps hand each other paths of SavedModels, and open them through TensorFlow's own file layer, which reaches few
-stores. Here they hand on URLs, and each step works on a local copy. This replaces a few of its private names while a
-pipeline is built, so it holds for the one minor version that fullpass allows.
+Its own way from Arrow to tensors makes a Python object of each text, and so keeps all other workers waiting. Its steps
+hand each other paths of SavedModels, and open them through TensorFlow's own file layer, which reaches few stores. Here
+they hand on URLs, and each step works on a local copy. This replaces a few of its private names while a pipeline is
+built, so it holds for the one minor version that fullpass allows.
 """
 
 import contextlib
@@ -17,6 +18,7 @@ import tensorflow as tf
 
 from etl.transform_library import tft_beam, tft_common, tft_impl
 from transforms import storage
+from transforms.graph import to_tensor
 from transforms.local_copies import LocalCopy
 
 _create_saved_model = tft_impl._create_v2_saved_model
@@ -37,9 +39,9 @@ def working_in(folder: str, read_again: Callable[[], Any]) -> Iterator[None]:
                 (visitor, "ExtraArgs", lambda **given: arguments(**given | {"base_temp_dir": url})),
                 (tft_impl, "_create_v2_saved_model", _create_and_upload),
                 (tft_impl, "_infer_metadata_from_saved_model", _infer_from_a_copy),
-                (tft_impl, "_RunMetaGraphDoFn", _RunFromACopy),
             ):
                 stack.enter_context(mock.patch.object(owner, name, replacement))
+        stack.enter_context(mock.patch.object(tft_impl, "_RunMetaGraphDoFn", _RunGraph))
         stack.enter_context(mock.patch.object(tft_impl.deep_copy, "deep_copy", lambda _: read_again()))
         stack.enter_context(tft_beam.Context(temp_dir=folder, use_deep_copy_optimization=True))
         yield
@@ -66,7 +68,11 @@ def _infer_from_a_copy(url: str, use_tf_compat_v1: bool) -> Any:
         return _infer_metadata(path, use_tf_compat_v1)
 
 
-class _RunFromACopy(tft_impl._RunMetaGraphDoFn):
+class _RunGraph(tft_impl._RunMetaGraphDoFn):
+    def _make_feed_dict(self, batch: Any) -> dict[str, Any]:
+        specs = self._tensor_adapter.TypeSpecs()
+        return {name: to_tensor(batch[name], spec.shape[1:]) for name, spec in specs.items()}
+
     def _make_graph_state(self, url: str) -> Any:
         files = LocalCopy(url)
         state = super()._make_graph_state(files.path)

@@ -41,7 +41,7 @@ class Tokens:
         return tf.gather(per_distinct, self.index)
 
     def counts(self) -> Tensor:
-        return tf.math.unsorted_segment_sum(tf.ones_like(self.index, tf.int64), self.index, tf.size(self.distinct))
+        return tf.math.bincount(self.index, minlength=tf.size(self.distinct, self.index.dtype), dtype=tf.int64)
 
     def split(self, separator: str, rules: Rules) -> Tensor:
         """The items listed in each distinct text, as a ragged tensor without empty items."""

@@ -48,7 +48,7 @@ class Profile:
             parts["sums"] = np.array([apart.sum(), np.einsum("i,i", apart, apart)])
             parts["log_sums"] = _log_sums(ordered)
         if measures.ids is not None and measures.lengths is not None:
-            ids = measures.ids if chosen.all() else measures.ids[np.repeat(chosen, measures.lengths)]
+            ids = measures.ids if chosen.all() else measures.ids[_for_each_id(chosen, measures.lengths)]
             parts["tally"] = np.bincount(np.minimum(ids, COUNTED_IDS) + 1, minlength=1)
         if measures.channels is not None:
             means = measures.channels[rows]
@@ -84,6 +84,11 @@ class Profile:
     def channel_means_and_stds(self) -> tuple[np.ndarray, np.ndarray]:
         means, squares = self.channel_sums / max(self.present, 1)
         return means, np.sqrt(np.maximum(squares - means**2, 0))
+
+
+def _for_each_id(chosen: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """`np.repeat` keeps other threads waiting, and only lists need it."""
+    return np.repeat(chosen, lengths) if lengths.max(initial=0) > 1 else chosen[lengths > 0]
 
 
 def _between(ordered: np.ndarray, edges: np.ndarray) -> np.ndarray:
