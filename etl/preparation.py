@@ -108,7 +108,9 @@ class _Run:
         basis = None if self.limit or self.lender else Basis(job, self.inputs, reading)
         increment = basis.increment_on(out) if basis and not self.force else None
         runner = engine()
-        import_meanwhile("tensorflow")
+        # Reading sounds imports SciPy, as TensorFlow does, and two threads that do so at once can deadlock.
+        if all(field.form != "audio" for field in reading.fields.values()):
+            import_meanwhile("tensorflow")
         staged = stage(job, files, reading, runner, folder, self.limit, increment.paths if increment else frozenset())
         self.inputs.require_unchanged()
 

@@ -41,7 +41,8 @@ class Tokens:
         return tf.gather(per_distinct, self.index)
 
     def counts(self) -> Tensor:
-        return tf.math.bincount(self.index, minlength=tf.size(self.distinct, self.index.dtype), dtype=tf.int64)
+        size = tf.size(self.distinct, self.index.dtype)
+        return tf.raw_ops.DenseBincount(input=self.index, size=size, weights=tf.zeros([0], tf.int64))
 
     def split(self, separator: str, rules: Rules) -> Tensor:
         """The items listed in each distinct text, as a ragged tensor without empty items."""
