@@ -6,22 +6,28 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
 from benchmarks.measure import Measurement, measure
 from transforms import storage
+from transforms.console import quiet
+from transforms.lazy import tf
 
 _CHECKED_BATCH = 65_536
 
 
 def checked_count(shards: list[str]) -> int:
     """How many records stock TensorFlow reads, after checking that a standardized column has a spread of 1."""
-    spec = {"n3": tf.io.FixedLenFeature([], tf.float32)}
-    batches = tf.data.TFRecordDataset(shards).batch(_CHECKED_BATCH)
-    values = np.concatenate([tf.io.parse_example(batch, spec)["n3"] for batch in batches])
+    with quiet():
+        values = _column(shards)
     if abs((spread := values[values != 0].std()) - 1) > 0.05:
         sys.exit(f"in {shards[0]} and the shards beside it, n3 has a spread of {spread}")
     return len(values)
+
+
+def _column(shards: list[str]) -> np.ndarray:
+    spec = {"n3": tf.io.FixedLenFeature([], tf.float32)}
+    batches = tf.data.TFRecordDataset(shards).batch(_CHECKED_BATCH)
+    return np.concatenate([tf.io.parse_example(batch, spec)["n3"] for batch in batches])
 
 
 def make_table(tools: Path, rows: int, folder: Path) -> Path:

@@ -37,7 +37,7 @@ def positive(text: str) -> int:
 def run_command(command: Callable[[argparse.Namespace], int | None], arguments: argparse.Namespace) -> int:
     """Returns the exit code: 1 for a failure in the data or the run, 2 for a wrong command or job."""
     try:
-        with terminated_as_interrupted(), _verbose() if arguments.verbose else _quiet():
+        with terminated_as_interrupted(), _verbose() if arguments.verbose else quiet():
             return command(arguments) or 0
     except (FullpassError, OSError) as error:
         if arguments.verbose:
@@ -117,7 +117,7 @@ def _verbose() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """TensorFlow writes to descriptor 2 before it reads any setting, so that goes to a file and `sys.stderr` on."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -27,14 +27,14 @@ class Result:
     is_cost: bool = False
     """Whether the ratio is ours over theirs and the target its most, as opposed to a speed-up and its least."""
     is_bound: bool = False
-    """Whether the other side was stopped before its end."""
+    """Whether the other side did not do all of its work, so that the true ratio is higher."""
 
     def cells(self, is_judged: bool) -> list[str]:
         ratio = statistics.median(ours / theirs if self.is_cost else theirs / ours for ours, theirs in self.pairs)
         ours, theirs = (f"{statistics.median(side):,.2f} {self.unit}" for side in zip(*self.pairs, strict=True))
         is_met = ratio <= self.target if self.is_cost else ratio >= self.target
         over, target = "over " * self.is_bound, f"{'at most' if self.is_cost else 'at least'} {self.target:g}"
-        verdict = ("met" if is_met else "MISSED") * is_judged
+        verdict = ("met" if is_met else "not shown" if self.is_bound else "MISSED") * is_judged
         return [self.work, self.against, ours, over + theirs, f"{over}{ratio:.2f}", target, verdict]
 
 

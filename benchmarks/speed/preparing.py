@@ -1,5 +1,6 @@
 """`prepare` on tables."""
 
+import dataclasses
 import re
 import shutil
 import sys
@@ -17,18 +18,17 @@ _MOST_GIGABYTES = 20
 
 
 def against_the_stock_recipe(bench: Bench) -> Iterator[Result]:
-    rows = bench.scaled(_ROWS)
-    yield Result(f"prepare, {rows:,} rows", _STOCK, _beside_stock(bench, rows), 10)
+    yield _beside_stock(bench, bench.scaled(_ROWS), 10)
 
 
 def small_table(bench: Bench) -> Iterator[Result]:
-    yield Result("prepare, 2,000 rows", _STOCK, _beside_stock(bench, 2000), 2)
+    yield _beside_stock(bench, 2000, 2)
 
 
 def against_a_careful_script(bench: Bench) -> Iterator[Result]:
-    table, script = bench.table(rows := bench.scaled(_ROWS)), Path(__file__).with_name("careful_script.py")
-    pairs = bench.paired(lambda: run_fullpass(table, rows, WORKERS).seconds, lambda: _other(script, table, rows))
-    yield Result(f"prepare, {rows:,} rows", "a careful script, all in memory", pairs, 1)
+    table, script = bench.table(rows := bench.scaled(_ROWS)), _Other(Path(__file__).with_name("careful_script.py"))
+    pairs = bench.paired(lambda: run_fullpass(table, rows, WORKERS).seconds, lambda: script.seconds(table, rows))
+    yield Result(f"prepare, {rows:,} rows", "a careful script, all in memory", pairs, 1, is_bound=script.fell_short)
 
 
 def wide_table(bench: Bench) -> Iterator[Result]:
@@ -40,17 +40,12 @@ def wide_table(bench: Bench) -> Iterator[Result]:
         code = (tools / name).read_text().replace("range(13)", f"range({numbers})")
         code = re.sub(r"(enumerate\(\[3, .*?\])", rf"\1 * {times}", code.replace("range(8)", f"range({categories})"))
         (tools / name).write_text(code)
-    table, pairs, is_bound = make_table(tools, rows, bench.scratch / "wide"), [], False
+    table, recipe, pairs = make_table(tools, rows, bench.scratch / "wide"), _stock_recipe(tools), []
     for _ in range(bench.pairs):
         ours = run_fullpass(table, rows, WORKERS).seconds
-        cap = Measurement(1.02 * _WIDE_TARGET * ours, _MOST_GIGABYTES)
-        try:
-            pairs.append((ours, _other(tools / "stock_recipe.py", table, rows, str(WORKERS), cap=cap)))
-        except CutShortError as cut:
-            pairs.append((ours, cut.found.seconds))
-            is_bound = True
+        pairs.append((ours, recipe.seconds(table, rows, Measurement(1.02 * _WIDE_TARGET * ours, _MOST_GIGABYTES))))
     work = f"prepare, {numbers + categories + 2} columns by {rows:,} rows"
-    yield Result(work, f"{_STOCK}, widened", pairs, _WIDE_TARGET, is_bound=is_bound)
+    yield Result(work, f"{_STOCK}, widened", pairs, _WIDE_TARGET, is_bound=recipe.fell_short)
 
 
 def large_table(bench: Bench) -> Iterator[Result]:
@@ -68,19 +63,34 @@ def large_table(bench: Bench) -> Iterator[Result]:
     yield Result(work, "itself with one worker", [(ours.seconds, alone.seconds) for ours, _, alone in runs], 1.6)
 
 
-def _beside_stock(bench: Bench, rows: int) -> list[tuple[float, float]]:
-    table, recipe = bench.table(rows), bench.tools / "stock_recipe.py"
-    return bench.paired(
-        lambda: run_fullpass(table, rows, WORKERS).seconds, lambda: _other(recipe, table, rows, str(WORKERS))
-    )
+def _beside_stock(bench: Bench, rows: int, target: float) -> Result:
+    table, recipe = bench.table(rows), _stock_recipe(bench.tools)
+    pairs = bench.paired(lambda: run_fullpass(table, rows, WORKERS).seconds, lambda: recipe.seconds(table, rows))
+    return Result(f"prepare, {rows:,} rows", _STOCK, pairs, target, is_bound=recipe.fell_short)
 
 
-def _other(script: Path, table: Path, rows: int, *more: str, cap: Measurement | None = None) -> float:
-    shutil.rmtree(out := table / "other", ignore_errors=True)
-    seconds = measure([sys.executable, script, table / "table.csv", out, *more], cap=cap).seconds
-    count = checked_count([str(shard) for shard in out.glob("part-*")])
-    require(0 < count <= rows, f"{script.name} wrote {count:,} records of {rows:,}")
-    if count < rows:
-        print(f"{script.name} wrote only {count:,} records of {rows:,}, so its time is a lower bound.")
-    shutil.rmtree(out)
-    return seconds
+@dataclasses.dataclass
+class _Other:
+    script: Path
+    arguments: tuple[str, ...] = ()
+    fell_short: bool = False
+    """Whether a run was stopped or has lost rows, so that its time is only a lower bound."""
+
+    def seconds(self, table: Path, rows: int, cap: Measurement | None = None) -> float:
+        shutil.rmtree(out := table / "other", ignore_errors=True)
+        try:
+            seconds = measure([sys.executable, self.script, table / "table.csv", out, *self.arguments], cap=cap).seconds
+        except CutShortError as cut:
+            self.fell_short = True
+            return cut.found.seconds
+        count = checked_count([str(shard) for shard in out.glob("part-*")])
+        require(0 < count <= rows, f"{self.script.name} wrote {count:,} records of {rows:,}")
+        if count < rows:
+            self.fell_short = True
+            print(f"{self.script.name} wrote only {count:,} records of {rows:,}, so its time is a lower bound.")
+        shutil.rmtree(out)
+        return seconds
+
+
+def _stock_recipe(tools: Path) -> _Other:
+    return _Other(tools / "stock_recipe.py", (str(WORKERS),))
