@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 TOOLS ?= ../shared/tools
+JOBS ?= ../shared/jobs
 
-.PHONY: demo flink-demo test test-large browser lint bench bench-quick constraints
+.PHONY: demo flink-demo test test-large browser lint bench bench-quick quality constraints
 
 demo: $(READY)
 	$(BIN)/python examples/penguins/get_data.py out/demo
@@ -37,6 +38,9 @@ bench: $(READY)
 
 bench-quick: $(READY)
 	$(BIN)/python -m benchmarks.speed $(TOOLS) $(PARTS) --quick
+
+quality: $(READY)
+	$(BIN)/python -m benchmarks.quality $(JOBS) $(CASES)
 
 # Pins anew what pyproject.toml allows. Versions that are pinned already stay where they can.
 constraints: $(READY)

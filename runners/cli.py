@@ -1,7 +1,9 @@
 """The `fullpass` command. Each command imports what it needs only once its arguments have been checked."""
 
 import argparse
+import contextlib
 import importlib.metadata
+import math
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -52,6 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     task.add_training_flags(run_parser)
     _add_preparation_arguments(add("prepare", commands.prepare, "turn a job's source into normalized shards"))
     task.add_arguments(add("train", commands.train, "train on prepared data, and export the model"))
+    _add_tuning_arguments(add("tune", commands.tune, "search for better training settings, and write them as a job"))
     _add_prediction_arguments(add("predict", commands.predict, "answer each row of a file with the newest export"))
     _add_evaluation_arguments(add("evaluate", commands.evaluate, "score the newest export, as a whole or by slice"))
     _add_folder_arguments(add("inspect", commands.inspect, "show what was prepared, with a few records decoded"))
@@ -85,6 +88,22 @@ def _add_preparation_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help="prepare even where nothing has changed")
     parser.add_argument("--transform-from", metavar="DIR", help="apply this run's transform, and analyze nothing")
     console.add_common_flags(parser)
+
+
+def _add_tuning_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("out", metavar="DIR", help="a folder that `fullpass prepare` wrote")
+    parser.add_argument("--job", metavar="JOB", help="a job file with other tune, model or train settings")
+    parser.add_argument("--trials", type=console.positive, metavar="N", help="stop at N trials; by default 20")
+    parser.add_argument("--minutes", type=_minutes, metavar="M", help="stop once the trials have taken M minutes")
+    parser.add_argument("--epochs", type=console.positive, metavar="N", help="train each for at most N epochs")
+    console.add_common_flags(parser)
+
+
+def _minutes(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
 
 
 def _add_prediction_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,6 +12,7 @@ from runners.summary import drift_summary, evaluation_summary, preparation_summa
 from trainer import task
 from trainer.cluster import cluster_role
 from trainer.job_choice import require_heads
+from trainer.summary import trial_line, tuning_summary
 from transforms import storage
 from transforms.console import DRIFTED, plain
 from transforms.errors import JobError
@@ -47,6 +48,18 @@ def run(arguments: argparse.Namespace) -> None:
         (of_data := Report(arguments.out)).write(unless_current=True)
         task.train_and_print(arguments, job)
         _print_report((Report(arguments.job_dir) if arguments.job_dir else of_data).write())
+
+
+def tune(arguments: argparse.Namespace) -> None:
+    job = task.job_to_train(arguments)
+    if arguments.trials or arguments.minutes:
+        budget = {"trials": arguments.trials, "minutes": arguments.minutes}
+        job = job.model_copy(update={"tune": job.tune.model_copy(update=budget)})
+    from trainer.tuning import tune
+
+    out = storage.absolute(arguments.out)
+    print(tuning_summary(tune(out, job, lambda trial: print(trial_line(trial), flush=True)), out), flush=True)
+    _print_report(Report(out).write())
 
 
 def report(arguments: argparse.Namespace) -> None:
@@ -132,4 +145,5 @@ def _prepare(arguments: argparse.Namespace, job: Job) -> bool:
 
 def _needs_keras_to_check(job: Job) -> bool:
     has_own_objectives = any(head.metrics or not isinstance(head.loss, str | None) for head in job.heads.values())
-    return bool(has_own_objectives or job.model.build or job.train.callbacks or job.train.optimizer)
+    has_encoders = any(getattr(feature, "encoder", None) for feature in job.features.values())
+    return bool(has_own_objectives or has_encoders or job.model.build or job.train.callbacks or job.train.optimizer)

@@ -12,33 +12,39 @@ import keras
 
 from trainer.checkpoints import State
 from transforms import storage
-from transforms.errors import DataError
+from transforms.errors import DivergedError
 from transforms.progress import log, progress_bar
 
 _MIN_GAIN = 1e-4
 
 
 class KeepBest(keras.callbacks.Callback):
-    """Checkpoints the best weights so far, stops when they stay the best for too long, and ends with them."""
+    """Has the best weights so far kept, stops when they stay the best for too long, and ends with them."""
 
-    def __init__(self, state: State, checkpoint: Callable[[], None], patience: int | None, decays: bool) -> None:
+    def __init__(
+        self,
+        state: State,
+        judge: Callable[[dict[str, float]], float],
+        keep: Callable[[], None],
+        patience: int | None,
+        decays: bool,
+    ) -> None:
         super().__init__()
-        self._state, self._checkpoint, self._patience, self._decays = state, checkpoint, patience, decays
+        self._state, self._judge, self._keep, self._patience, self._decays = state, judge, keep, patience, decays
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
-        state, loss = self._state, logs.get("val_loss", logs["loss"])
+        state, loss = self._state, self._judge(logs)
         if not math.isfinite(logs["loss"]):
             cure = "Lower train.learning_rate, and check any `scale: none` and any loss of your own"
             if not state.best_weights:
-                raise DataError(f"the loss became {logs['loss']} in epoch {epoch + 1}. {cure}.")
+                raise DivergedError(f"the loss became {logs['loss']} in epoch {epoch + 1}. {cure}.")
             log.warning(f"the loss became {logs['loss']} in epoch {epoch + 1}, so training stopped. {cure}.")
             self.model.stop_training = True
             return
         state.stale = 0 if loss < state.best_loss - _MIN_GAIN * abs(loss) else state.stale + 1
         if loss < state.best_loss or "val_loss" not in logs:
             state.best_loss, state.best_epoch = min(loss, state.best_loss), epoch + 1
-            state.best_weights = self.model.get_weights()
-            self._checkpoint()
+            self._keep()
         if self._decays and state.stale and state.stale % 2 == 0:
             self.model.optimizer.learning_rate = self.model.optimizer.learning_rate / 2
         if self._patience is not None and state.stale >= max(self._patience, 1):
@@ -94,16 +100,17 @@ class TensorBoardLogs(keras.callbacks.TensorBoard):
 class Progress(keras.callbacks.Callback, contextlib.ExitStack):
     """A bar for each epoch on a terminal, and a line for each in the verbose log."""
 
-    def __init__(self) -> None:
+    def __init__(self, stage: str | None = None) -> None:
         keras.callbacks.Callback.__init__(self)
         contextlib.ExitStack.__init__(self)
         self._bar: Any = None
+        self._stage = stage
 
     def on_train_begin(self, logs: dict[str, float] | None = None) -> None:
         self._bar = self.enter_context(progress_bar("Training", self.params["steps"], " steps"))
 
     def on_epoch_begin(self, epoch: int, logs: dict[str, float] | None = None) -> None:
-        self._bar.set_description(f"Epoch {epoch + 1} of at most {self.params['epochs']}", refresh=False)
+        self._bar.set_description(self._stage or f"Epoch {epoch + 1} of at most {self.params['epochs']}", refresh=False)
         self._bar.update(-self._bar.n)
 
     def on_train_batch_end(self, batch: int, logs: dict[str, float] | None = None) -> None:
@@ -112,4 +119,4 @@ class Progress(keras.callbacks.Callback, contextlib.ExitStack):
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
         losses = ", ".join(f"{name} {logs[name]:.4g}" for name in ("loss", "val_loss") if name in logs)
         self._bar.set_postfix_str(losses, refresh=False)
-        log.debug(f"Epoch {epoch + 1}: {losses}")
+        log.debug(f"{self._stage or f'Epoch {epoch + 1}'}: {losses}")

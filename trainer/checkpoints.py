@@ -32,6 +32,12 @@ class State:
     best_loss: float = math.inf
     history: dict[str, list[float | None]] = dataclasses.field(default_factory=dict)
     best_weights: list[Any] = dataclasses.field(default_factory=list)
+    averages: list[Any] = dataclasses.field(default_factory=list)
+    """Of the weights, up to step `averaged_steps`."""
+    averaged_steps: int = 0
+
+
+_ARRAYS = ("best_weights", "averages")
 
 
 class _WeightsInMemory(io.BytesIO):
@@ -41,13 +47,20 @@ class _WeightsInMemory(io.BytesIO):
         return "best.weights.h5"
 
 
+def training_digest(prepared: Prepared, job: Job, start_from: str | None = None) -> str | None:
+    """Of all that a training's course depends on, other than where it ends."""
+    inputs = [[getattr(each, key) for key in sorted(each.set_in_training)] for each in job.features.values()]
+    model, settings = (
+        [job.heads, job.model, start_from, keras.__version__],
+        job.train.model_copy(update={"epochs": None}),
+    )
+    return digest([prepared.manifest["id"], inputs, settings, *model])
+
+
 class Checkpoints:
     def __init__(self, folder: str, prepared: Prepared, job: Job, start_from: str | None) -> None:
         self._folder, self._path = folder, f"{folder}/resume.npz"
-        settings = job.train.model_copy(update={"epochs": None})
-        augments = [getattr(feature, "augment", None) for feature in job.features.values()]
-        model = [job.heads, job.model, start_from, keras.__version__]
-        self._training = digest([prepared.manifest["id"], augments, settings, *model])
+        self._training = training_digest(prepared, job, start_from)
 
     def save_best(self, model: keras.Model) -> None:
         model.save_weights(weights := _WeightsInMemory())
@@ -57,8 +70,8 @@ class Checkpoints:
         if self._training is None:
             return
         arrays = {f"now_{index}": variable.numpy() for index, variable in enumerate(_variables(model))}
-        arrays |= {f"best_{index}": weights for index, weights in enumerate(state.best_weights)}
-        facts = json.dumps({"training": self._training, "state": vars(state) | {"best_weights": []}})
+        arrays |= {f"{kind}_{index}": each for kind in _ARRAYS for index, each in enumerate(getattr(state, kind))}
+        facts = json.dumps({"training": self._training, "state": vars(state) | dict.fromkeys(_ARRAYS)})
         storage.make_folder(self._folder)
         with storage.create(self._path) as file:
             np.savez(file, facts=facts, **arrays)
@@ -91,8 +104,8 @@ class Checkpoints:
             with LocalCopy(self._path) as path, np.load(path, allow_pickle=False) as arrays:
                 facts = json.loads(str(arrays["facts"]))
                 if facts["training"] == self._training and facts["state"]["epochs"] <= epochs:
-                    now, best = ([arrays[n] for n in arrays if n.startswith(kind)] for kind in ("now_", "best_"))
-                    return State(**facts["state"] | {"best_weights": best}), now
+                    now, *kept = ([arrays[n] for n in arrays if n.startswith(kind)] for kind in ("now", *_ARRAYS))
+                    return State(**facts["state"] | dict(zip(_ARRAYS, kept, strict=True))), now
                 cause = "is of a training with other data or settings"
         except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile):
             cause = "is damaged"

@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from trainer.layers import EachStep, MaskedMax, MaskedMean, PiecewiseLinear
+from trainer.pretrained import pretrained_encoder
 from transforms.cleaning import exact
 from transforms.column import Stats
 from transforms.lazy import Tensor
@@ -29,8 +30,11 @@ def encode_numbers(features: Described, inputs: dict[str, Tensor], examples: int
     pieces = max(min(_MAX_PIECES // len(features), examples // _ROWS_FOR_A_PIECE), 2)
     knots, centres, spreads = [], [], []
     for feature, stats in features:
-        quantiles = feature.transform(exact(stats["quantiles"]), stats)[feature.name].numpy().astype(np.float64)
-        chosen = np.unique(quantiles[np.linspace(0, len(quantiles) - 1, pieces + 1).round().astype(int)])
+        quantiles, offered = (
+            feature.transform(exact(stats[key]), stats)[feature.name].numpy().astype(np.float64)
+            for key in ("quantiles", "knots")
+        )
+        chosen = np.unique(offered[np.linspace(0, len(offered) - 1, pieces + 1).round().astype(int)])
         knots.append(chosen.tolist() if len(chosen) > 1 else [chosen[0] - 1, chosen[0] + 1])
         is_standard = not feature.buckets and feature.scale in ("standard", "log")
         centres.append(0.0 if is_standard else float(np.mean(quantiles[1:-1])))
@@ -70,26 +74,40 @@ def encode_texts(features: Described, inputs: dict[str, Tensor], examples: int) 
 
 
 def encode_arrays(features: Described, inputs: dict[str, Tensor], examples: int) -> list[Tensor]:
-    """Tensors, images and sounds, each by its shape."""
+    """Tensors and sounds, each by its shape."""
     encoded = []
     for feature, stats in features:
         values, shape = inputs[feature.name], stats["shape"]
-        if feature.type == "image" and feature.scale != "standard":
-            low, high = (0, 255) if feature.scale == "none" else feature.scale
-            values = keras.layers.Rescaling(4 / (high - low), -2 * (high + low) / (high - low))(values)
         if None in shape:
             encoded += _encode_steps(values, inputs[feature.mask_key], math.prod(shape[1:]))
         elif len(shape) <= 1:
             encoded.append(3 * ops.arcsinh((values if shape else ops.expand_dims(values, -1)) / 3))
         else:
-            stack = _convolutions([*shape, 1] if feature.type == "audio" else shape)
-            encoded.append((EachStep(stack) if len(values.shape) > len(shape) + 1 else stack)(values))
+            encoded.append(_apply(_convolutions([*shape, 1] if feature.type == "audio" else shape), values, shape))
+    return encoded
+
+
+def encode_images(features: Described, inputs: dict[str, Tensor], examples: int) -> list[Tensor]:
+    encoded = []
+    for feature, stats in features:
+        values, shape = inputs[feature.name], stats["shape"]
+        if feature.scale != "standard" and not feature.encoder:
+            low, high = (0, 255) if feature.scale == "none" else feature.scale
+            values = keras.layers.Rescaling(4 / (high - low), -2 * (high + low) / (high - low))(values)
+        encoded.append(
+            _apply(pretrained_encoder(feature, stats) if feature.encoder else _convolutions(shape), values, shape)
+        )
     return encoded
 
 
 def is_learned_from_raw(stats: Stats) -> bool:
     """Whether a feature's encoder is a network of its own, after which the trunk can be shallow."""
     return stats["type"] == "text" or len(stats.get("shape", ())) > 1 or None in stats.get("shape", ())
+
+
+def _apply(network: keras.Model, values: Tensor, shape: list[int]) -> Tensor:
+    is_window = len(values.shape) > len(shape) + 1
+    return (EachStep(network) if is_window else network)(values)
 
 
 def _encode_steps(values: Tensor, real: Tensor, width: int) -> list[Tensor]:
@@ -130,6 +148,6 @@ ENCODERS: dict[str, Callable[[Described, dict[str, Tensor], int], list[Tensor]]]
     "datetime": encode_times,
     "text": encode_texts,
     "tensor": encode_arrays,
-    "image": encode_arrays,
+    "image": encode_images,
     "audio": encode_arrays,
 }

@@ -1,28 +1,31 @@
-"""Fits a model, with settings that follow the size of the data wherever the job leaves them open."""
+"""Fits a model, and leaves it with its best weights."""
 
+import contextlib
 import dataclasses
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
-import numpy as np
 
+from trainer.averaging import Averaging
+from trainer.balance import judged_loss
 from trainer.callbacks import KeepBest, KeepState, Progress, TensorBoardLogs
 from trainer.checkpoints import Checkpoints
 from trainer.dataset import Order, batches, rows_within, training_batch
 from trainer.devices import Devices
-from trainer.model import functional, has_learned_encoders
+from trainer.model import functional
 from trainer.objectives import compile_model, try_objectives
+from trainer.plan import Plan
+from trainer.pretrained import set_tuned, with_encoders
 from transforms.errors import JobError
 from transforms.job import Job
 from transforms.lazy import Tensor
 from transforms.prepared import Prepared
 from transforms.signature_names import signature_names
-from transforms.user_code import UserCode
 
 _STEPS_PER_EXECUTION = 32
-_STEP_BUDGET = 25_000
 _VALIDATION_BATCH = 2048
 
 
@@ -34,98 +37,113 @@ class Fitted:
     devices: int
 
 
-def fit(
-    model: keras.Model,
-    build: Callable[[], keras.Model],
-    prepared: Prepared,
-    job: Job,
-    devices: Devices,
-    checkpoints: Checkpoints,
-    logs: str | None,
-) -> Fitted:
-    """Train in place, and end with the best weights. On several devices it takes those of a copy from `build`.
+class Fitting:
+    """Trains `model` in place. On several devices, it takes the weights of a copy from `build`."""
 
-    `logs` is TensorBoard's folder. Only the worker that has one writes anything.
-    """
-    settings, examples = job.train, prepared.examples("train")
-    is_deep = has_learned_encoders(prepared)
-    usual_batch = int(np.clip(2 ** round(math.log2(examples / 100)), 16, 64 if is_deep else 1024))
-    batch_size = settings.batch_size or max(rows_within(prepared, "train", usual_batch), 4)
-    batch_size = math.ceil(batch_size / devices.replicas) * devices.replicas
-    steps = settings.steps_per_epoch or math.ceil(examples / batch_size)
-    validates = prepared.examples("validation") > 0
-    # With nothing to stop it, a long run would only learn the training rows by heart.
-    epochs = settings.epochs or int(np.clip(_STEP_BUDGET // steps, 3, 20 if not validates else 40 if is_deep else 200))
+    def __init__(
+        self, model: keras.Model, build: Callable[[], keras.Model], prepared: Prepared, job: Job, devices: Devices
+    ) -> None:
+        self._model, self._prepared, self._job, self._devices = model, prepared, job, devices
+        self._plan = Plan.of(prepared, job, devices.replicas)
+        # Keras names a variable after each output's key, and so cannot take every name that a head can have.
+        self._keys = signature_names(job.heads)
+        try_objectives(prepared, job)
+        with devices.strategy.scope():
+            self._trained = build() if devices.replicas > 1 else model
 
-    if any(head.metrics or isinstance(head.loss, UserCode) for head in job.heads.values()):
-        first = next(
-            iter(batches(prepared, "train", 2, lambda stored: training_batch(prepared, job.heads, stored)[1:]))
-        )
-        try_objectives(prepared, job, *first)
+    def run(
+        self, checkpoints: Checkpoints, logs: str | None, is_new: bool = True, watchers: Sequence[Any] = ()
+    ) -> Fitted:
+        """`logs` is TensorBoard's folder. Only the worker that has one writes anything."""
+        job, plan, settings = self._job, self._plan, self._job.train
+        own_callbacks = _own_callbacks(job)
+        twin = self._compiled(plan.learning_rate, _steps_per_execution(job, plan.steps, self._devices))
+        state = checkpoints.resume(twin, self._devices, plan.epochs)
+        if plan.frozen_steps and is_new and not state.epochs:
+            self._fit_frozen()
+        # A user's model or callback may rely on the very weights that training gives.
+        averaging = [] if job.model.build or settings.callbacks else [Averaging(state)]
 
-    # Keras names a variable after each output's key, and so cannot take every name that a head can have.
-    keys = signature_names(job.heads)
-    own_callbacks = _own_callbacks(job)
-    with devices.strategy.scope():
-        trained = build() if devices.replicas > 1 else model
-        twin = functional(trained.input, {keys[name]: output for name, output in trained.output.items()})
-        compile_model(twin, prepared, job, keys, steps_per_execution=_steps_per_execution(job, steps, devices))
+        def keep() -> None:
+            with averaging[0].in_place() if averaging else contextlib.nullcontext():
+                state.best_weights = twin.get_weights()
+                if logs:
+                    checkpoints.save_best(self._updated_model())
 
-    def finish(stored: dict[str, Tensor]) -> tuple[dict[str, Tensor], ...]:
-        inputs, *by_head = training_batch(prepared, job.heads, stored)
-        by_key = ({keys[name]: value for name, value in values.items()} for values in by_head)
-        return {name: inputs[name] for name in model.input}, *by_key
+        judge = functools.partial(judged_loss, self._prepared, job)
+        keep_best = KeepBest(state, judge, keep, settings.patience, _rate_decays(job))
+        writers = [TensorBoardLogs(logs, is_resumed=state.epochs > 0)] if logs else []
+        # The state is saved last, so that it has what the user's callbacks did to the weights and the rate.
+        keeper = KeepState(state, checkpoints.save if logs else None)
+        order = Order(True, settings.seed + state.epochs, job)
+        training, steps = self._feed("train", plan.batch_size, order, settings.steps_per_epoch)
+        validation, validation_steps = self._validation()
+        with Progress() as progress:
+            twin.fit(
+                training,
+                validation_data=validation,
+                initial_epoch=plan.epochs if state.has_stopped else state.epochs,
+                epochs=plan.epochs,
+                steps_per_epoch=steps,
+                validation_steps=validation_steps,
+                callbacks=[*averaging, keep_best, *writers, progress, *own_callbacks, *watchers, keeper],
+                shuffle=False,
+                verbose=0,
+            )
+        self._updated_model()
+        return Fitted(plan.batch_size, state.best_epoch, state.history, self._devices.replicas)
 
-    def take_weights() -> None:
-        if trained is not model:
-            model.set_weights(trained.get_weights())
+    def _fit_frozen(self) -> None:
+        twin, order = self._compiled(None, 1, tunes_encoders=False), Order(True, self._job.train.seed, self._job)
+        training, steps = self._feed("train", self._plan.batch_size, order, self._plan.frozen_steps)
+        with Progress("Encoder frozen") as progress:
+            twin.fit(training, steps_per_epoch=steps, callbacks=[progress], shuffle=False, verbose=0)
+        set_tuned(self._trained, True)
 
-    def checkpoint() -> None:
-        take_weights()
-        if logs:
-            checkpoints.save_best(model)
+    def _compiled(self, rate: float | None, steps_per_execution: int, tunes_encoders: bool = True) -> keras.Model:
+        """A twin of the trained model, which shares its weights."""
+        trained, keys = self._trained, self._keys
+        set_tuned(trained, tunes_encoders)
+        with self._devices.strategy.scope():
+            twin = functional(trained.input, {keys[name]: output for name, output in trained.output.items()})
+            compile_model(twin, self._prepared, self._job, keys, rate, steps_per_execution=steps_per_execution)
+        if self._devices.replicas > 1:
+            self._devices.adapt(twin, next(iter(batches(self._prepared, "train", 2, self._finish))))
+        return twin
 
-    def feed(split: str, size: int, order: Order, steps: int | None) -> tuple[Any, int | None]:
+    def _updated_model(self) -> keras.Model:
+        if self._trained is not self._model:
+            self._model.set_weights(self._trained.get_weights())
+        return self._model
+
+    def _finish(self, stored: dict[str, Tensor]) -> tuple[dict[str, Tensor], ...]:
+        inputs, *by_head = training_batch(self._prepared, self._job.heads, stored)
+        by_key = ({self._keys[name]: value for name, value in values.items()} for values in by_head)
+        return {name: inputs[name] for name in self._model.input}, *by_key
+
+    def _feed(self, split: str, size: int, order: Order, steps: int | None) -> tuple[Any, int | None]:
         """The batches, and how many make an epoch where they never end."""
-        if devices.replicas == 1:
-            once = batches(prepared, split, size, finish, order)
+        prepared, replicas = self._prepared, self._devices.replicas
+        if replicas == 1:
+            once = batches(prepared, split, size, self._finish, order)
             return once.repeat() if steps else once, steps
-        dealt = devices.deal(
-            lambda share: batches(prepared, split, size // devices.replicas, finish, order, share=share)
+        dealt = self._devices.deal(
+            lambda share: batches(prepared, split, size // replicas, self._finish, order, share=share)
         )
         return dealt, steps or math.ceil(prepared.examples(split) / size)
 
-    state = checkpoints.resume(twin, devices, epochs)
-    order = Order(True, settings.seed + state.epochs, job)
-    training, training_steps = feed("train", batch_size, order, settings.steps_per_epoch)
-    validation_size = max(batch_size, rows_within(prepared, "train", _VALIDATION_BATCH))
-    if devices.replicas > 1:
-        devices.adapt(twin, next(iter(batches(prepared, "train", 2, finish))))
-        validation_size = batch_size  # since the last batch is filled up with rows that were seen already
-    validation, validation_steps = feed("validation", validation_size, Order(), None) if validates else (None, None)
-    keep_best = KeepBest(state, checkpoint, settings.patience, _rate_decays(job))
-    # The state is saved last, so that it has what the user's callbacks did to the weights and the rate.
-    writers = [TensorBoardLogs(logs, is_resumed=state.epochs > 0)] if logs else []
-    keeper = KeepState(state, checkpoints.save if logs else None)
-    with Progress() as progress:
-        twin.fit(
-            training,
-            validation_data=validation,
-            initial_epoch=epochs if state.has_stopped else state.epochs,
-            epochs=epochs,
-            steps_per_epoch=training_steps,
-            validation_steps=validation_steps,
-            callbacks=[keep_best, *writers, progress, *own_callbacks, keeper],
-            shuffle=False,
-            verbose=0,
-        )
-    take_weights()
-    return Fitted(batch_size, state.best_epoch, state.history, devices.replicas)
+    def _validation(self) -> tuple[Any, int | None]:
+        if not self._prepared.examples("validation"):
+            return None, None
+        size = self._plan.batch_size
+        if self._devices.replicas == 1:  # on several, the last batch is filled up with rows that were seen already
+            size = max(size, rows_within(self._prepared, "train", _VALIDATION_BATCH))
+        return self._feed("validation", size, Order(), None)
 
 
 def _steps_per_execution(job: Job, steps: int, devices: Devices) -> int:
     """Several steps in one call save much of a small model's time, but a user's callback may count on each step."""
-    if job.train.callbacks or devices.replicas > 1:
+    if job.train.callbacks or devices.replicas > 1 or with_encoders(job):
         return 1
     if job.train.steps_per_epoch:
         return max(count for count in range(1, _STEPS_PER_EXECUTION + 1) if steps % count == 0)

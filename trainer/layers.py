@@ -78,3 +78,46 @@ class EachStep(keras.layers.Layer):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "EachStep":
         return cls(**config | {"inner": keras.saving.deserialize_keras_object(config["inner"])})
+
+
+@keras.saving.register_keras_serializable("fullpass")
+class Probabilities(keras.layers.Layer):
+    """A sigmoid or softmax of logits, after a correction that is set once training is over."""
+
+    def __init__(self, activation: str, **options: Any) -> None:
+        super().__init__(**options)
+        self.activation = activation
+
+    def build(self, input_shape: Any) -> None:
+        self.factor = self.add_weight(shape=(), initializer="ones", trainable=False, name="factor")
+        self.shifts = self.add_weight(shape=input_shape[-1:], initializer="zeros", trainable=False, name="shifts")
+
+    def calibrate(self, factor: float, shifts: Any) -> None:
+        self.set_weights([np.float32(factor), np.broadcast_to(np.float32(shifts), self.shifts.shape)])
+
+    def call(self, logits: Any) -> Any:
+        return keras.activations.get(self.activation)(logits * self.factor + self.shifts)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"activation": self.activation}
+
+
+@keras.saving.register_keras_serializable("fullpass")
+class Pretrained(keras.layers.Layer):
+    """The mean of what a backbone sees at each place. Its normalization keeps the statistics that it came with."""
+
+    def __init__(self, backbone: keras.Model, **options: Any) -> None:
+        super().__init__(**options)
+        self.backbone = backbone
+
+    def call(self, images: Any) -> Any:
+        seen = self.backbone(keras.tree.pack_sequence_as(self.backbone.input, [images]), training=False)
+        seen = keras.tree.flatten(seen)[-1]
+        return ops.mean(seen, axis=tuple(range(1, len(seen.shape) - 1)))
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"backbone": keras.saving.serialize_keras_object(self.backbone)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Pretrained":
+        return cls(**config | {"backbone": keras.saving.deserialize_keras_object(config["backbone"])})

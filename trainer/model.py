@@ -11,7 +11,7 @@ from keras import ops
 from trainer.dataset import batches
 from trainer.encoders import ENCODERS, is_learned_from_raw
 from trainer.inputs import model_inputs
-from trainer.layers import LastStep
+from trainer.layers import LastStep, Probabilities
 from transforms import storage
 from transforms.column import Stats
 from transforms.errors import DataError, JobError, listed, quoted
@@ -97,7 +97,7 @@ def _default_outputs(prepared: Prepared, job: Job, inputs: dict[str, Tensor]) ->
         trunk = ops.concatenate([trunk, keras.layers.GRU(_MEMORY_WIDTH, return_sequences=True)(trunk)], axis=-1)
         last = LastStep()(trunk, inputs[WINDOW_MASK]) if WINDOW_MASK in inputs else trunk[:, -1]
     return {
-        name: _output_layer(head, prepared.stats(head))(trunk if head.is_per_step else last)
+        name: _output(head, prepared.stats(head), trunk if head.is_per_step else last)
         for name, head in job.heads.items()
     }
 
@@ -106,10 +106,11 @@ def has_learned_encoders(prepared: Prepared) -> bool:
     return any(map(is_learned_from_raw, prepared.manifest["features"].values()))
 
 
-def _output_layer(head: Head, stats: Stats) -> keras.layers.Layer:
+def _output(head: Head, stats: Stats, trunk: Tensor) -> Tensor:
     """It starts at the best constant guess, so that a rare class or an unscaled label costs no epochs."""
     start = np.broadcast_to(head.constant_logits(stats), stats["size"]).tolist()
-    return keras.layers.Dense(stats["size"], head.activation, bias_initializer=keras.initializers.Constant(start))
+    logits = keras.layers.Dense(stats["size"], bias_initializer=keras.initializers.Constant(start))(trunk)
+    return Probabilities(head.activation)(logits) if head.activation else logits
 
 
 def _check_outputs(outputs: Any, heads: dict[str, HeadInfo], job: Job) -> None:

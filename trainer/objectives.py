@@ -6,6 +6,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from trainer.balance import loss_weights
+from trainer.dataset import batches, training_batch
+from trainer.pretrained import check_encoders
 from transforms.column import Stats
 from transforms.errors import JobError, quoted
 from transforms.heads import Head
@@ -81,7 +84,14 @@ def extra_metrics(head: Head, stats: Stats) -> list[ExtraMetric]:
     return [ExtraMetric(given, head, stats) for given in head.metrics if given not in head.reported]
 
 
-def compile_model(model: keras.Model, prepared: Prepared, job: Job, keys: dict[str, str], **options: Any) -> None:
+def compile_model(
+    model: keras.Model,
+    prepared: Prepared,
+    job: Job,
+    keys: dict[str, str],
+    usual_rate: float | None = None,
+    **options: Any,
+) -> None:
     """`keys` gives each head's key in the model's outputs. Every dict is made from it, so none can be mismatched."""
 
     def by_key(make: Callable[[Head, Stats], Any]) -> dict[str, Any]:
@@ -89,19 +99,19 @@ def compile_model(model: keras.Model, prepared: Prepared, job: Job, keys: dict[s
 
     metrics = {key: listed for key, listed in by_key(extra_metrics).items() if listed}
     model.compile(
-        optimizer=make_optimizer(job),
+        optimizer=make_optimizer(job, usual_rate),
         loss=by_key(HeadLoss),
-        loss_weights=by_key(lambda head, _: head.weight),
+        loss_weights={keys[name]: weight for name, weight in loss_weights(prepared, job).items()},
         weighted_metrics=metrics or None,
         jit_compile=False,
         **options,
     )
 
 
-def make_optimizer(job: Job) -> keras.optimizers.Optimizer:
+def make_optimizer(job: Job, usual_rate: float | None = None) -> keras.optimizers.Optimizer:
     given, rate = job.train.optimizer, job.train.learning_rate
     if given is None:
-        return keras.optimizers.AdamW(rate or DEFAULT_LEARNING_RATE, weight_decay=0.01)
+        return keras.optimizers.AdamW(rate or usual_rate or DEFAULT_LEARNING_RATE, weight_decay=0.01)
     described: dict[str, Any] = {"class_name": given} if isinstance(given, str) else given
     config = (described.get("config") or {}) | ({"learning_rate": rate} if rate else {})
     try:
@@ -114,6 +124,7 @@ def make_optimizer(job: Job) -> keras.optimizers.Optimizer:
 def check_objectives(job: Job) -> None:
     """Fail on what only Keras or the user's code can tell to be wrong, before any heavy work."""
     make_optimizer(job)
+    check_encoders(job)
     for code in (job.model.build, job.train.callbacks):
         if code:
             code.load()
@@ -122,8 +133,12 @@ def check_objectives(job: Job) -> None:
         extra_metrics(head, {})
 
 
-def try_objectives(prepared: Prepared, job: Job, labels: dict[str, Tensor], weights: dict[str, Tensor]) -> None:
+def try_objectives(prepared: Prepared, job: Job) -> None:
     """Call each loss and metric once. Inside `fit`, a failure would come wrapped in pages of traceback."""
+    if not any(head.metrics or isinstance(head.loss, UserCode) for head in job.heads.values()):
+        return
+    first = batches(prepared, "train", 2, lambda stored: training_batch(prepared, job.heads, stored))
+    _, labels, weights = next(iter(first))
     for name, head in job.heads.items():
         stats = prepared.stats(head)
         label = tf.cast(labels[name], tf.float32)

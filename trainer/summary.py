@@ -1,7 +1,9 @@
-"""What a training prints at its end."""
+"""What training and tuning print."""
 
+import shlex
 from typing import Any
 
+from trainer.trials import Trial, Trials
 from transforms import storage
 from transforms.console import metric, plain, table
 from transforms.exports import export_numbers
@@ -25,3 +27,24 @@ def training_summary(metrics: dict[str, Any], target: str) -> str:
             f"Export:  {name}/export/{export_numbers(target)[-1]}",
         ]
     )
+
+
+def trial_line(trial: Trial) -> str:
+    epochs = f"{len(trial.losses)} epoch{'s' * (len(trial.losses) != 1)}"
+    outcome = f"loss {metric(trial.loss)} after {epochs}" + f" ({trial.state})" * (trial.state != "finished")
+    return plain(f"Trial {trial.number}: {'failed' if trial.state == 'failed' else outcome}, with {_settings(trial)}")
+
+
+def tuning_summary(trials: Trials, out: str) -> str:
+    best, first, name = trials.best(), trials.trials[0], storage.shown(out)
+    lines = [f"Best of {len(trials.trials)}: trial {best.number}, with {_settings(best)}."]
+    if best is not first and first.loss is not None:
+        lines.append(
+            f"Its validation loss is {metric(best.loss)}, where the job's own settings give {metric(first.loss)}."
+        )
+    command = shlex.join(["fullpass", "train", name, "--job", f"{name}/tune/best.yaml"])
+    return "\n".join(map(plain, [*lines, f"Train with it: {command}"]))
+
+
+def _settings(trial: Trial) -> str:
+    return ", ".join(f"{key}={value}" for key, value in trial.settings.items()) or "the job's own settings"

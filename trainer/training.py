@@ -5,11 +5,12 @@ import os
 import keras
 import tensorflow as tf
 
+from trainer.calibration import calibrate, uncalibrate
 from trainer.checkpoints import Checkpoints
 from trainer.devices import find_devices
 from trainer.evaluation import Metrics, evaluate
 from trainer.exporting import publish_export
-from trainer.fitting import fit
+from trainer.fitting import Fitting
 from trainer.inputs import Arrangement
 from trainer.job_choice import training_job
 from trainer.model import build_model
@@ -18,6 +19,7 @@ from trainer.saving import clear_model_folder, open_model, saving_model
 from transforms import storage
 from transforms.errors import JobError, listed
 from transforms.exports import export_numbers
+from transforms.features.image import Image
 from transforms.interruptions import exhaustion_explained
 from transforms.job import Job
 from transforms.locks import no_writer, sole_writer
@@ -61,18 +63,20 @@ def _train(prepared: Prepared, job: Job, target: str, start_from: str | None) ->
         model = build_model(prepared, job)
 
     def build() -> keras.Model:
-        return open_model(start_from, prepared)[0] if start_from else build_model(prepared, job)
+        return _earlier_model(start_from, prepared, job)[0] if start_from else build_model(prepared, job)
 
     checkpoints = Checkpoints(f"{folder}/checkpoints", prepared, job, start_from)
     if not devices.role.is_chief:
-        fit(model, build, prepared, job, devices, checkpoints, None)
+        Fitting(model, build, prepared, job, devices).run(checkpoints, None, is_new=not start_from)
         devices.wait_for_all()
         return {}
     with sole_writer(folder) as confirm:
         clear_model_folder(folder)
         # Each training logs under its export's number, so that TensorBoard shows them side by side.
         logs = f"{folder}/logs/{max(export_numbers(target), default=0) + 1}"
-        fitted = fit(model, build, prepared, job, devices, checkpoints, logs)
+        fitted = Fitting(model, build, prepared, job, devices).run(checkpoints, logs, is_new=not start_from)
+        calibrate(model, prepared, job)
+        checkpoints.save_best(model)
         metrics = evaluate(model, prepared, job)
         confirm()
         with saving_model(model, prepared, job, fitted, metrics, folder):
@@ -83,7 +87,7 @@ def _train(prepared: Prepared, job: Job, target: str, start_from: str | None) ->
 
 
 def _earlier_model(folder: str, prepared: Prepared, job: Job) -> tuple[keras.Model, Job]:
-    """With the job that trains it further, whose `model` can only be the one that built it."""
+    """With the job that trains it further, whose `model` and encoders can only be those that built it."""
     name = storage.shown(folder)
     if (data := data_behind(folder)).transform_id != prepared.transform_id:
         cause = f"--start-from {name}: its model suits another transform than {storage.shown(prepared.out)} has"
@@ -91,4 +95,7 @@ def _earlier_model(folder: str, prepared: Prepared, job: Job) -> tuple[keras.Mod
     model, _, earlier = open_model(folder, prepared)
     if job.heads.keys() != earlier.heads.keys():
         raise JobError(f"--start-from {name}: its model has the heads {listed(earlier.heads)}. Train just those.")
-    return model, job.model_copy(update={"model": earlier.model})
+    uncalibrate(model)
+    encoders = {name: {"encoder": each.encoder} for name, each in earlier.features.items() if isinstance(each, Image)}
+    features = {name: feature.model_copy(update=encoders.get(name)) for name, feature in job.features.items()}
+    return model, job.model_copy(update={"model": earlier.model, "features": features})

@@ -14,6 +14,10 @@ class DataError(FullpassError):
     """The data, or a folder that an earlier command wrote, cannot be used."""
 
 
+class DivergedError(DataError):
+    """A training's loss is no longer finite."""
+
+
 class StoreError(FullpassError):
     """An object store does not answer, or refuses. This says nothing of the file, so no row is rejected for it."""
 

@@ -14,6 +14,7 @@ from transforms.features.base import MISSING_FLAGS, WINDOW_MASK
 from transforms.fields import Field
 from transforms.heads import HEAD_KINDS, Head
 from transforms.options import Name, Options, refuse
+from transforms.search_space import Tune
 from transforms.sections import Model, Output, PathsBySplit, Source, Split, Train, Window
 from transforms.user_code import UserCode
 
@@ -58,6 +59,7 @@ class Job(Options):
     output: Output = pydantic.Field(default_factory=Output)
     model: Model = pydantic.Field(default_factory=Model)
     train: Train = pydantic.Field(default_factory=Train)
+    tune: Tune = pydantic.Field(default_factory=Tune)
 
     def __init__(self, /, **mapping: Any) -> None:
         given = {key: value for key, value in mapping.items() if value is not None or key not in Job.model_fields}
@@ -83,6 +85,7 @@ class Job(Options):
         self._check_leaks()
         self._check_shares()
         self._check_window()
+        self._check_encoders()
         self.needed_fields()
         return self
 
@@ -162,6 +165,17 @@ class Job(Options):
             if name in (WINDOW_MASK, "window"):
                 refuse(f"this name is kept for windows. Rename it, with `from: {name}`.", "features", name)
 
+    def _check_encoders(self) -> None:
+        for name, feature in self.features.items():
+            if self.model.build and getattr(feature, "encoder", None):
+                cure = "Remove it, and load the encoder in your own function."
+                refuse(
+                    f"this is part of the default model, which model.build replaces. {cure}",
+                    "features",
+                    name,
+                    "encoder",
+                )
+
     def _check_shares(self) -> None:
         for split in self.shares().keys() & self.source.paths_by_split().keys() - {"train"}:
             refuse(f"source.path already gives the {split} files. Remove them or this share.", "split", split)
@@ -169,7 +183,7 @@ class Job(Options):
 
 def _explain(fault: ErrorDetails) -> tuple[KeyPath, str]:
     """One of pydantic's findings in the words of a job file."""
-    tags = {f"({name})" for name in [*FEATURE_KINDS, *HEAD_KINDS, "files", "splits"]} | {"[key]"}
+    tags = {f"({name})" for name in [*FEATURE_KINDS, *HEAD_KINDS, "files", "splits", "range", "choices"]} | {"[key]"}
     path = tuple(step for step in fault["loc"] if step not in tags)
     path = path[:1] + path[2:] if path[:2] == ("source", "zipped") else path
     if fault["type"] == "refused":

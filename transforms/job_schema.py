@@ -36,6 +36,9 @@ def job_schema() -> Schema:
         kinds[kind.__name__].pop("description", None)  # their docstrings speak of what is stored
     for head in HEAD_KINDS.values():
         kinds[head.__name__]["properties"]["loss"] = {"anyOf": [{"enum": [*head.losses, None]}, _CODE]}
+    # Its keys may also be nested.
+    kinds["Tune"]["properties"]["space"]["additionalProperties"] = {"type": ["array", "object"]}
+    kinds.pop("Range")
     about = {"title": "fullpass job", "description": "Raw data, and what to predict from it."}
     return {"$schema": _AsTyped.schema_dialect} | schema | about
 

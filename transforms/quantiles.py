@@ -6,10 +6,23 @@ from collections.abc import Sequence
 import numpy as np
 
 QUANTILE_STEPS = 32
+KNOT_STEPS = 128
 
 
 def quantiles_of(ordered: np.ndarray) -> list[float]:
     return np.quantile(ordered, np.linspace(0, 1, QUANTILE_STEPS + 1), method="nearest").tolist()
+
+
+def knots_of(ordered: np.ndarray) -> list[float]:
+    """Distinct values with about as many rows between each two. However common a value is, it takes one step."""
+    values, counts = np.unique(ordered, return_counts=True)
+    if len(values) <= KNOT_STEPS + 1:
+        return values.tolist()
+    common = np.sort(counts)[::-1][:KNOT_STEPS]
+    step = np.min((counts.sum() - np.cumsum(common) + common) / (KNOT_STEPS - np.arange(KNOT_STEPS)))
+    ends = np.cumsum(np.minimum(counts, step))
+    inner = np.searchsorted(ends, np.linspace(0, ends[-1], KNOT_STEPS + 1)[1:-1])
+    return values[np.unique([0, *inner, len(values) - 1])].tolist()
 
 
 @dataclasses.dataclass(frozen=True)

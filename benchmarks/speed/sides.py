@@ -52,14 +52,15 @@ def epoch(out: str, is_cached: bool = False) -> dict[str, Any]:
     starts, ends = [], []
     clock = keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: starts.append(time.perf_counter()))
     clock.on_test_begin = lambda *_: ends.append(time.perf_counter())
-    fitting._own_callbacks = lambda job: [clock]
     if is_cached:
         batches = fitting.batches
         fitting.batches = lambda *arguments, **options: batches(*arguments, **options).cache()
     prepared = Prepared(out)
     job = prepared.job_with([f"train.epochs={_EPOCHS}"])
     model, checkpoints = build_model(prepared, job), Checkpoints(f"{out}/unused", prepared, job, None)
-    fitted = fitting.fit(model, lambda: model, prepared, job, find_devices(), checkpoints, None)
+    fitted = fitting.Fitting(model, lambda: model, prepared, job, find_devices()).run(
+        checkpoints, None, watchers=[clock]
+    )
     seconds = statistics.median(end - start for start, end in zip(starts[1:], ends[1:], strict=True))
     return {"seconds": seconds, "losses": fitted.history["loss"]}
 

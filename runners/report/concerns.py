@@ -59,7 +59,7 @@ def of_data(prepared: Prepared, sample: dict[str, Measures]) -> list[Concern]:
         ),
         *_concern(
             "Some classes are rare",
-            "Accuracy says little about them. Look at the other metrics, and consider class_weight: balanced.",
+            "Accuracy says little about them. Look at the other metrics, and at the probabilities.",
             _imbalances(prepared),
         ),
         *_concern("Mostly missing", "Check that the column is read as meant, and filled as expected.", _gaps(prepared)),

@@ -10,6 +10,7 @@ import jinja2
 from runners.report.data_part import DataPart
 from runners.report.drawing import COLOURS
 from runners.results import Results
+from trainer.trials import Trials
 from transforms.console import metric, percent, plain
 
 
@@ -39,6 +40,7 @@ def render(results: Results, data: DataPart) -> tuple[str, int]:
         concerns=[dataclasses.asdict(concern) for concern in concerns],
         data=data,
         model=model,
+        tuning=Trials.read(results.out, results.prepared.manifest["id"]),
     )
     return page, len(concerns)
 

@@ -1,23 +1,32 @@
 """An image: decoded, resized, and normalized for each channel."""
 
 import dataclasses
+import os
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pydantic
 from pydantic import BeforeValidator, PositiveInt
 
-from transforms import pixels
+from transforms import pixels, storage
 from transforms.column import Stats
 from transforms.features.base import Feature
 from transforms.fields import Field, Form
 from transforms.lazy import Tensor, tf
 from transforms.measures import Axis, Measures
-from transforms.options import Name, Options, as_list, refuse
+from transforms.options import Name, Options, as_list, job_folder, refuse
 from transforms.summaries import Moments
 
 Augmentation = Literal["flip", "crop", "rotate", "color"]
 _Size = Annotated[PositiveInt | Name, pydantic.Field(union_mode="left_to_right")]
+
+
+def preset_or_folder(given: str) -> str:
+    """A bare name is one of keras-hub's presets, unless there is a folder of that name beside the job."""
+    if storage.is_url(given):
+        return given
+    folder = storage.absolute(given, job_folder.get())
+    return folder if "/" in given or os.path.isdir(folder) else given
 
 
 class Raw(Options):
@@ -38,7 +47,7 @@ class Raw(Options):
 class Image(Feature):
     """It is stored as whole numbers of 8 bits, or of 16 where training images have that many."""
 
-    set_in_training: ClassVar[frozenset[str]] = frozenset({"augment"})
+    set_in_training: ClassVar[frozenset[str]] = frozenset({"augment", "encoder"})
 
     type: Literal["image"]
     size: Annotated[list[PositiveInt], BeforeValidator(as_list), pydantic.Field(min_length=1, max_length=2)] | None = (
@@ -48,6 +57,12 @@ class Image(Feature):
     scale: Literal["standard", "none"] | tuple[float, float] = "standard"
     augment: Annotated[list[Augmentation], BeforeValidator(as_list)] = []
     raw: Raw | None = None
+    encoder: Name | None = None
+
+    @pydantic.field_validator("encoder")
+    @classmethod
+    def _preset_or_folder(cls, given: str | None) -> str | None:
+        return given and preset_or_folder(given)
 
     @pydantic.field_validator("scale", mode="before")
     @classmethod

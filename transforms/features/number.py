@@ -13,7 +13,7 @@ from transforms.fields import Form
 from transforms.lazy import Tensor, tf
 from transforms.measures import Axis, Measures
 from transforms.options import refuse
-from transforms.quantiles import Quantiles, quantiles_of
+from transforms.quantiles import Quantiles, knots_of, quantiles_of
 from transforms.summaries import Moments
 
 _VALUES_FOR_THE_MODEL = 2**13
@@ -54,7 +54,7 @@ class Number(Feature):
         self.require_values(moments.count.sum())
         ordered = quantiles.sorted()
         stats = moments.describe()
-        stats["quantiles"] = quantiles_of(ordered)
+        stats |= {"quantiles": quantiles_of(ordered), "knots": knots_of(ordered)}
         if self.buckets:
             stats["edges"] = scaling.bucket_edges(ordered, self.buckets)
             stats["buckets"] = len(stats["edges"]) + 1

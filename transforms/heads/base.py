@@ -25,6 +25,8 @@ NO_LABEL, LABELLED = 0, 1
 """Values of a row's status. Each label in the row that training never saw adds one to `LABELLED`."""
 
 MAX_CLASSES = 100_000
+_LEAST_ENTROPY = 0.1
+"""A head with a very rare class has a tiny loss, and scaled up to 1 it would be mostly noise."""
 
 
 class Head(Column):
@@ -122,6 +124,20 @@ class Head(Column):
             return np.zeros_like(guess)
         guess = np.clip(guess, 1e-6, 1 - 1e-6)
         return np.log(guess if self.activation == "softmax" else guess / (1 - guess))
+
+    def class_weight_logits(self, stats: Stats) -> np.ndarray:
+        """What training with `class_weight` adds to the logits."""
+        return self.constant_logits(stats) - self.model_copy(update={"class_weight": None}).constant_logits(stats)
+
+    def constant_loss(self, stats: Stats) -> float:
+        """About the loss of the constant prediction, as a scale for this head's loss beside other heads'."""
+        chances = np.exp(-np.logaddexp(0, -(logits := self.constant_logits(stats))))
+        if self.activation == "softmax":
+            chances = np.exp(logits) / np.exp(logits).sum()
+            entropy = -chances @ np.log(chances)
+        else:
+            entropy = np.mean(np.logaddexp(0, logits) - chances * logits)
+        return max(float(entropy), _LEAST_ENTROPY)
 
     def require_classes(self, seen: Sequence[str]) -> None:
         self.require_values(len(seen))

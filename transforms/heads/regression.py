@@ -146,6 +146,17 @@ class Regression(Head):
         centres = (cleaning.exact(np.atleast_1d(stats[key])) for key in ("mean", "median"))
         return [scaling.scale_values(centre, self.scaling, stats).numpy() for centre in centres]
 
+    def constant_loss(self, stats: Stats) -> float:
+        if self.loss in _ONLY_UNSCALED:
+            return 100.0 if self.loss in ("mape", "mean_absolute_percentage_error") else 1.0
+        spreads = np.atleast_1d(stats["std"])
+        if self.scaling == "minmax":
+            spreads = spreads / np.maximum(np.subtract(stats["max"], stats["min"]), np.finfo(float).tiny)
+        spread = float(np.mean(spreads)) if self.scaling in ("minmax", "none") else 1.0
+        if self.loss in (None, "mse", "mean_squared_error"):
+            return spread**2
+        return spread if self.loss in ("mae", "mean_absolute_error") else min(spread**2 / 2, spread)
+
     def output_names(self) -> list[str]:
         return [self.name]
 

@@ -1,0 +1,84 @@
+"""How good the default model is: the mean of several seeds, beside boosted trees for tables.
+
+usage: python -m benchmarks.quality JOBS [CASE ...] [--seeds N] [--split validation]
+
+JOBS is the folder of job files. Changes to the model are chosen on validation; the test split is for reporting.
+"""
+
+import argparse
+import statistics
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.measure import machine, measure
+from benchmarks.quality.cases import CASES, Case
+from benchmarks.quality.trees import tree_score
+from transforms import storage
+from transforms.console import metric, table
+from transforms.job_file import store_job
+from transforms.prepared import Prepared
+
+_FULLPASS = Path(sys.executable).with_name("fullpass")
+
+
+def measured(name: str, case: Case, jobs: Path, seeds: int, split: str) -> Iterator[list[str]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        out, settings = f"{scratch}/out", [word for each in case.settings for word in ("--set", each)]
+        measure([_FULLPASS, "prepare", case.job_file(jobs, Path(scratch)), "--out", out, *settings])
+        prepared = Prepared(out)
+        runs = [_train(out, seed, split) for seed in range(seeds)]
+        seconds = f"{statistics.mean(seconds for seconds, _ in runs):.0f} s"
+        for head, key, target in case.metrics:
+            values, alone, trees = [scores[head][key] for _, scores in runs], "", ""
+            if case.tries_heads_alone:
+                store_job(
+                    prepared.job.model_copy(update={"heads": {head: prepared.job.heads[head]}}), scratch, "a.yaml"
+                )
+                singles = [_train(out, seed, split, "--job", f"{scratch}/a.yaml")[1] for seed in range(seeds)]
+                alone = metric(statistics.mean(scores[head][key] for scores in singles))
+            if case.is_table:
+                trees = metric(tree_score(prepared, head, key, split))
+            mean, spread = statistics.mean(values), f"{min(values):.3f} to {max(values):.3f}"
+            is_met = target is None or (mean <= target if key == "mae" else mean >= target)
+            yield [
+                name,
+                head,
+                key,
+                metric(mean),
+                spread,
+                alone,
+                trees,
+                f"{target or ''}",
+                seconds,
+                "MISSED" * (not is_met),
+            ]
+
+
+def _train(out: str, seed: int, split: str, *flags: str) -> tuple[float, dict[str, dict[str, float]]]:
+    seconds = measure([sys.executable, "-m", "trainer.task", out, "--set", f"train.seed={seed}", *flags]).seconds
+    return seconds, storage.read_json(f"{out}/model/metrics.json")[split]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("jobs", type=Path)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"by default all of: {', '.join(CASES)}")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--split", choices=("validation", "test"), default="test")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.cases) - CASES.keys():
+        parser.error(f"there is no case {unknown.pop()!r}")
+
+    print(machine(), flush=True)
+    rows = [["job", "head", "metric", "mean", "seeds", "alone", "trees", "target", "training", ""]]
+    for name in arguments.cases or CASES:
+        for row in measured(name, CASES[name], arguments.jobs, arguments.seeds, arguments.split):
+            rows.append(row)
+            print("  ".join(row), flush=True)
+    print(f"\n{table(rows, left=3)}")
+
+
+if __name__ == "__main__":
+    main()
