@@ -145,5 +145,6 @@ def _prepare(arguments: argparse.Namespace, job: Job) -> bool:
 
 def _needs_keras_to_check(job: Job) -> bool:
     has_own_objectives = any(head.metrics or not isinstance(head.loss, str | None) for head in job.heads.values())
-    has_encoders = any(getattr(feature, "encoder", None) for feature in job.features.values())
-    return bool(has_own_objectives or has_encoders or job.model.build or job.train.callbacks or job.train.optimizer)
+    return bool(
+        has_own_objectives or job.pretrained_images or job.model.build or job.train.callbacks or job.train.optimizer
+    )

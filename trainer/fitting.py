@@ -18,7 +18,7 @@ from trainer.devices import Devices
 from trainer.model import functional
 from trainer.objectives import compile_model, try_objectives
 from trainer.plan import Plan
-from trainer.pretrained import set_tuned, with_encoders
+from trainer.pretrained import set_tuned
 from transforms.errors import JobError
 from transforms.job import Job
 from transforms.lazy import Tensor
@@ -143,7 +143,7 @@ class Fitting:
 
 def _steps_per_execution(job: Job, steps: int, devices: Devices) -> int:
     """Several steps in one call save much of a small model's time, but a user's callback may count on each step."""
-    if job.train.callbacks or devices.replicas > 1 or with_encoders(job):
+    if job.train.callbacks or devices.replicas > 1 or job.pretrained_images:
         return 1
     if job.train.steps_per_epoch:
         return max(count for count in range(1, _STEPS_PER_EXECUTION + 1) if steps % count == 0)

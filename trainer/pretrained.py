@@ -22,10 +22,6 @@ _TUNED_SHARE = 0.3
 """Of the layers, the last ones. The first see edges and textures, which all photographs have, and cost the most."""
 
 
-def with_encoders(job: Job) -> list[Image]:
-    return [feature for feature in job.features.values() if isinstance(feature, Image) and feature.encoder]
-
-
 def import_keras_hub(feature: Image) -> Any:
     try:
         import keras_hub
@@ -56,7 +52,7 @@ def pretrained_encoder(feature: Image, stats: Stats) -> keras.Model:
 
 
 def check_encoders(job: Job) -> None:
-    for feature in with_encoders(job):
+    for feature in job.pretrained_images:
         _load(feature)
 
 

@@ -16,7 +16,7 @@ from trainer.evaluation import Metrics
 from trainer.fitting import Fitted
 from trainer.model import build_model, require_same_data
 from trainer.objectives import compile_model
-from trainer.pretrained import import_keras_hub, with_encoders
+from trainer.pretrained import import_keras_hub
 from transforms import storage
 from transforms.errors import DataError
 from transforms.exports import export_numbers
@@ -108,7 +108,7 @@ def open_model(out: str, prepared: Prepared | None = None) -> tuple[keras.Model,
             model = build_model(prepared, job)
             model.load_weights(path)
         else:
-            for feature in with_encoders(job):
+            for feature in job.pretrained_images:
                 import_keras_hub(feature)
             model = keras.saving.load_model(path, compile=False)
     return model, prepared, job

@@ -16,7 +16,8 @@ from trainer.devices import find_devices
 from trainer.fitting import Fitting
 from trainer.job_choice import training_job
 from trainer.model import build_model
-from trainer.objectives import check_objectives
+from trainer.objectives import check_objectives, make_optimizer
+from trainer.pretrained import check_encoders
 from trainer.search import Search, default_space, extremes
 from trainer.trials import Settings, Trial, Trials, trials_path
 from transforms import storage
@@ -58,8 +59,7 @@ class _Tuning:
     def run(self, tell: Callable[[Trial], None], confirm: Callable[[], None]) -> Trials:
         storage.remove_partial(self._folder)
         store_job(self._job, self._folder, "start.yaml")
-        for settings in extremes(self._space):
-            check_objectives(self._job_with(settings))
+        self._check_space()
         record = self._earlier_trials()
         trials = record.trials
         while len(trials) < self._most_trials and (left := self._most_seconds - sum(t.seconds for t in trials)) > 0:
@@ -75,6 +75,13 @@ class _Tuning:
         if not self._write_best(record):
             raise DataError("the loss was not finite in any trial. Lower train.learning_rate in tune.space.")
         return record
+
+    def _check_space(self) -> None:
+        check_objectives(self._job)
+        for settings in extremes(self._space):
+            make_optimizer(job := self._job_with(settings))
+            if any(key.endswith(".encoder") for key in settings):  # loading one takes seconds
+                check_encoders(job)
 
     def _job_with(self, settings: Settings) -> Job:
         try:

@@ -11,6 +11,7 @@ from transforms.column import Column
 from transforms.errors import JobKeyError, KeyPath, quoted, suggestion
 from transforms.features import FEATURE_KINDS, Feature
 from transforms.features.base import MISSING_FLAGS, WINDOW_MASK
+from transforms.features.image import Image
 from transforms.fields import Field
 from transforms.heads import HEAD_KINDS, Head
 from transforms.options import Name, Options, refuse
@@ -93,6 +94,11 @@ class Job(Options):
     def columns(self) -> list[Column]:
         return [*self.features.values(), *self.heads.values()]
 
+    @property
+    def pretrained_images(self) -> list[Image]:
+        """The features that name an `encoder`."""
+        return [feature for feature in self.features.values() if isinstance(feature, Image) and feature.encoder]
+
     def needed_fields(self) -> dict[str, Field]:
         """The fields that features and heads are made from."""
         fields: dict[str, Field] = {}
@@ -166,15 +172,11 @@ class Job(Options):
                 refuse(f"this name is kept for windows. Rename it, with `from: {name}`.", "features", name)
 
     def _check_encoders(self) -> None:
-        for name, feature in self.features.items():
-            if self.model.build and getattr(feature, "encoder", None):
-                cure = "Remove it, and load the encoder in your own function."
-                refuse(
-                    f"this is part of the default model, which model.build replaces. {cure}",
-                    "features",
-                    name,
-                    "encoder",
-                )
+        if self.model.build and (images := self.pretrained_images):
+            cause = "this is part of the default model, which model.build replaces"
+            refuse(
+                f"{cause}. Remove it, and load the encoder in your own function.", "features", images[0].name, "encoder"
+            )
 
     def _check_shares(self) -> None:
         for split in self.shares().keys() & self.source.paths_by_split().keys() - {"train"}:
