@@ -1,7 +1,5 @@
 """The running average of a model's weights, which generalizes better than the weights of any one step."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -21,26 +19,23 @@ class Averaging(keras.callbacks.Callback):
 
     def __init__(self, state: State) -> None:
         super().__init__()
-        self._state, self._validating = state, contextlib.ExitStack()
+        self._state = state
+        self._own: list[Any] = []
 
-    @contextlib.contextmanager
-    def in_place(self) -> Iterator[None]:
-        own = self._add_weights()
-        self.model.set_weights(self._state.averages)
-        try:
-            yield
-        finally:
-            self.model.set_weights(own)
+    def average(self) -> list[Any]:
+        self._add_weights()
+        return list(self._state.averages)
 
     def on_train_batch_end(self, batch: int, logs: dict[str, float] | None = None) -> None:
         if self._steps >= self._state.averaged_steps + _STEPS_APART:
             self._add_weights()
 
     def on_test_begin(self, logs: dict[str, float] | None = None) -> None:
-        self._validating.enter_context(self.in_place())
+        self._own = self._add_weights()
+        self.model.set_weights(self._state.averages)
 
     def on_test_end(self, logs: dict[str, float] | None = None) -> None:
-        self._validating.close()
+        self.model.set_weights(self._own)
 
     @property
     def _steps(self) -> int:

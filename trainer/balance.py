@@ -21,7 +21,7 @@ def judged_loss(prepared: Prepared, job: Job, logs: Mapping[str, float]) -> floa
     """What an epoch is judged by. A geometric mean lets each head count by its gain relative to its own loss."""
     prefix = "val_" * ("val_loss" in logs)
     total = sum(head.weight for head in job.heads.values())
-    if not _is_balanced(job) or not total:
+    if not is_balanced(job) or not total:
         return logs[f"{prefix}loss"]
     keys = signature_names(job.heads)
     logarithms = (
@@ -32,11 +32,11 @@ def judged_loss(prepared: Prepared, job: Job, logs: Mapping[str, float]) -> floa
 
 
 def _scales(prepared: Prepared, job: Job) -> dict[str, float]:
-    if not _is_balanced(job):
+    if not is_balanced(job):
         return dict.fromkeys(job.heads, 1.0)
     return {name: head.constant_loss(prepared.stats(head)) for name, head in job.heads.items()}
 
 
-def _is_balanced(job: Job) -> bool:
+def is_balanced(job: Job) -> bool:
     """The scale of a user's own loss is not known, so there the weights are left to the user."""
     return len(job.heads) > 1 and not any(isinstance(head.loss, UserCode) for head in job.heads.values())

@@ -15,44 +15,26 @@ from transforms import storage
 from transforms.errors import DivergedError
 from transforms.progress import log, progress_bar
 
-_MIN_GAIN = 1e-4
 
+class Patience(keras.callbacks.Callback):
+    """Lowers the learning rate when the loss has stopped falling, and at last stops."""
 
-class KeepBest(keras.callbacks.Callback):
-    """Has the best weights so far kept, stops when they stay the best for too long, and ends with them."""
-
-    def __init__(
-        self,
-        state: State,
-        judge: Callable[[dict[str, float]], float],
-        keep: Callable[[], None],
-        patience: int | None,
-        decays: bool,
-    ) -> None:
+    def __init__(self, state: State, patience: int | None, decays: bool) -> None:
         super().__init__()
-        self._state, self._judge, self._keep, self._patience, self._decays = state, judge, keep, patience, decays
+        self._state, self._patience, self._decays = state, patience, decays
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
-        state, loss = self._state, self._judge(logs)
+        state = self._state
         if not math.isfinite(logs["loss"]):
             cure = "Lower train.learning_rate, and check any `scale: none` and any loss of your own"
             if not state.best_weights:
                 raise DivergedError(f"the loss became {logs['loss']} in epoch {epoch + 1}. {cure}.")
             log.warning(f"the loss became {logs['loss']} in epoch {epoch + 1}, so training stopped. {cure}.")
             self.model.stop_training = True
-            return
-        state.stale = 0 if loss < state.best_loss - _MIN_GAIN * abs(loss) else state.stale + 1
-        if loss < state.best_loss or "val_loss" not in logs:
-            state.best_loss, state.best_epoch = min(loss, state.best_loss), epoch + 1
-            self._keep()
         if self._decays and state.stale and state.stale % 2 == 0:
             self.model.optimizer.learning_rate = self.model.optimizer.learning_rate / 2
         if self._patience is not None and state.stale >= max(self._patience, 1):
             self.model.stop_training = True
-
-    def on_train_end(self, logs: dict[str, float] | None = None) -> None:
-        if self._state.best_weights:
-            self.model.set_weights(self._state.best_weights)
 
 
 class KeepState(keras.callbacks.Callback):

@@ -28,7 +28,10 @@ class State:
     has_stopped: bool = False
     stale: int = 0
     """Epochs since the loss last fell."""
-    best_epoch: int = 0
+    best_epochs: dict[str, int] = dataclasses.field(default_factory=dict)
+    """By head."""
+    best_logs: dict[str, float] = dataclasses.field(default_factory=dict)
+    """With each head's loss from its best epoch."""
     best_loss: float = math.inf
     history: dict[str, list[float | None]] = dataclasses.field(default_factory=dict)
     best_weights: list[Any] = dataclasses.field(default_factory=list)

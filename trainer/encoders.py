@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from trainer.layers import EachStep, MaskedMax, MaskedMean, PiecewiseLinear
+from trainer.layers import EachStep, MaskedMax, MaskedMean, PiecewiseLinear, WordPairs
 from trainer.pretrained import pretrained_encoder
 from transforms.cleaning import exact
 from transforms.column import Stats
@@ -17,10 +17,11 @@ from transforms.lazy import Tensor
 Described = list[tuple[Any, Stats]]
 """Features of one kind, each with its statistics."""
 
-_MAX_PIECES = 2048
+_MAX_PIECES = 1024
 _ROWS_FOR_A_PIECE = 60
 _MAX_EMBEDDING = 32
 _WORD_WIDTH = 128
+_MAX_WORD_PAIRS = 2**14
 _CONVOLUTION_WIDTHS = (32, 64, 96, 128, 128, 128, 128)
 _SMALL_TENSOR = 128
 
@@ -62,14 +63,18 @@ def encode_times(features: Described, inputs: dict[str, Tensor], examples: int) 
 
 
 def encode_texts(features: Described, inputs: dict[str, Tensor], examples: int) -> list[Tensor]:
-    """The mean of the words' vectors, and the strongest matches of patterns of three words."""
+    """The mean and the peaks of the vectors of a text's words and pairs of words. A convolution overfits sooner."""
     encoded = []
     for feature, stats in features:
-        real = inputs[feature.mask_key]
-        words = keras.layers.Embedding(stats["size"], _WORD_WIDTH)(inputs[feature.name])
-        words = keras.layers.Dropout(0.3)(words) * ops.expand_dims(real, -1)
-        patterns = keras.layers.Conv1D(_WORD_WIDTH, 3, padding="same", activation="relu")(words)
-        encoded += [MaskedMean()(words, real), MaskedMax()(patterns, real)]
+        ids, pair_count = inputs[feature.name], min(4 * stats["size"], _MAX_WORD_PAIRS)
+        words = keras.layers.Embedding(stats["size"], _WORD_WIDTH)(ids)
+        pairs = keras.layers.Embedding(pair_count, _WORD_WIDTH, "zeros")(WordPairs(pair_count)(ids))
+        words, pairs = (
+            keras.layers.Dropout(share, noise_shape=(*[None] * len(ids.shape), 1))(vectors)
+            for share, vectors in ((0.15, words), (0.5, pairs))
+        )
+        vectors, real = words + pairs, inputs[feature.mask_key]
+        encoded += map(keras.layers.Dropout(0.3), [MaskedMean()(vectors, real), MaskedMax()(ops.relu(vectors), real)])
     return encoded
 
 

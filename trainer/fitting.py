@@ -1,8 +1,6 @@
 """Fits a model, and leaves it with its best weights."""
 
-import contextlib
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,15 +8,15 @@ from typing import Any
 import keras
 
 from trainer.averaging import Averaging
-from trainer.balance import judged_loss
-from trainer.callbacks import KeepBest, KeepState, Progress, TensorBoardLogs
-from trainer.checkpoints import Checkpoints
+from trainer.callbacks import KeepState, Patience, Progress, TensorBoardLogs
+from trainer.checkpoints import Checkpoints, State
 from trainer.dataset import Order, batches, rows_within, training_batch
 from trainer.devices import Devices
 from trainer.model import functional
 from trainer.objectives import compile_model, try_objectives
 from trainer.plan import Plan
 from trainer.pretrained import set_tuned
+from trainer.selection import KeepBest
 from transforms.errors import JobError
 from transforms.job import Job
 from transforms.lazy import Tensor
@@ -32,7 +30,7 @@ _VALIDATION_BATCH = 2048
 @dataclasses.dataclass(frozen=True)
 class Fitted:
     batch_size: int
-    best_epoch: int
+    best_epochs: dict[str, int]
     history: dict[str, list[float | None]]
     devices: int
 
@@ -47,6 +45,7 @@ class Fitting:
         self._plan = Plan.of(prepared, job, devices.replicas)
         # Keras names a variable after each output's key, and so cannot take every name that a head can have.
         self._keys = signature_names(job.heads)
+        self.state = State()
         try_objectives(prepared, job)
         with devices.strategy.scope():
             self._trained = build() if devices.replicas > 1 else model
@@ -58,20 +57,17 @@ class Fitting:
         job, plan, settings = self._job, self._plan, self._job.train
         own_callbacks = _own_callbacks(job)
         twin = self._compiled(plan.learning_rate, _steps_per_execution(job, plan.steps, self._devices))
-        state = checkpoints.resume(twin, self._devices, plan.epochs)
+        state = self.state = checkpoints.resume(twin, self._devices, plan.epochs)
         if plan.frozen_steps and is_new and not state.epochs:
             self._fit_frozen()
         # A user's model or callback may rely on the very weights that training gives.
         averaging = [] if job.model.build or settings.callbacks else [Averaging(state)]
-
-        def keep() -> None:
-            with averaging[0].in_place() if averaging else contextlib.nullcontext():
-                state.best_weights = twin.get_weights()
-                if logs:
-                    checkpoints.save_best(self._updated_model())
-
-        judge = functools.partial(judged_loss, self._prepared, job)
-        keep_best = KeepBest(state, judge, keep, settings.patience, _rate_decays(job))
+        offered = averaging[0].average if averaging else twin.get_weights
+        save_best = (lambda: checkpoints.save_best(self._updated_model())) if logs else None
+        judges = [
+            KeepBest(state, self._prepared, job, offered, save_best),
+            Patience(state, settings.patience, _rate_decays(job)),
+        ]
         writers = [TensorBoardLogs(logs, is_resumed=state.epochs > 0)] if logs else []
         # The state is saved last, so that it has what the user's callbacks did to the weights and the rate.
         keeper = KeepState(state, checkpoints.save if logs else None)
@@ -86,12 +82,12 @@ class Fitting:
                 epochs=plan.epochs,
                 steps_per_epoch=steps,
                 validation_steps=validation_steps,
-                callbacks=[*averaging, keep_best, *writers, progress, *own_callbacks, *watchers, keeper],
+                callbacks=[*averaging, *judges, *writers, progress, *own_callbacks, *watchers, keeper],
                 shuffle=False,
                 verbose=0,
             )
         self._updated_model()
-        return Fitted(plan.batch_size, state.best_epoch, state.history, self._devices.replicas)
+        return Fitted(plan.batch_size, state.best_epochs, state.history, self._devices.replicas)
 
     def _fit_frozen(self) -> None:
         twin, order = self._compiled(None, 1, tunes_encoders=False), Order(True, self._job.train.seed, self._job)

@@ -46,6 +46,23 @@ class MaskedMax(keras.layers.Layer):
 
 
 @keras.saving.register_keras_serializable("fullpass")
+class WordPairs(keras.layers.Layer):
+    """For each word, an id below `count` that is hashed from it and the word before."""
+
+    def __init__(self, count: int, **options: Any) -> None:
+        super().__init__(**options)
+        self.count = count
+
+    def call(self, ids: Any) -> Any:
+        ids = ops.cast(ids, "int64")
+        before = ops.concatenate([ops.zeros_like(ids[..., :1]), ids[..., :-1]], axis=-1)
+        return (before * 48_271 + ids) * 69_621 % (2**31 - 1) % self.count
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"count": self.count}
+
+
+@keras.saving.register_keras_serializable("fullpass")
 class LastStep(keras.layers.Layer):
     """The last step that is not padding."""
 

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from trainer.balance import is_balanced
 from trainer.dataset import batches
 from trainer.encoders import ENCODERS, is_learned_from_raw
 from trainer.inputs import model_inputs
@@ -23,6 +24,7 @@ from transforms.prepared import Prepared
 from transforms.signature_names import signature_names
 
 _MEMORY_WIDTH = 64
+_SMALL_TABLE, _MOST_NETWORKS = 100_000, 4
 _NAME_PREFIX = "fullpass_of_"
 
 
@@ -49,7 +51,8 @@ def build_model(prepared: Prepared, job: Job) -> keras.Model:
         heads = {name: _info(head, prepared.stats(head)) for name, head in job.heads.items()}
         outputs = job.model.build(dict(inputs), heads)
         _check_outputs(outputs, heads, job)
-    used = _inputs_behind(list(outputs.values()))
+    # Keras refuses a model with an input that is not used.
+    used = _tensors_behind(list(outputs.values()))
     inputs = {name: tensor for name, tensor in inputs.items() if id(tensor) in used}
     return functional(inputs, outputs, _NAME_PREFIX + prepared.transform_id)
 
@@ -74,6 +77,28 @@ def _info(head: Head, stats: Stats) -> HeadInfo:
 
 
 def _default_outputs(prepared: Prepared, job: Job, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    groups = [[name] for name in job.heads] if has_network_per_head(prepared, job) else [list(job.heads)]
+    return {name: output for heads in groups for name, output in _network(prepared, job, inputs, heads).items()}
+
+
+def has_network_per_head(prepared: Prepared, job: Job) -> bool:
+    """On a small table one head overfits while another still learns, and a network is cheap."""
+    is_small_table = not (job.window or has_learned_encoders(prepared)) and prepared.examples("train") < _SMALL_TABLE
+    can_stop_apart = is_balanced(job) and prepared.examples("validation") > 0
+    return job.model.build is None and is_small_table and can_stop_apart and len(job.heads) <= _MOST_NETWORKS
+
+
+def weights_by_head(model: keras.Model) -> dict[str, list[int]] | None:
+    """By output, the places in `model.weights` of those behind it. None where outputs share any."""
+    places = {id(weight): place for place, weight in enumerate(model.weights)}
+    by_head = {}
+    for name, output in model.output.items():
+        layers = {tensor._keras_history.operation for tensor in _tensors_behind([output]).values()}
+        by_head[name] = [places[id(weight)] for layer in layers for weight in getattr(layer, "weights", ())]
+    return by_head if sum(map(len, by_head.values())) == len(places) else None
+
+
+def _network(prepared: Prepared, job: Job, inputs: dict[str, Tensor], heads: list[str]) -> dict[str, Tensor]:
     examples = prepared.examples("train")
     encoded = []
     for kind, encode in ENCODERS.items():
@@ -88,7 +113,8 @@ def _default_outputs(prepared: Prepared, job: Job, inputs: dict[str, Tensor]) ->
     is_deep = has_learned_encoders(prepared)
     dropout = job.model.dropout if job.model.dropout is not None else 0.3 if is_deep else 0.1
     width = 256 if is_deep or examples >= 200_000 else 128 if examples >= 2_000 else 64
-    hidden = job.model.hidden if job.model.hidden is not None else [width] * (1 if is_deep or job.window else 2)
+    depth = 0 if _is_text_alone(job) else 1 if is_deep or job.window else 2
+    hidden = job.model.hidden if job.model.hidden is not None else [width] * depth
     for units in hidden:
         trunk = keras.layers.Dropout(dropout)(keras.layers.Dense(units, "silu")(trunk))
     last = trunk
@@ -99,11 +125,17 @@ def _default_outputs(prepared: Prepared, job: Job, inputs: dict[str, Tensor]) ->
     return {
         name: _output(head, prepared.stats(head), trunk if head.is_per_step else last)
         for name, head in job.heads.items()
+        if name in heads
     }
 
 
 def has_learned_encoders(prepared: Prepared) -> bool:
     return any(map(is_learned_from_raw, prepared.manifest["features"].values()))
+
+
+def _is_text_alone(job: Job) -> bool:
+    """Its word vectors can learn all that a hidden layer would, and overfit less."""
+    return [feature.type for feature in job.features.values()] == ["text"]
 
 
 def _output(head: Head, stats: Stats, trunk: Tensor) -> Tensor:
@@ -129,13 +161,13 @@ def _check_outputs(outputs: Any, heads: dict[str, HeadInfo], job: Job) -> None:
             raise JobError(f"{builder} returned shape {shape} for {quoted(name)}. That head needs {needed}.")
 
 
-def _inputs_behind(outputs: list[Tensor]) -> set[int]:
-    """The ids of all tensors that the outputs are made from. Keras refuses a model with an input that is not used."""
-    seen: set[int] = set()
+def _tensors_behind(outputs: list[Tensor]) -> dict[int, Tensor]:
+    """All tensors that the outputs are made from, by id."""
+    seen: dict[int, Tensor] = {}
     while outputs:
         tensor = outputs.pop()
         if id(tensor) not in seen:
-            seen.add(id(tensor))
+            seen[id(tensor)] = tensor
             operation, node, _ = tensor._keras_history
             outputs += operation._inbound_nodes[node].input_tensors
     return seen

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from trainer.dataset import rows_within
-from trainer.model import has_learned_encoders
+from trainer.model import has_learned_encoders, has_network_per_head
 from transforms.job import Job
 from transforms.prepared import Prepared
 
@@ -37,7 +37,8 @@ class Plan:
         most = 5 if is_pretrained else 40 if is_deep else 200
         if not prepared.examples("validation"):
             most = min(most, 20)  # with nothing to stop it, a long run would only learn the training rows by heart
-        epochs = settings.epochs or int(np.clip(_STEP_BUDGET // steps, 3, most))
+        networks = len(job.heads) if has_network_per_head(prepared, job) else 1
+        epochs = settings.epochs or int(np.clip(_STEP_BUDGET // networks // steps, 3, most))
         if not is_pretrained:
             return cls(batch_size, steps, epochs, None, 0)
         return cls(batch_size, steps, epochs, _FINE_TUNING_RATE, min(_FROZEN_EPOCHS * steps, _MOST_FROZEN_STEPS))

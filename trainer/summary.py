@@ -21,12 +21,19 @@ def training_summary(metrics: dict[str, Any], target: str) -> str:
     name = storage.shown(target)
     return "\n".join(
         [
-            f"Trained for {epochs} epoch{'s' * (epochs > 1)}, and kept the weights of epoch {training['best_epoch']}.",
+            f"Trained for {epochs} epoch{'s' * (epochs > 1)}, and kept the weights of {kept_epochs(training)}.",
             table(rows, left=2),
             f"Metrics: {name}/model/metrics.json",
             f"Export:  {name}/export/{export_numbers(target)[-1]}",
         ]
     )
+
+
+def kept_epochs(training: dict[str, Any]) -> str:
+    epochs = training["best_epochs"]
+    if len(set(epochs.values())) == 1:
+        return f"epoch {max(epochs.values())}"
+    return plain(", ".join(f"epoch {epoch} for {head}" for head, epoch in epochs.items()))
 
 
 def trial_line(trial: Trial) -> str:

@@ -9,7 +9,6 @@ from collections.abc import Callable
 
 import keras
 
-from trainer.balance import judged_loss
 from trainer.checkpoints import Checkpoints, training_digest
 from trainer.cluster import cluster_role
 from trainer.devices import find_devices
@@ -114,8 +113,8 @@ class _Tuning:
         keras.backend.clear_session()
         gc.collect()
         keras.utils.set_random_seed(job.train.seed)
-        watcher = _Watcher(trial, search, lambda logs: judged_loss(prepared, job, logs), start + seconds)
         fitting = Fitting(build_model(prepared, job), lambda: build_model(prepared, job), prepared, job, find_devices())
+        watcher = _Watcher(trial, search, fitting, start + seconds)
         with contextlib.suppress(DivergedError):
             fitting.run(Checkpoints(self._folder, prepared, job, None), None, watchers=[watcher])
         trial.seconds = time.monotonic() - start
@@ -132,11 +131,9 @@ class _Tuning:
 class _Watcher(keras.callbacks.Callback):
     """Notes a trial's losses, and stops it when it falls behind or the time is up."""
 
-    def __init__(
-        self, trial: Trial, search: Search, judge: Callable[[dict[str, float]], float], deadline: float
-    ) -> None:
+    def __init__(self, trial: Trial, search: Search, fitting: Fitting, deadline: float) -> None:
         super().__init__()
-        self._trial, self._search, self._judge, self._deadline = trial, search, judge, deadline
+        self._trial, self._search, self._fitting, self._deadline = trial, search, fitting, deadline
 
     def on_train_batch_end(self, batch: int, logs: dict[str, float] | None = None) -> None:
         if time.monotonic() > self._deadline:
@@ -144,8 +141,8 @@ class _Watcher(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
         losses = self._trial.losses
-        if math.isfinite(loss := self._judge(logs)):
-            losses.append(float(min([loss, *losses])))
+        if math.isfinite(loss := self._fitting.state.best_loss):
+            losses.append(loss)
             is_last = self.model.stop_training or epoch + 1 == self.params["epochs"]
             if not is_last and self._search.gives_up(len(losses), losses[-1]):
                 self._trial.state, self.model.stop_training = "cut short", True

@@ -16,7 +16,7 @@ from benchmarks.measure import machine, measure
 from benchmarks.quality.cases import CASES, Case
 from benchmarks.quality.trees import tree_score
 from transforms import storage
-from transforms.console import metric, table
+from transforms.console import metric, quiet, table
 from transforms.job_file import store_job
 from transforms.prepared import Prepared
 
@@ -29,7 +29,7 @@ def measured(name: str, case: Case, jobs: Path, seeds: int, split: str) -> Itera
         measure([_FULLPASS, "prepare", case.job_file(jobs, Path(scratch)), "--out", out, *settings])
         prepared = Prepared(out)
         runs = [_train(out, seed, split) for seed in range(seeds)]
-        seconds = f"{statistics.mean(seconds for seconds, _ in runs):.0f} s"
+        seconds = f"{min(seconds for seconds, _ in runs):.0f} s"
         for head, key, target in case.metrics:
             values, alone, trees = [scores[head][key] for _, scores in runs], "", ""
             if case.tries_heads_alone:
@@ -73,10 +73,11 @@ def main() -> None:
 
     print(machine(), flush=True)
     rows = [["job", "head", "metric", "mean", "seeds", "alone", "trees", "target", "training", ""]]
-    for name in arguments.cases or CASES:
-        for row in measured(name, CASES[name], arguments.jobs, arguments.seeds, arguments.split):
-            rows.append(row)
-            print("  ".join(row), flush=True)
+    with quiet():
+        for name in arguments.cases or CASES:
+            for row in measured(name, CASES[name], arguments.jobs, arguments.seeds, arguments.split):
+                rows.append(row)
+                print("  ".join(row), flush=True)
     print(f"\n{table(rows, left=3)}")
 
 

@@ -49,11 +49,11 @@ class ModelPart:
 
 
 def _curves(training: dict[str, Any], heads: list[str]) -> list[Picture]:
-    history = training["history"]
-    of_heads = {f"{key}_loss": f"Loss of {name}" for name, key in signature_names(heads).items()}
-    titles = {"loss": "Total loss" if len(heads) > 1 else "Loss"} | of_heads
+    history, kept = training["history"], training["best_epochs"]
+    curves = {"loss": ("Total loss" if len(heads) > 1 else "Loss", max(kept.values()))}
+    curves |= {f"{key}_loss": (f"Loss of {name}", kept[name]) for name, key in signature_names(heads).items()}
     return [
-        model_plots.learning_curve(history, key, training["best_epoch"], title)
-        for key, title in titles.items()
+        model_plots.learning_curve(history, key, epoch, title)
+        for key, (title, epoch) in curves.items()
         if key in history
     ]

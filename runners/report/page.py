@@ -10,6 +10,7 @@ import jinja2
 from runners.report.data_part import DataPart
 from runners.report.drawing import COLOURS
 from runners.results import Results
+from trainer.summary import kept_epochs
 from trainer.trials import Trials
 from transforms.console import metric, percent, plain
 
@@ -30,7 +31,7 @@ def render(results: Results, data: DataPart) -> tuple[str, int]:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"metric": metric, "percent": percent, "count": "{:,}".format}
+    environment.filters |= {"metric": metric, "percent": percent, "count": "{:,}".format, "kept_epochs": kept_epochs}
     page = environment.get_template("page.html").render(
         name=os.path.basename(results.out),
         manifest=results.prepared.manifest,

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from scipy import special, stats
 from sklearn.linear_model import LogisticRegression
 
@@ -141,4 +142,32 @@ def test_the_same_seed_gives_the_same_model_in_another_process(tmp_path):
     )
     assert np.array_equal(here, apart)
     assert not np.array_equal(here, other)
-    assert json.loads((tmp_path / "apart/model/training.json").read_text())["best_epoch"] in (1, 2)
+    assert json.loads((tmp_path / "apart/model/training.json").read_text())["best_epochs"]["y"] in (1, 2)
+
+
+def test_each_head_of_a_small_table_keeps_its_own_best_epoch(tmp_path):
+    rng, rows = np.random.default_rng(0), 600
+    frame = pd.DataFrame({"x": rng.random(rows), "id": rng.integers(150, size=rows), "noise": rng.normal(size=rows)})
+    frame["wave"] = np.sin(9 * frame.x)
+    heads = {"wave": "regression", "noise": "regression"}
+    run = prepare_frame(tmp_path, frame, {"x": "number", "id": "category"}, heads=heads, train={"epochs": 25})
+    trainer.train(run.out)
+    training = json.loads((run.out / "model/training.json").read_text())
+    ((inputs, labels, _),) = trainer.load_dataset(run.out, "validation", rows)
+    predicted = trainer.load_model(run.out)(inputs)
+    for name in heads:
+        losses = training["history"][f"val_{name}_loss"]
+        assert training["best_epochs"][name] == np.argmin(losses) + 1
+        assert np.mean(np.square(predicted[name] - labels[name])) == pytest.approx(min(losses), rel=1e-4)
+    assert training["best_epochs"]["noise"] < training["best_epochs"]["wave"]
+
+
+def test_the_order_of_words_counts_and_padding_does_not(tmp_path):
+    orders = np.random.default_rng(0).permuted(np.tile(["not", "good", "but", "bad"], (600, 1)), axis=1)
+    frame = pd.DataFrame({"words": [" ".join(order) for order in orders]})
+    frame["praise"] = frame.words.str.contains("not bad")
+    run = prepare_frame(tmp_path, frame, {"words": "text"}, heads={"praise": "binary"}, train={"epochs": 8})
+    assert trainer.train(run.out)["test"]["praise"]["auc"] > 0.99
+    inputs, model = next(iter(trainer.load_dataset(run.out, "test")))[0], trainer.load_model(run.out)
+    padded = inputs | {name: tf.pad(inputs[name], [(0, 0), (0, 3)]) for name in ("words", "words_mask")}
+    np.testing.assert_allclose(model(padded)["praise"], model(inputs)["praise"], atol=1e-6)

@@ -99,7 +99,7 @@ def test_the_best_weights_are_kept_with_a_checkpoint_and_logs(shop, shop_metrics
     model = trainer.load_model(shop.out)
     for name in ("up", "down", "pair"):  # which calibration leaves as they are
         loss, losses = model.loss[name](labels[name], model(inputs)[name], weights[name]), training["history"]
-        assert float(loss) == pytest.approx(losses[f"val_{name}_loss"][training["best_epoch"] - 1], rel=1e-4)
+        assert float(loss) == pytest.approx(losses[f"val_{name}_loss"][training["best_epochs"][name] - 1], rel=1e-4)
     assert (shop.out / "model/checkpoints/best.weights.h5").exists()
     assert list((shop.out / "model/logs").rglob("events.out.tfevents.*"))
 
