@@ -29,8 +29,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import transforms
-from etl.listing import list_files
-from etl.reading import first_look
+from etl.files.listing import list_files
+from etl.read.reading import first_look
 from etl.sources.base import Request
 from etl.sources.tfrecord import masked_crc
 

@@ -15,12 +15,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measure import machine, measure
-from transforms import storage
+from transforms.files import storage
 
 _FILES = 11
 _TIMING_THE_ANALYSIS = """
 import time
-from etl import analysis
+from etl.analyze import analysis
 from runners import cli
 
 def timed(*arguments, analyze=analysis.analyze):

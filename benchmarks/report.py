@@ -15,7 +15,7 @@ from benchmarks.table import make_table
 
 _WITH = "from runners import cli; cli.main()"
 _WITHOUT = f"""
-from etl.writing import ShardWriter
+from etl.write.writing import ShardWriter
 from runners.report import Report
 
 ShardWriter._profile = lambda *_: {{}}

@@ -4,18 +4,18 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from etl.column_names import MissingColumnError
-from etl.listing import InputFile
-from etl.reading import Reading, first_look_without
+from etl.columns.names import MissingColumnError
+from etl.files.listing import InputFile
+from etl.read.reading import Reading, first_look_without
 from etl.sources.base import Request
-from transforms import storage
 from transforms.column import Column, Stats
-from transforms.console import plain
 from transforms.errors import JobError
 from transforms.fields import Field
+from transforms.files import storage
 from transforms.job import Job
 from transforms.prepared import Prepared, Transform
-from transforms.progress import log
+from transforms.terminal.console import plain
+from transforms.terminal.progress import log
 
 
 def require_same_transform(job: Job, earlier: Prepared) -> None:

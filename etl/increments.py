@@ -4,16 +4,17 @@ import dataclasses
 from typing import Any
 
 from etl.inputs import Inputs
-from etl.reading import Reading
+from etl.read.reading import Reading
 from etl.reuse import changed_listed_file, settings_digest
-from etl.staged import StagedFile
-from transforms import storage, summary_files
-from transforms.checksums import Checksum, damage_to
-from transforms.console import plain
+from etl.staged.files import StagedFile
 from transforms.errors import DataError
+from transforms.files import storage
+from transforms.files.checksums import Checksum, damage_to
 from transforms.job import Job
 from transforms.prepared import FORMAT_VERSION, Prepared, current_id, read_versioned
-from transforms.progress import log
+from transforms.statistics import summary_files
+from transforms.terminal.console import plain
+from transforms.terminal.progress import log
 
 FOLDER = "summaries"
 

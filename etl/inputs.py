@@ -8,12 +8,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from etl import streams
-from etl.in_memory import serialize, table_of
-from etl.listing import InputFile, list_files
+from etl.files import streams
+from etl.files.listing import InputFile, list_files
 from etl.publishing import is_ours
-from transforms import storage
+from etl.read.in_memory import serialize, table_of
 from transforms.errors import DataError
+from transforms.files import storage
 from transforms.sections import Source
 
 _HASHED_BYTES = 2**28

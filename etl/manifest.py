@@ -5,20 +5,20 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from etl.ledger import Rejections
-from etl.reading import Reading
-from etl.staging import Report
-from etl.writing import Written
-from transforms import storage
-from transforms.checksums import Checksum
+from etl.read.ledger import Rejections
+from etl.read.reading import Reading
+from etl.read.staging import Report
+from etl.write.writing import Written
 from transforms.column import Stats
 from transforms.errors import DataError, quoted
+from transforms.files import storage
+from transforms.files.checksums import Checksum
 from transforms.job import Job
-from transforms.measures import Axis
 from transforms.prepared import FORMAT_VERSION, Manifest, Prepared
-from transforms.profiles import Distribution, added
 from transforms.sections import SPLITS
 from transforms.signature_names import signature_names
+from transforms.statistics.measures import Axis
+from transforms.statistics.profiles import Distribution, added
 
 _SHOWN_VALUES = 10
 _SHARE_TOLERANCE = 0.01

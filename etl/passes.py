@@ -4,22 +4,22 @@ import dataclasses
 from typing import TYPE_CHECKING
 
 from etl.cells.conventions import require_agreement
-from etl.ledger import Rejections
-from etl.listing import InputFile
-from etl.placing import Placer
-from etl.read_tasks import Divider
-from etl.reading import Reading
-from etl.rejection_watch import RejectionWatch
-from etl.shuffling import ShardTask, all_parts, plan_shards
-from etl.sorting import SortTask, plan_sort, sorted_files
-from etl.splitting import Splitter
-from etl.staged import StagedFile
-from etl.staging import Report, Stager, staged_files
-from etl.windows import Cutter, OutlineTask, window_parts
-from transforms import storage
+from etl.files.listing import InputFile
+from etl.read.ledger import Rejections
+from etl.read.read_tasks import Divider
+from etl.read.reading import Reading
+from etl.read.rejection_watch import RejectionWatch
+from etl.read.staging import Report, Stager, staged_files
+from etl.staged.files import StagedFile
+from etl.staged.placing import Placer
+from etl.staged.shuffling import ShardTask, all_parts, plan_shards
+from etl.staged.sorting import SortTask, plan_sort, sorted_files
+from etl.staged.splitting import Splitter
+from etl.staged.windows import Cutter, OutlineTask, window_parts
+from transforms.files import storage
 from transforms.job import Job
-from transforms.progress import progress_bar
 from transforms.sections import SPLITS
+from transforms.terminal.progress import progress_bar
 
 if TYPE_CHECKING:
     from etl.engines.base import Engine

@@ -8,34 +8,34 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from etl import borrowing, increments
-from etl.derivation import first_look_with_preprocess
 from etl.engines import check_submission, dry_run_folder, is_dry_run, open_engine
-from etl.examples import ExampleMaker
-from etl.fetching import fetch_rows
-from etl.in_memory import write_table
+from etl.files.listing import InputFile
 from etl.increments import Basis, Increment
 from etl.inputs import Inputs
-from etl.listing import InputFile
 from etl.manifest import Findings, Provenance, make_manifest
 from etl.passes import Staged, shard_tasks, splitter_for, stage
-from etl.placing import POSITION, placing_fields
 from etl.publishing import new_run
-from etl.reading import Reading, first_look
+from etl.read.derivation import first_look_with_preprocess
+from etl.read.fetching import fetch_rows
+from etl.read.in_memory import write_table
+from etl.read.reading import Reading, first_look
 from etl.reuse import Origin, origin_of, reused
 from etl.sources.base import Request
-from etl.splitting import Splitter
-from etl.writing import ShardWriter
-from transforms import storage
+from etl.staged.placing import POSITION, placing_fields
+from etl.staged.splitting import Splitter
+from etl.write.examples import ExampleMaker
+from etl.write.writing import ShardWriter
 from transforms.column import Stats
 from transforms.errors import DataError, JobError, quoted
-from transforms.interruptions import exhaustion_explained
+from transforms.files import storage
+from transforms.files.locks import no_writer
 from transforms.job import Job
 from transforms.job_file import store_job
 from transforms.lazy import import_meanwhile
-from transforms.locks import no_writer
 from transforms.prepared import Manifest, Prepared
-from transforms.profiles import Profiler
-from transforms.progress import progress_bar
+from transforms.statistics.profiles import Profiler
+from transforms.terminal.interruptions import exhaustion_explained
+from transforms.terminal.progress import progress_bar
 
 if TYPE_CHECKING:
     from etl.engines.base import Engine
@@ -132,7 +132,7 @@ class _Run:
         with progress_bar("Writing", sum(len(block) for task in tasks for block in task.blocks), " parts"):
             written = runner.run_tasks("write", tasks, writer.write)
         if job.window:
-            from etl.analysis import describe_windows
+            from etl.analyze.analysis import describe_windows
 
             describe_windows(graph, maker.layout())
         return Findings(job, reading, staged.reports, stats, maker.layout(), written, profiler.axes, provenance)
@@ -190,7 +190,7 @@ def _analyze(
     basis: Basis | None,
     increment: Increment | None,
 ) -> dict[str, Stats]:
-    from etl.analysis import SummaryFolders, analyze
+    from etl.analyze.analysis import SummaryFolders, analyze
 
     is_worth_keeping = basis and basis.may_grow and not basis.obstacle()
     kept = storage.make_folder(f"{folder}/{increments.FOLDER}") if is_worth_keeping else None

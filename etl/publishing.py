@@ -10,9 +10,9 @@ import re
 import uuid
 from collections.abc import Callable, Iterator
 
-from transforms import storage
 from transforms.errors import DataError
-from transforms.locks import sole_writer
+from transforms.files import storage
+from transforms.files.locks import sole_writer
 from transforms.prepared import Manifest, manifest_path, read_versioned
 
 _RUN_FOLDER = re.compile(r"run-[0-9a-f]{16}")

@@ -10,16 +10,16 @@ import numpy as np
 
 from etl.borrowing import fields_as_prepared, look_as_prepared
 from etl.engines import open_engine
-from etl.examples import ExampleMaker, Transformed, at_a_time
-from etl.ledger import Rejections
-from etl.listing import InputFile
+from etl.files.listing import InputFile
 from etl.passes import shard_tasks, splitter_for, stage
-from etl.placing import placing_fields
-from etl.shuffling import ShardTask
+from etl.read.ledger import Rejections
 from etl.slices import Slicer
 from etl.sources.base import Request
-from transforms import storage
+from etl.staged.placing import placing_fields
+from etl.staged.shuffling import ShardTask
+from etl.write.examples import ExampleMaker, Transformed, at_a_time
 from transforms.fields import Field
+from transforms.files import storage
 from transforms.job import Job
 from transforms.lazy import Tensor, tf
 from transforms.prepared import Transform

@@ -6,15 +6,15 @@ from typing import Any
 
 from etl.inputs import Inputs
 from etl.publishing import remove_unpublished
-from transforms import storage
-from transforms.console import plain
 from transforms.digests import digest
+from transforms.files import storage
+from transforms.files.locks import no_writer, sole_writer
 from transforms.job import Job
 from transforms.job_file import store_job
-from transforms.locks import no_writer, sole_writer
 from transforms.prepared import Manifest, Prepared, current_id
-from transforms.progress import log
 from transforms.sections import Source
+from transforms.terminal.console import plain
+from transforms.terminal.progress import log
 
 Origin = dict[str, str]
 """A digest of each thing that shapes the data."""

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.cells.arrays import matches
 from etl.cells.texts import tidy
-from transforms import summaries
-from transforms.counting import Counts
-from transforms.quantiles import Quantiles
-from transforms.scaling import bucket_edges
-from transforms.spelling import NUMBER, as_text, in_natural_order
+from etl.columns.arrays import matches
+from transforms.statistics import summaries
+from transforms.statistics.counting import Counts
+from transforms.statistics.quantiles import Quantiles
+from transforms.values.scaling import bucket_edges
+from transforms.values.spelling import NUMBER, as_text, in_natural_order
 
 MOST_SLICES = 100
 OTHERS, MISSING = "(others)", "(missing)"

@@ -11,8 +11,8 @@ from runners import commands
 from runners.drafting import command as drafting
 from runners.serving import command as serving
 from trainer import task
-from transforms import console
 from transforms.sections import SPLITS
+from transforms.terminal import console
 
 
 def main() -> NoReturn:

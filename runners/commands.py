@@ -10,17 +10,17 @@ from runners.report import Report
 from runners.results import Results
 from runners.summary import drift_summary, evaluation_summary, preparation_summary
 from trainer import task
-from trainer.cluster import cluster_role
+from trainer.fit.cluster import cluster_role
 from trainer.job_choice import require_heads
 from trainer.summary import trial_line, tuning_summary
-from transforms import storage
-from transforms.console import DRIFTED, plain
 from transforms.errors import JobError
+from transforms.files import storage
+from transforms.files.stores import use_options
 from transforms.job import Job
 from transforms.job_file import load_job
 from transforms.prepared import current_id
-from transforms.progress import log
-from transforms.stores import use_options
+from transforms.terminal.console import DRIFTED, plain
+from transforms.terminal.progress import log
 
 
 def prepare(arguments: argparse.Namespace) -> None:
@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
         cure = "Run `fullpass prepare` once, and then `fullpass train` on each worker"
         raise JobError(f"TF_CONFIG names a cluster, each of whose workers would prepare the data. {cure}.")
     if _needs_keras_to_check(job):
-        from trainer.objectives import check_objectives
+        from trainer.fit.objectives import check_objectives
 
         check_objectives(job)
     if _prepare(arguments, job):
@@ -55,7 +55,7 @@ def tune(arguments: argparse.Namespace) -> None:
     if arguments.trials or arguments.minutes:
         budget = {"trials": arguments.trials, "minutes": arguments.minutes}
         job = job.model_copy(update={"tune": job.tune.model_copy(update=budget)})
-    from trainer.tuning import tune
+    from trainer.tuning.tuner import tune
 
     out = storage.absolute(arguments.out)
     print(tuning_summary(tune(out, job, lambda trial: print(trial_line(trial), flush=True)), out), flush=True)
@@ -93,13 +93,13 @@ def predict(arguments: argparse.Namespace) -> None:
         raise JobError("--workers needs a --runner, which writes the output in shards. Add --runner direct.")
     request, options = (arguments.out, arguments.input, arguments.output, keep), _options(arguments)
     if arguments.runner:
-        from runners.sharded_prediction import predict_shards
+        from runners.prediction.sharded import predict_shards
 
         if (written := predict_shards(*request, options)) is None:
             return
         rows, failed, output = written
     else:
-        from runners.prediction import predict_file
+        from runners.prediction.predicting import predict_file
 
         use_options(options)
         (rows, failed), output = predict_file(*request), arguments.output

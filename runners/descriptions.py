@@ -3,8 +3,8 @@
 import numpy as np
 
 from transforms.column import Stats
-from transforms.console import figure
 from transforms.errors import quoted
+from transforms.terminal.console import figure
 
 _NAMED = 3
 

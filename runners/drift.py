@@ -9,22 +9,22 @@ import pyarrow as pa
 
 from etl.borrowing import fields_as_prepared
 from etl.cells.texts import tidy
-from etl.column_names import MissingColumnError
-from etl.listing import InputFile
-from etl.placing import KEPT, Placer, is_field
-from etl.reading import Reading, without_column
+from etl.columns.names import MissingColumnError
+from etl.files.listing import InputFile
+from etl.read.reading import Reading, without_column
 from etl.sources.base import Request
-from runners.prediction_input import ERROR, FAULTY_FIELD, find_input, input_batches
-from transforms import storage
-from transforms.comparison import Comparison, Finding, usually_unseen
-from transforms.console import percent
+from etl.staged.placing import KEPT, Placer, is_field
+from runners.prediction.inputs import ERROR, FAULTY_FIELD, find_input, input_batches
 from transforms.errors import DataError, listed, quoted
 from transforms.features import Feature
+from transforms.files import storage
 from transforms.graph import TransformGraph, to_tensor
-from transforms.measures import Measures
 from transforms.prepared import Prepared
-from transforms.profiles import Profile, Profiler, Profiles, added
-from transforms.progress import advance, progress_bar
+from transforms.statistics.comparison import Comparison, Finding, usually_unseen
+from transforms.statistics.measures import Measures
+from transforms.statistics.profiles import Profile, Profiler, Profiles, added
+from transforms.terminal.console import percent
+from transforms.terminal.progress import advance, progress_bar
 
 _BYTES_AT_A_TIME = 2**22
 _FILES_AT_A_TIME = 64

@@ -9,26 +9,26 @@ import numpy as np
 import tensorflow as tf
 
 from etl.inputs import Inputs
-from etl.ledger import Rejections
+from etl.read.ledger import Rejections
 from etl.replay import SLICE, replayed
 from etl.slices import MISSING, MOST_SLICES, OTHERS
-from runners.prediction_input import find_input
+from runners.prediction.inputs import find_input
 from runners.results import Results
-from trainer.dataset import batches, rows_within
-from trainer.evaluation import Scorecard
-from trainer.exported import ExportedModel
-from trainer.inputs import model_inputs
-from trainer.samples import at_last_step
-from transforms import storage
+from trainer.exporting.exported import ExportedModel
+from trainer.feeding.dataset import batches, rows_within
+from trainer.feeding.inputs import model_inputs
+from trainer.feeding.samples import at_last_step
+from trainer.scoring.evaluation import Scorecard
 from transforms.column import Column
-from transforms.console import plain
 from transforms.errors import DataError, JobError, listed, quoted
 from transforms.exports import Export
+from transforms.files import storage
 from transforms.heads import Head
 from transforms.lazy import Tensor
 from transforms.prepared import Prepared, Transform, manifest_path
-from transforms.progress import advance, log, progress_bar
 from transforms.sections import IN_MEMORY, SPLITS, Split
+from transforms.terminal.console import plain
+from transforms.terminal.progress import advance, log, progress_bar
 
 _BATCH_ROWS = 16_384
 
@@ -59,7 +59,7 @@ def evaluate(
             out = storage.shown(prepared.out)
             cause = f"{storage.shown(export.folder)} was trained with another transform than {out} was prepared with"
             raise DataError(f"{cause}. Run `fullpass train {out}`, or give a labelled file as INPUT.")
-        is_new = export.description["data_id"] != prepared.manifest["id"]
+        is_new = export.manifest["data_id"] != prepared.manifest["id"]
         present = [name for name in SPLITS if prepared.examples(name)]
         source = _of_splits(prepared, [split] if split else present if is_new else present[-1:], by)
     with source as examples:

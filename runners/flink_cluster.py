@@ -20,9 +20,10 @@ from etl.engines.downloads import cached, require_programs, run_fetcher
 from etl.engines.flink_api import FlinkApi
 from etl.engines.flink_job_server import JAVA_OPTIONS, job_server_jars
 from etl.engines.servers import Server, free_port, is_listening, serving
-from transforms import console, storage
 from transforms.errors import RunnerError
-from transforms.progress import log
+from transforms.files import storage
+from transforms.terminal import console
+from transforms.terminal.progress import log
 
 _VERSION = "1.20.3"
 _LOGGING = """rootLogger = INFO, console

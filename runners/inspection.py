@@ -5,11 +5,11 @@ from typing import Any
 
 from runners.descriptions import described
 from runners.starter_program import starter_program
-from trainer.inputs import model_inputs
-from trainer.samples import first_examples, last_steps, measures_of
-from transforms.console import plain, table
+from trainer.feeding.inputs import model_inputs
+from trainer.feeding.samples import first_examples, last_steps, measures_of
 from transforms.lazy import Tensor
 from transforms.prepared import Prepared
+from transforms.terminal.console import plain, table
 
 _RECORDS = 3
 _CELL_WIDTH = 28

@@ -3,8 +3,8 @@
 import functools
 from typing import Any
 
-from transforms import storage
 from transforms.exports import Export, export_numbers
+from transforms.files import storage
 from transforms.heads import Head
 from transforms.job_file import load_job
 from transforms.prepared import Prepared, data_behind, manifest_path, read_versioned
@@ -30,7 +30,7 @@ class Results:
     @property
     def has_own_model(self) -> bool:
         """Whether the folder's newest export was trained on the data as it is now."""
-        return bool(export_numbers(self.out)) and self.export.description["data_id"] == self.prepared.manifest["id"]
+        return bool(export_numbers(self.out)) and self.export.manifest["data_id"] == self.prepared.manifest["id"]
 
     @functools.cached_property
     def training(self) -> dict[str, Any] | None:

@@ -1,6 +1,6 @@
 """The lines of Python that feed prepared data to a Keras model of one's own, for the first head."""
 
-from transforms import storage
+from transforms.files import storage
 from transforms.prepared import Prepared
 
 _MOST_STACKED_IDS = 10_000

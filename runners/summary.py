@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from transforms import storage
-from transforms.console import metric, plain, table
 from transforms.errors import listed, quoted
+from transforms.files import storage
 from transforms.prepared import Manifest
-from transforms.rejected import reason_lines
 from transforms.sections import SPLITS
+from transforms.terminal.console import metric, plain, table
+from transforms.terminal.rejected import reason_lines
 
 
 def preparation_summary(manifest: Manifest, out: str, is_reused: bool) -> str:

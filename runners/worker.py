@@ -6,8 +6,8 @@ import signal
 import traceback
 from typing import NoReturn
 
-from transforms import console
-from transforms.temporary import use_own_folder
+from transforms.files.temporary import use_own_folder
+from transforms.terminal import console
 
 
 def main() -> NoReturn:

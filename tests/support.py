@@ -10,10 +10,10 @@ import pandas as pd
 
 import etl
 import transforms
-from etl.listing import list_files
-from etl.reading import first_look
+from etl.files.listing import list_files
+from etl.read.reading import first_look
 from etl.sources.base import Request
-from transforms import storage
+from transforms.files import storage
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -75,7 +75,7 @@ def assert_same_data(found, expected):
 
 def cut_small(monkeypatch, batch_bytes):
     """Makes a small source behave as a large one, which is read in many spans."""
-    for module in ("etl.preparation", "runners.prediction_input"):
+    for module in ("etl.preparation", "runners.prediction.inputs"):
         monkeypatch.setattr(f"{module}.Request", lambda *a, **k: Request(*a, **k, batch_bytes=batch_bytes))
 
 

@@ -22,13 +22,14 @@ import trainer
 import transforms
 from benchmarks import kills
 from etl.engines import open_engine
-from etl.stopping import stop_if_asked
+from etl.engines.stopping import stop_if_asked
 from runners import cli
-from runners.prediction_files import working_folder
+from runners.prediction.outputs import working_folder
 from tests.support import snapshot, write
-from trainer.checkpoints import Checkpoints
-from transforms import DataError, FullpassError, storage
-from transforms.locks import no_writer, sole_writer
+from trainer.fit.checkpoints import Checkpoints
+from transforms import DataError, FullpassError
+from transforms.files import storage
+from transforms.files.locks import no_writer, sole_writer
 
 
 @pytest.fixture(scope="module")

@@ -19,10 +19,10 @@ from PIL import Image
 import etl
 import trainer
 import transforms
-from etl.listing import list_files
-from etl.reading import first_look
+from etl.files.listing import list_files
+from etl.read.reading import first_look
 from etl.sources.base import Request
-from runners.prediction import predict_file
+from runners.prediction.predicting import predict_file
 from tests.support import Run, prepare_frame, read, write
 from transforms import DataError
 

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import transforms
-from etl.listing import list_files
-from etl.reading import first_look
+from etl.files.listing import list_files
+from etl.read.reading import first_look
 from etl.sources.base import Request
 from runners import cli
 

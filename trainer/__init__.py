@@ -4,19 +4,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trainer.dataset import load_dataset
-    from trainer.exporting import export
-    from trainer.inputs import load_transform
+    from trainer.exporting.publishing import export
+    from trainer.feeding.dataset import load_dataset
+    from trainer.feeding.inputs import load_transform
     from trainer.saving import load_model
     from trainer.training import train
 
 __all__ = ["export", "load_dataset", "load_model", "load_transform", "train"]
 
 _HOMES = {
-    "export": "exporting",
-    "load_dataset": "dataset",
+    "export": "exporting.publishing",
+    "load_dataset": "feeding.dataset",
     "load_model": "saving",
-    "load_transform": "inputs",
+    "load_transform": "feeding.inputs",
     "train": "training",
 }
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from transforms import storage
 from transforms.column import Column
 from transforms.errors import JobError
+from transforms.files import storage
 from transforms.job import Job
 from transforms.prepared import Prepared
 

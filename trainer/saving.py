@@ -11,20 +11,20 @@ from collections.abc import Iterator
 
 import keras
 
-import trainer.layers  # noqa: F401  (registers the layers that a saved model names)
-from trainer.evaluation import Metrics
-from trainer.fitting import Fitted
-from trainer.model import build_model, require_same_data
-from trainer.objectives import compile_model
-from trainer.pretrained import import_keras_hub
-from transforms import storage
+import trainer.models.layers  # noqa: F401  (registers the layers that a saved model names)
+from trainer.fit.fitting import Fitted
+from trainer.fit.objectives import compile_model
+from trainer.models.building import build_model, require_same_data
+from trainer.models.pretrained import import_keras_hub
+from trainer.scoring.evaluation import Metrics
 from transforms.errors import DataError
 from transforms.exports import export_numbers
-from transforms.interruptions import uninterrupted
+from transforms.files import storage
+from transforms.files.local_copies import LocalCopy, written_locally
 from transforms.job import Job
 from transforms.job_file import load_job, store_job
-from transforms.local_copies import LocalCopy, written_locally
 from transforms.prepared import FORMAT_VERSION, Prepared, manifest_path, read_versioned
+from transforms.terminal.interruptions import uninterrupted
 
 _FILES = ("model.keras", "job.yaml", "metrics.json", "training.json")
 _NEXT = ".next-"

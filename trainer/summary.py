@@ -3,10 +3,10 @@
 import shlex
 from typing import Any
 
-from trainer.trials import Trial, Trials
-from transforms import storage
-from transforms.console import metric, plain, table
+from trainer.tuning.trials import Trial, Trials
 from transforms.exports import export_numbers
+from transforms.files import storage
+from transforms.terminal.console import metric, plain, table
 
 
 def training_summary(metrics: dict[str, Any], target: str) -> str:

@@ -5,10 +5,11 @@ import argparse
 import trainer
 from trainer.job_choice import training_job
 from trainer.summary import training_summary
-from transforms import console, storage
+from transforms.files import storage
 from transforms.job import Job
 from transforms.job_file import load_job
 from transforms.prepared import Prepared
+from transforms.terminal import console
 
 
 def add_training_flags(parser: argparse.ArgumentParser) -> None:

@@ -5,25 +5,25 @@ import os
 import keras
 import tensorflow as tf
 
-from trainer.calibration import calibrate, uncalibrate
-from trainer.checkpoints import Checkpoints
-from trainer.devices import find_devices
-from trainer.evaluation import Metrics, evaluate
-from trainer.exporting import publish_export
-from trainer.fitting import Fitting
-from trainer.inputs import Arrangement
+from trainer.exporting.predictor import Predictor
+from trainer.exporting.publishing import publish_export
+from trainer.feeding.inputs import Arrangement
+from trainer.fit.calibration import calibrate, uncalibrate
+from trainer.fit.checkpoints import Checkpoints
+from trainer.fit.devices import find_devices
+from trainer.fit.fitting import Fitting
 from trainer.job_choice import training_job
-from trainer.model import build_model
-from trainer.predictor import Predictor
+from trainer.models.building import build_model
 from trainer.saving import clear_model_folder, open_model, saving_model
-from transforms import storage
+from trainer.scoring.evaluation import Metrics, evaluate
 from transforms.errors import JobError, listed
 from transforms.exports import export_numbers
-from transforms.features.image import Image
-from transforms.interruptions import exhaustion_explained
+from transforms.features.image import ImageFeature
+from transforms.files import storage
+from transforms.files.locks import no_writer, sole_writer
 from transforms.job import Job
-from transforms.locks import no_writer, sole_writer
 from transforms.prepared import Prepared, data_behind
+from transforms.terminal.interruptions import exhaustion_explained
 
 
 def train(
@@ -96,6 +96,8 @@ def _earlier_model(folder: str, prepared: Prepared, job: Job) -> tuple[keras.Mod
     if job.heads.keys() != earlier.heads.keys():
         raise JobError(f"--start-from {name}: its model has the heads {listed(earlier.heads)}. Train just those.")
     uncalibrate(model)
-    encoders = {name: {"encoder": each.encoder} for name, each in earlier.features.items() if isinstance(each, Image)}
+    encoders = {
+        name: {"encoder": each.encoder} for name, each in earlier.features.items() if isinstance(each, ImageFeature)
+    }
     features = {name: feature.model_copy(update=encoders.get(name)) for name, feature in job.features.items()}
     return model, job.model_copy(update={"model": earlier.model, "features": features})

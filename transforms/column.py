@@ -8,13 +8,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pydantic
 
-from transforms import cleaning
 from transforms.errors import DataError, quoted
 from transforms.fields import Field, Form
 from transforms.lazy import Tensor
-from transforms.measures import Axis, Measures
 from transforms.options import Names, Options, Text, refuse
-from transforms.spelling import as_number, is_word
+from transforms.statistics.measures import Axis, Measures
+from transforms.values import cleaning
+from transforms.values.spelling import as_number, is_word
 
 Stats = dict[str, Any]
 """What the full pass found out about a column, as JSON."""

@@ -2,15 +2,14 @@
 
 import functools
 import os
-from typing import Any
 
-from transforms import storage
 from transforms.errors import DataError
+from transforms.files import storage
+from transforms.files.local_copies import LocalCopy
 from transforms.graph import MODEL_FILE
 from transforms.job import Job
 from transforms.job_file import load_job
 from transforms.lazy import tf
-from transforms.local_copies import LocalCopy
 from transforms.prepared import Transform, read_versioned
 
 NOTES_FOLDER = "assets.extra"
@@ -35,8 +34,7 @@ class Export(Transform):
         if not storage.exists(path):
             name = storage.shown(folder)
             raise DataError(f"{name} holds no export. Run `fullpass train {name}` first.")
-        self.description: dict[str, Any] = read_versioned(path)
-        self.manifest = self.description
+        self.manifest = read_versioned(path)
 
     @property
     def graph(self) -> str:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from transforms import storage
+from transforms.files import storage
+from transforms.files.local_copies import LocalCopy
 from transforms.lazy import Tensor, tf
-from transforms.local_copies import LocalCopy
 from transforms.preprocessing import rows_in
 
 MODEL_FILE = "saved_model.pb"

@@ -11,7 +11,7 @@ from transforms.column import Column
 from transforms.errors import JobKeyError, KeyPath, quoted, suggestion
 from transforms.features import FEATURE_KINDS, Feature
 from transforms.features.base import MISSING_FLAGS, WINDOW_MASK
-from transforms.features.image import Image
+from transforms.features.image import ImageFeature
 from transforms.fields import Field
 from transforms.heads import HEAD_KINDS, Head
 from transforms.options import Name, Options, refuse
@@ -95,9 +95,9 @@ class Job(Options):
         return [*self.features.values(), *self.heads.values()]
 
     @property
-    def pretrained_images(self) -> list[Image]:
+    def pretrained_images(self) -> list[ImageFeature]:
         """The features that name an `encoder`."""
-        return [feature for feature in self.features.values() if isinstance(feature, Image) and feature.encoder]
+        return [feature for feature in self.features.values() if isinstance(feature, ImageFeature) and feature.encoder]
 
     def needed_fields(self) -> dict[str, Field]:
         """The fields that features and heads are made from."""

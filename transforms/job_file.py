@@ -9,8 +9,9 @@ from typing import Any
 
 import yaml
 
-from transforms import limits, storage
+from transforms import limits
 from transforms.errors import JobError, JobKeyError, KeyPath, at_key, quoted
+from transforms.files import storage
 from transforms.job import Job
 from transforms.options import job_folder
 from transforms.user_code import copy_folder

@@ -11,9 +11,10 @@ from typing import Annotated, Any, NoReturn
 import pydantic
 from pydantic_core import PydanticCustomError
 
-from transforms import limits, storage
+from transforms import limits
 from transforms.errors import quoted
-from transforms.spelling import as_text
+from transforms.files import storage
+from transforms.values.spelling import as_text
 
 job_folder: contextvars.ContextVar[str] = contextvars.ContextVar("job_folder", default="")
 """What relative paths are relative to, while a job is being checked."""

@@ -7,13 +7,13 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from transforms import storage
-from transforms.checksums import Checksum, damage_to
 from transforms.column import Column, Stats
 from transforms.errors import DataError, JobError, StoreError, listed, quoted
+from transforms.files import storage
+from transforms.files.checksums import Checksum, damage_to
 from transforms.job import Job
 from transforms.job_file import load_job
-from transforms.profiles import Distribution
+from transforms.statistics.profiles import Distribution
 
 FORMAT_VERSION = 1
 _COMPARED_BYTES = 2**30  # takes about a second

@@ -17,8 +17,8 @@ from typing import Any
 
 from pydantic_core import core_schema
 
-from transforms import storage
 from transforms.errors import DataError, JobError, quoted, suggestion
+from transforms.files import storage
 from transforms.options import job_folder, refuse
 
 REFERENCE = re.compile(r"(?P<path>.+\.(?:py|pickle)):(?P<name>[^:/]+)")

@@ -15,10 +15,10 @@ from pathlib import Path
 from benchmarks.measure import machine, measure
 from benchmarks.quality.cases import CASES, Case
 from benchmarks.quality.trees import tree_score
-from transforms import storage
-from transforms.console import metric, quiet, table
+from transforms.files import storage
 from transforms.job_file import store_job
 from transforms.prepared import Prepared
+from transforms.terminal.console import metric, quiet, table
 
 _FULLPASS = Path(sys.executable).with_name("fullpass")
 

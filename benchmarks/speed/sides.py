@@ -43,10 +43,10 @@ def epoch(out: str, is_cached: bool = False) -> dict[str, Any]:
     """The time of an epoch's training steps, after the first epoch, which traces the model and fills the cache."""
     import keras
 
-    from trainer import fitting
-    from trainer.checkpoints import Checkpoints
-    from trainer.devices import find_devices
-    from trainer.model import build_model
+    from trainer.fit import fitting
+    from trainer.fit.checkpoints import Checkpoints
+    from trainer.fit.devices import find_devices
+    from trainer.models.building import build_model
     from transforms.prepared import Prepared
 
     starts, ends = [], []

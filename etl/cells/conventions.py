@@ -7,9 +7,9 @@ from typing import Any
 import pyarrow as pa
 
 from etl.cells import numbers, times
-from transforms import storage
 from transforms.errors import DataError, quoted
 from transforms.fields import Field
+from transforms.files import storage
 
 Conventions = dict[str, Any]
 """By `decimal`, and by `day_first:FIELD`."""

@@ -9,18 +9,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.cells import images, media, mixed, numbers, sounds, tensors, texts, times
-from etl.cells.arrays import AmbiguityError, Reasons, WrongTypeError, flags, is_list, matches, meant, simplified
+from etl.cells import images, media, numbers, sounds, tensors, texts, times
 from etl.cells.conventions import DAY_FIRST, DECIMAL, Conventions, FileConventions
-from etl.cells.nested import hot_classes, single_values
-from etl.path_fields import fields_in_path
+from etl.columns import mixed
+from etl.columns.arrays import AmbiguityError, Reasons, WrongTypeError, flags, is_list, matches, meant, simplified
+from etl.columns.nested import hot_classes, single_values
+from etl.engines.stopping import stop_if_asked
+from etl.files.path_fields import fields_in_path
 from etl.sources.base import Fault, Reader, Rows
-from etl.stopping import stop_if_asked
-from transforms import storage
-from transforms.calendar import PER_SECOND
 from transforms.errors import DataError, quoted
 from transforms.fields import Field
-from transforms.spelling import NUMBER
+from transforms.files import storage
+from transforms.values.calendar import PER_SECOND
+from transforms.values.spelling import NUMBER
 
 _FILES_AT_A_TIME = 64
 _VALUES_AT_A_TIME = 2**24

@@ -12,11 +12,11 @@ import pyarrow as pa
 from PIL import ExifTags, Image, ImageOps
 
 from etl.cells import media
-from etl.cells.arrays import Reasons, WrongTypeError
-from etl.cells.nested import Nested
-from transforms import pixels
+from etl.columns.arrays import Reasons, WrongTypeError
+from etl.columns.nested import Nested
 from transforms.fields import Field, Shape
 from transforms.lazy import tf
+from transforms.values import pixels
 
 # Pillow knows more, some of which it reads by running another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from etl.cells.arrays import Reasons, WrongTypeError
-from etl.cells.nested import single_values
-from etl.listing import spellings
-from transforms import limits, storage
-from transforms.stores.base import FileState
+from etl.columns.arrays import Reasons, WrongTypeError
+from etl.columns.nested import single_values
+from etl.files.listing import spellings
+from transforms import limits
+from transforms.files import storage
+from transforms.files.stores.base import FileState
 
 _LIKE_A_PATH = re.compile(rb"[^\x00-\x1f]{1,4000}\.\w{1,8}")
 

@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.cells.arrays import AmbiguityError, Reasons, WrongTypeError, flags, matches, meant
+from etl.columns.arrays import AmbiguityError, Reasons, WrongTypeError, flags, matches, meant
 from transforms.fields import Field
-from transforms.spelling import INFINITY, NO, YES
+from transforms.values.spelling import INFINITY, NO, YES
 
 STATE_THE_MARK = 'State which in the source: `decimal: "."` or `decimal: ","`'
 _DOUBTFUL = r"[+\x{{2212}}-]?[1-9]\d{{0,2}}[{}]\d{{3}}"

@@ -11,9 +11,9 @@ import pyarrow as pa
 import soundfile
 
 from etl.cells import media
-from etl.cells.arrays import Reasons
+from etl.columns.arrays import Reasons
 from transforms import limits
-from transforms.features.audio import Audio
+from transforms.features.audio import AudioFeature
 from transforms.fields import Field
 
 _MAX_RATE = 1_000_000  # the filter for resampling grows with it
@@ -25,7 +25,7 @@ def read_sounds(column: pa.Array, field: Field, listing: media.Listing) -> tuple
     return media.as_bytes_column(contents), reasons
 
 
-def _as_wav(feature: Audio, content: bytes) -> bytes:
+def _as_wav(feature: AudioFeature, content: bytes) -> bytes:
     _refuse_cut_wav(content)
     try:
         with soundfile.SoundFile(io.BytesIO(content)) as sound:

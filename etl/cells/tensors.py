@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from etl.cells import media, numbers
-from etl.cells.arrays import Reasons, flags, simplified
-from etl.cells.nested import Nested
+from etl.columns.arrays import Reasons, flags, simplified
+from etl.columns.nested import Nested
 from transforms import limits
 from transforms.errors import DataError, listed, quoted
 from transforms.fields import Field, Shape

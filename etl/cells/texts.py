@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.cells.arrays import Reasons, WrongTypeError, flags, is_list, simplified
-from etl.cells.nested import Nested
+from etl.columns.arrays import Reasons, WrongTypeError, flags, is_list, simplified
+from etl.columns.nested import Nested
 from transforms import limits
-from transforms.spelling import WHOLE_WITH_POINT, as_text
+from transforms.values.spelling import WHOLE_WITH_POINT, as_text
 
 
 def read_texts(array: pa.Array, separator: str | None = None) -> tuple[pa.Array, Reasons]:

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.cells import zones
-from etl.cells.arrays import AmbiguityError, Reasons, WrongTypeError, flags, matches, meant
+from etl.columns.arrays import AmbiguityError, Reasons, WrongTypeError, flags, matches, meant
 from transforms.errors import JobError, quoted
 from transforms.fields import Field
-from transforms.spelling import NUMBER
+from transforms.values.spelling import NUMBER
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _MONTH_NUMBERS = {name[:length]: number for number, name in enumerate(_MONTHS, 1) for length in (3, 4, 9)}

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from etl.engines.scratch import Scratch
 from transforms.errors import FullpassError
-from transforms.progress import log
-from transforms.stores import use_options
+from transforms.files.stores import use_options
+from transforms.terminal.progress import log
 
 if TYPE_CHECKING:
     from etl.engines.base import Engine

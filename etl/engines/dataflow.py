@@ -24,9 +24,9 @@ from etl.engines.dataflow_checks import check_dataflow
 from etl.engines.following import cause_in, follow, submitted
 from etl.engines.scratch import Scratch
 from etl.engines.worker_packages import pinned_requirements, write_wheel
-from transforms import storage
 from transforms.errors import FullpassError, RunnerError
-from transforms.progress import log
+from transforms.files import storage
+from transforms.terminal.progress import log
 
 _DISK_GB = 50  # the default, 25, is tight for TensorFlow beside Beam's image
 _LONGEST_PAUSE = 10

@@ -12,9 +12,9 @@ from apache_beam.options.pipeline_options import (
     TestOptions,
 )
 
-from transforms import storage
 from transforms.errors import JobError, RunnerError, quoted
-from transforms.stores.gcs import NEEDS_EXTRA, SIGN_IN
+from transforms.files import storage
+from transforms.files.stores.gcs import NEEDS_EXTRA, SIGN_IN
 
 LONGEST_PREFIX = 45
 """Of a job's name, which has 63 characters at most and also tells its pass and its run."""

@@ -6,9 +6,9 @@ import shutil
 import subprocess
 from collections.abc import Callable, Sequence
 
-from transforms import storage
 from transforms.errors import RunnerError
-from transforms.progress import log
+from transforms.files import storage
+from transforms.terminal.progress import log
 
 
 def cached(name: str, what: str, fetch: Callable[[str], None]) -> str:

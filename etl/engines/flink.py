@@ -29,7 +29,7 @@ from etl.engines.following import cause_in, follow, submitted
 from etl.engines.local import usable_cores
 from etl.engines.scratch import Scratch
 from transforms.errors import JobError, RunnerError
-from transforms.progress import log
+from transforms.terminal.progress import log
 
 WORKER = "fullpass-worker"
 

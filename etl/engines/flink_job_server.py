@@ -12,7 +12,7 @@ from apache_beam.options.pipeline_options import FlinkRunnerOptions, JobServerOp
 
 from etl.engines.downloads import cached, require_programs, run_fetcher
 from etl.engines.servers import free_port, is_listening, serving
-from transforms import storage
+from transforms.files import storage
 
 FLINK_RELEASE = "1.20"
 

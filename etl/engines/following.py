@@ -10,8 +10,8 @@ from apache_beam.runners.runner import PipelineState
 
 from etl.engines.scratch import Scratch
 from transforms.errors import StoreError
-from transforms.interruptions import terminated_as_interrupted, uninterrupted
-from transforms.progress import progress_bar
+from transforms.terminal.interruptions import terminated_as_interrupted, uninterrupted
+from transforms.terminal.progress import progress_bar
 
 _LAST_LINES = 6
 

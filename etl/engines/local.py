@@ -7,7 +7,7 @@ from apache_beam.options.pipeline_options import DirectOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from etl.engines.base import Build, Engine, new_pipeline
-from etl.stopping import run_stoppably
+from etl.engines.stopping import run_stoppably
 
 # Beam warns that workers inside one process cannot run in parallel. Ours do.
 logging.getLogger(FnApiRunner.__module__).addFilter(lambda record: "direct_num_workers" not in str(record.msg))

@@ -10,9 +10,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from etl.stopping import as_a_task
-from transforms import storage
+from etl.engines.stopping import as_a_task
 from transforms.errors import FullpassError, RunnerError, StoreError
+from transforms.files import storage
 
 _MUST_MATCH = ("fullpass", "apache-beam", "tensorflow-transform")
 

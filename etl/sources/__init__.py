@@ -1,42 +1,20 @@
-"""The source formats. A new format is one file here, one entry below, and its name in `transforms.sections`."""
+"""The source formats. Each name in `FORMATS` has a file here, such as `csv.py` with its `CsvReader`."""
 
+import importlib
 import re
 from collections.abc import Iterable
 
-from etl.column_names import loose_name
-from etl.listing import InputFile
-from etl.sources.arrow import ArrowReader
+from etl.columns.names import loose_name
+from etl.files.listing import InputFile
+from etl.files.streams import COMPRESSED_SUFFIXES, inner_name
 from etl.sources.base import Reader, Request
-from etl.sources.binary import BinaryReader
-from etl.sources.csv import CsvReader
-from etl.sources.fetched import FetchedReader
-from etl.sources.files import FilesReader
-from etl.sources.hdf5 import Hdf5Reader
-from etl.sources.jsonl import JsonlReader
-from etl.sources.numpy import NumpyReader
-from etl.sources.parquet import ParquetReader
-from etl.sources.text import TextReader
-from etl.sources.tfrecord import TfrecordReader
-from etl.sources.xlsx import XlsxReader
 from etl.sources.zipped import ZippedReader
-from etl.streams import COMPRESSED_SUFFIXES, inner_name
-from transforms import storage
 from transforms.errors import DataError, JobError
-from transforms.sections import Source
+from transforms.files import storage
+from transforms.sections import FORMATS, Source
 
 READERS: dict[str, type[Reader]] = {
-    "csv": CsvReader,
-    "xlsx": XlsxReader,
-    "jsonl": JsonlReader,
-    "parquet": ParquetReader,
-    "arrow": ArrowReader,
-    "tfrecord": TfrecordReader,
-    "hdf5": Hdf5Reader,
-    "numpy": NumpyReader,
-    "binary": BinaryReader,
-    "text": TextReader,
-    "files": FilesReader,
-    "beam": FetchedReader,
+    name: getattr(importlib.import_module(f"etl.sources.{name}"), f"{name.capitalize()}Reader") for name in FORMATS
 }
 _OPTIONS = sorted({option for reader in READERS.values() for option in reader.options})
 

@@ -11,14 +11,15 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from etl import streams
-from etl.cells.arrays import WrongTypeError
-from etl.cells.nested import from_numpy
-from etl.listing import InputFile
+from etl.columns.arrays import WrongTypeError
+from etl.columns.nested import from_numpy
+from etl.files import streams
+from etl.files.listing import InputFile
 from etl.sources.base import ListedColumn, Reader, Request, Rows, evenly
 from etl.sources.selectors import Selector, described, find_selector
-from transforms import limits, storage
+from transforms import limits
 from transforms.errors import DataError, quoted
+from transforms.files import storage
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from etl import streams
-from etl.listing import InputFile
+from etl.files import streams
+from etl.files.listing import InputFile
 from etl.sources.base import ListedColumn, Reader, Request, Rows, columns_of, evenly
 
 

@@ -9,9 +9,9 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from etl.column_names import find_columns, missing_column
-from etl.listing import InputFile
-from etl.path_fields import pattern_names
+from etl.columns.names import find_columns, missing_column
+from etl.files.listing import InputFile
+from etl.files.path_fields import pattern_names
 from transforms.fields import Field
 from transforms.sections import Source
 

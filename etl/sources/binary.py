@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from etl import streams
-from etl.listing import InputFile
+from etl.files import streams
+from etl.files.listing import InputFile
 from etl.sources.arrays import ArrayReader
 from etl.sources.base import Request
 from etl.sources.numpy import StreamedArray
-from transforms import storage
 from transforms.errors import DataError, JobError
+from transforms.files import storage
 
 
 class BinaryReader(ArrayReader):

@@ -8,15 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from etl import totals
-from etl.listing import InputFile
+from etl.files.listing import InputFile
+from etl.sources import totals
 from etl.sources.base import Fault, ListedColumn, Reader, Request, Rows
 from etl.text.dialect import cells_in, detect_dialect
 from etl.text.encoding import DAMAGE
 from etl.text.records import Syntax, without_space_before_quotes
 from etl.text.text_file import LINE_ENDS, ByteRange, Run, TextFile
-from transforms import limits, storage
+from transforms import limits
 from transforms.errors import DataError
+from transforms.files import storage
 
 _HEAD_BYTES = 2**18
 _MAX_HEAD_BYTES = 2**22

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from etl import streams
-from etl.cells.arrays import WrongTypeError
-from etl.cells.nested import from_numpy
+from etl.columns.arrays import WrongTypeError
+from etl.columns.nested import from_numpy
+from etl.files import streams
 from etl.sources.base import Fault, ListedColumn, Reader, Rows
-from transforms import limits, storage
+from transforms import limits
 from transforms.errors import DataError, JobError, quoted
+from transforms.files import storage
 
 IMAGES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".jp2", ".ppm", ".pgm", ".jfif")
 SOUNDS = (".wav", ".flac", ".ogg", ".mp3", ".aiff", ".aif", ".opus", ".oga")

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from etl import streams
+from etl.files import streams
 from etl.sources.arrays import ArrayReader
-from transforms import storage
+from transforms.files import storage
 
 _MAX_LINK_STEPS = 256
 

@@ -12,17 +12,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from etl.cells.mixed import mixed_column
-from etl.column_names import find_columns, missing_column
-from etl.listing import InputFile
+from etl.columns.mixed import mixed_column
+from etl.columns.names import find_columns, missing_column
+from etl.files.listing import InputFile
 from etl.sources.base import HOLDS_OBJECTS, Fault, ListedColumn, Reader, Request, Rows
 from etl.text.encoding import DAMAGE
 from etl.text.json_array import array_elements
 from etl.text.records import Syntax
 from etl.text.text_file import LINE_ENDS, ByteRange, TextFile
-from transforms import limits, storage
+from transforms import limits
 from transforms.errors import DataError, quoted
-from transforms.spelling import as_text
+from transforms.files import storage
+from transforms.values.spelling import as_text
 
 _SAMPLED_ROWS = 100
 _SAMPLED_SPANS = 16

@@ -13,12 +13,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from etl import streams
-from etl.listing import InputFile
+from etl.files import streams
+from etl.files.listing import InputFile
 from etl.sources.arrays import ArrayReader
 from etl.sources.base import Request
-from transforms import storage
 from transforms.errors import DataError
+from transforms.files import storage
 
 
 class NumpyReader(ArrayReader):

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow.parquet as pq
 
-from etl import streams
-from etl.listing import InputFile
+from etl.files import streams
+from etl.files.listing import InputFile
 from etl.sources.base import ListedColumn, Reader, Request, Rows, columns_of
-from transforms import limits, storage
+from transforms import limits
 from transforms.errors import DataError
+from transforms.files import storage
 
 _FIRST_BATCH_ROWS = (1, 256)  # one value of a dictionary may be large
 _WRITE_IT_PLAIN = "If it is meant so, write it without compression or dictionaries"

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from etl.column_names import MissingColumnError
-from transforms import storage
+from etl.columns.names import MissingColumnError
 from transforms.errors import DataError, JobError, quoted, suggestion
+from transforms.files import storage
 
 _SHOWN_ARRAYS = 20
 

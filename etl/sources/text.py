@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.listing import InputFile
+from etl.files.listing import InputFile
 from etl.sources.base import Fault, Reader, Request, Rows
 from etl.text.encoding import DAMAGE
 from etl.text.records import Syntax

@@ -12,12 +12,13 @@ import google_crc32c
 import numpy as np
 import pyarrow as pa
 
-from etl import streams
-from etl.column_names import find_columns, missing_column
-from etl.listing import InputFile
+from etl.columns.names import find_columns, missing_column
+from etl.files import streams
+from etl.files.listing import InputFile
 from etl.sources.base import Fault, ListedColumn, Reader, Request, Rows
-from transforms import limits, storage
+from transforms import limits
 from transforms.errors import DataError, quoted
+from transforms.files import storage
 
 _HEADER, _CHECKSUM = struct.Struct("<QI"), struct.Struct("<I")
 _SEQUENCES = "##sequences##"

@@ -14,15 +14,17 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from etl import streams, totals
-from etl.cells.mixed import mixed_column
-from etl.column_names import loose_name
-from etl.listing import InputFile
+from etl.columns.mixed import mixed_column
+from etl.columns.names import loose_name
+from etl.files import streams
+from etl.files.listing import InputFile
+from etl.sources import totals
 from etl.sources.base import Fault, Reader, Request, Rows
 from etl.text.dialect import MAX_TITLE_ROWS, header_among
-from transforms import limits, storage
+from transforms import limits
 from transforms.errors import DataError, FullpassError, listed, quoted, suggestion
-from transforms.spelling import as_text
+from transforms.files import storage
+from transforms.values.spelling import as_text
 
 _MAX_ROWS = 2**20  # Excel's own
 _CELL_BYTES = 256  # about what a cell takes as Python objects

@@ -3,12 +3,12 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 
-from etl.column_names import MissingColumnError
-from etl.listing import InputFile
+from etl.columns.names import MissingColumnError
+from etl.files.listing import InputFile
 from etl.sources.arrays import ArrayReader, RowRange
 from etl.sources.base import Reader, Request, Rows
-from transforms import storage
 from transforms.errors import DataError, JobError, quoted
+from transforms.files import storage
 
 
 class ZippedReader(Reader):

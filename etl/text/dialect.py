@@ -8,7 +8,7 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from etl.column_names import loose_name
+from etl.columns.names import loose_name
 from transforms import limits
 from transforms.sections import Source
 

@@ -6,8 +6,8 @@ from typing import IO
 
 import pyarrow as pa
 
-from transforms import storage
 from transforms.errors import DataError
+from transforms.files import storage
 
 DAMAGE = "\ufdd0"
 """Stands for bytes that are no character. It is a noncharacter itself, so no real text has it."""

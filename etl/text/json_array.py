@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterator
 
 from etl.text.text_file import TextFile, too_long
-from transforms import limits, storage
+from transforms import limits
 from transforms.errors import DataError
+from transforms.files import storage
 
 _SPACE = re.compile(r"\s*")
 _MAY_GO_ON = re.compile(r"[.eE]?[+-]?")  # a number that the end of a block has cut

@@ -11,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl import streams
+from etl.files import streams
 from etl.text.encoding import Utf8Stream, declared_encoding, ensure_utf8
 from etl.text.records import Records, Syntax, find_records
-from transforms import limits, storage
+from transforms import limits
 from transforms.errors import DataError
+from transforms.files import storage
 
 LINE_ENDS = (b"\n", b"\r")
 _NOT_ASCII = bytes(range(128, 256))

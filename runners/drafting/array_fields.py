@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from etl.column_names import loose_name
-from etl.listing import InputFile, match_files
-from etl.path_fields import fields_in_path, pattern_names
+from etl.columns.names import loose_name
+from etl.files.listing import InputFile, match_files
+from etl.files.path_fields import fields_in_path, pattern_names
 from etl.sources.base import ListedColumn
 from etl.sources.selectors import find_selector
 from runners.drafting.file_sets import SPLIT_WORDS
-from transforms import storage
+from transforms.files import storage
 
 _SEPARATE_COLUMNS = 16
 _FEW_FILES = 20

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from etl.cells.arrays import simplified
 from etl.cells.texts import read_texts
+from etl.columns.arrays import simplified
 from runners.drafting.draft import Entry
 from runners.drafting.number_kinds import are_whole
 from runners.drafting.text_kinds import SEPARATORS
 from runners.drafting.values import Values
-from transforms.pixels import CHANNELS
+from transforms.values.pixels import CHANNELS
 
 _LONGEST_SIDE = 64
 _SMALLEST_SIDE = 8

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from etl.cells.arrays import WrongTypeError
+from etl.columns.arrays import WrongTypeError
 from runners.drafting import names
 from runners.drafting.array_kinds import image_options
 from runners.drafting.draft import Entry
 from runners.drafting.values import Values
-from transforms.pixels import CHANNELS
+from transforms.values.pixels import CHANNELS
 
 _SMALLEST_SIDE = 8
 

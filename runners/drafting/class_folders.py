@@ -1,8 +1,8 @@
 """Labels that are the names of the files' folders."""
 
 from runners.drafting.file_sets import FilesBySplit, all_files, parts_below_root, split_named
-from transforms import storage
 from transforms.errors import JobError
+from transforms.files import storage
 
 
 def class_folders(splits: FilesBySplit, labels: list[str]) -> tuple[FilesBySplit, str] | None:

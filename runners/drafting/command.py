@@ -10,10 +10,11 @@ from typing import Any
 
 import yaml
 
-from transforms import console, storage
 from transforms.errors import DataError, JobError, quoted
-from transforms.progress import log
+from transforms.files import storage
 from transforms.sections import Source
+from transforms.terminal import console
+from transforms.terminal.progress import log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,9 +4,9 @@ import contextlib
 from typing import Any
 
 from etl.cells import numbers
-from etl.cells.arrays import AmbiguityError, WrongTypeError
-from etl.listing import list_files
-from etl.path_fields import pattern_names
+from etl.columns.arrays import AmbiguityError, WrongTypeError
+from etl.files.listing import list_files
+from etl.files.path_fields import pattern_names
 from runners.drafting import names
 from runners.drafting.draft import Draft, Entry, counted
 from runners.drafting.features import feature_for
@@ -17,9 +17,9 @@ from runners.drafting.opening import request_for, source_of
 from runners.drafting.sampling import Sample, draw_sample
 from runners.drafting.trial import try_out
 from runners.drafting.values import Values, says_no_number
-from transforms import storage
 from transforms.errors import DataError, listed, quoted
-from transforms.spelling import NO_NUMBER
+from transforms.files import storage
+from transforms.values.spelling import NO_NUMBER
 
 _FEWEST_STEPS = 5
 

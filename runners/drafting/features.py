@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from etl.cells.arrays import WrongTypeError
+from etl.columns.arrays import WrongTypeError
 from runners.drafting.array_kinds import array_feature
 from runners.drafting.draft import Entry
 from runners.drafting.file_kinds import file_feature

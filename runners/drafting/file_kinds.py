@@ -13,8 +13,8 @@ import soundfile
 from PIL import Image
 
 from etl.cells import media
-from etl.cells.arrays import WrongTypeError
-from etl.cells.nested import single_values
+from etl.columns.arrays import WrongTypeError
+from etl.columns.nested import single_values
 from etl.sources import READERS
 from etl.sources.files import IMAGES
 from etl.sources.hdf5 import datasets_in

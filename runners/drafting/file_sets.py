@@ -7,8 +7,8 @@ import os
 import re
 from typing import Any
 
-from etl.listing import InputFile, match_files
-from etl.path_fields import fields_in_path, fits_pattern
+from etl.files.listing import InputFile, match_files
+from etl.files.path_fields import fields_in_path, fits_pattern
 from etl.sources import format_by_extension
 from etl.sources.files import SOUNDS
 from runners.drafting.names import words_in

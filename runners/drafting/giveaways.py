@@ -4,11 +4,11 @@ import contextlib
 
 import numpy as np
 
-from etl.cells.arrays import WrongTypeError
+from etl.columns.arrays import WrongTypeError
 from runners.drafting.draft import Draft, Entry
 from runners.drafting.values import Values
 from transforms.errors import listed, quoted
-from transforms.leaks import LIKELY_LEAK, giveaway
+from transforms.statistics.leaks import LIKELY_LEAK, giveaway
 
 _CERTAIN_FOR_AN_AMOUNT = 0.99  # a size may well tell a price more closely than LIKELY_LEAK
 _EXACT = 1e-3

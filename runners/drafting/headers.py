@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
-from etl.cells.arrays import simplified
-from etl.column_names import loose_name
-from etl.reading import first_rows
+from etl.columns.arrays import simplified
+from etl.columns.names import loose_name
+from etl.read.reading import first_rows
 from etl.sources.base import Reader
 from runners.drafting.opening import opened
-from transforms.spelling import NO_NUMBER, is_word
+from transforms.values.spelling import NO_NUMBER, is_word
 
 _FIGURES = re.compile(r"[-+(]?[.,]?\d[\d.,:/ eET+-]*[)Z]?")
 _COMPARED_ROWS = 1000

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from etl.cells.arrays import WrongTypeError
-from etl.cells.nested import hot_size
+from etl.columns.arrays import WrongTypeError
+from etl.columns.nested import hot_size
 from runners.drafting import names, number_kinds
 from runners.drafting.array_kinds import list_of_classes, shapes_of
 from runners.drafting.draft import Entry
 from runners.drafting.text_kinds import are_bracketed, list_separator
 from runners.drafting.values import Values, says_no_number
 from transforms.errors import DataError, listed, quoted
-from transforms.scaling import signed_log
-from transforms.spelling import NO, YES, in_natural_order
+from transforms.values.scaling import signed_log
+from transforms.values.spelling import NO, YES, in_natural_order
 
 _FEW_CLASSES = 10
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from runners.drafting.draft import Draft, Entry
-from transforms import storage
-from transforms.console import plain
 from transforms.features.base import MISSING_FLAGS
+from transforms.files import storage
+from transforms.terminal.console import plain
 
 _PLAIN = re.compile(r"(?:[^\W\d]|\.{0,2}/)[\w./*()+ -]*(?<! )")
 _TYPED_BY_YAML = re.compile(r"(?i)yes|no|true|false|on|off|null")

@@ -3,11 +3,11 @@
 import difflib
 import re
 
-from etl.column_names import find_columns, loose_name
+from etl.columns.names import find_columns, loose_name
 from etl.sources.base import ListedColumn, Reader
 from runners.drafting.headers import numbered
-from transforms import storage
 from transforms.errors import JobError, listed, quoted, suggestion
+from transforms.files import storage
 
 
 class NoLabelError(JobError):

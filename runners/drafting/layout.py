@@ -4,9 +4,9 @@ import dataclasses
 import os
 from typing import Any
 
-from etl.column_names import MissingColumnError
-from etl.listing import InputFile, match_files
-from etl.path_fields import pattern_names
+from etl.columns.names import MissingColumnError
+from etl.files.listing import InputFile, match_files
+from etl.files.path_fields import pattern_names
 from etl.sources import READERS
 from etl.sources.base import ListedColumn, Reader
 from runners.drafting import array_fields
@@ -16,8 +16,8 @@ from runners.drafting.file_sets import all_files, by_split, kinds_of_files, path
 from runners.drafting.headers import header_keys
 from runners.drafting.labels import NoLabelError, found_labels, is_near, names_in
 from runners.drafting.opening import format_and_whether_to_state, opened, source_of
-from transforms import storage
 from transforms.errors import DataError, listed
+from transforms.files import storage
 
 _EMPTY_FILES_PASSED = 20
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from etl.cells.arrays import matches
+from etl.columns.arrays import matches
 from runners.drafting import names
 from runners.drafting.draft import Entry
 from runners.drafting.values import Values, says_no_number
-from transforms.scaling import signed_log
-from transforms.spelling import as_text
+from transforms.values.scaling import signed_log
+from transforms.values.spelling import as_text
 
 FEW = 24
 _FEW_WORDS = 10

@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from etl import streams
-from etl.listing import InputFile
+from etl.files import streams
+from etl.files.listing import InputFile
 from etl.sources import format_of, open_reader
 from etl.sources.base import Reader, Request
-from transforms import storage
 from transforms.errors import DataError
 from transforms.fields import Field
+from transforms.files import storage
 from transforms.job import Job
 from transforms.sections import Source
 

@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.cells.arrays import WrongTypeError, simplified
-from etl.cells.nested import single_values
-from etl.column_names import MissingColumnError
-from etl.listing import InputFile
-from etl.path_fields import fields_in_path
-from etl.reading import Reading
+from etl.columns.arrays import WrongTypeError, simplified
+from etl.columns.names import MissingColumnError
+from etl.columns.nested import single_values
+from etl.files.listing import InputFile
+from etl.files.path_fields import fields_in_path
+from etl.read.reading import Reading
 from etl.sources.base import Request, Rows, evenly
 from transforms.errors import DataError
 

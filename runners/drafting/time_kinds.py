@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from etl.cells import times
-from etl.cells.arrays import AmbiguityError, matches
+from etl.columns.arrays import AmbiguityError, matches
 from runners.drafting import names
 from runners.drafting.draft import Entry
 from runners.drafting.values import Values, says_no_number
-from transforms.calendar import PER_SECOND
 from transforms.fields import Field
+from transforms.values.calendar import PER_SECOND
 
 _TRIED = 2000
 _READABLE = 0.995

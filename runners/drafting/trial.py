@@ -6,14 +6,14 @@ import tempfile
 
 import numpy as np
 
-from etl.listing import list_files
-from etl.reading import Reading, first_look
+from etl.files.listing import list_files
+from etl.read.reading import Reading, first_look
 from etl.sources.base import Request
 from runners.drafting.draft import Draft
 from runners.drafting.job_text import job_text
 from runners.drafting.sampling import Sample
-from transforms import storage
 from transforms.errors import DataError
+from transforms.files import storage
 from transforms.job_file import load_job
 
 _FILES_DECODED = 100

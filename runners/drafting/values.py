@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.cells import mixed, numbers
-from etl.cells.arrays import WrongTypeError, flags, is_list, matches, simplified
-from etl.cells.nested import Nested, single_values
+from etl.cells import numbers
 from etl.cells.texts import read_texts, tidy
-from etl.listing import InputFile
+from etl.columns import mixed
+from etl.columns.arrays import WrongTypeError, flags, is_list, matches, simplified
+from etl.columns.nested import Nested, single_values
+from etl.files.listing import InputFile
 from transforms.fields import Field
-from transforms.spelling import NO_NUMBER
+from transforms.values.spelling import NO_NUMBER
 
 _FIGURES = r"\s*[-+(\x{2212}]?[.,]?\d[\d.,' \x{a0}\x{2009}\x{2019}\x{202f}]*(?:[eE][+-]?\d+)?[-)]?\s*"
 _NO_VALUE = re.compile(r"(?i)n/?a|n\.a\.?|#n/a|nan|nat|null|\(null\)|<na>|\\n|\?+")

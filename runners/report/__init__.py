@@ -5,10 +5,10 @@ import re
 from typing import TYPE_CHECKING
 
 from runners.results import Results
-from transforms import storage
-from transforms.console import plain
-from transforms.interruptions import exhaustion_explained
-from transforms.progress import log
+from transforms.files import storage
+from transforms.terminal.console import plain
+from transforms.terminal.interruptions import exhaustion_explained
+from transforms.terminal.progress import log
 
 if TYPE_CHECKING:
     from runners.report.data_part import DataPart

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from transforms import storage
 from transforms.column import Column
-from transforms.comparison import Comparison, usually_unseen
-from transforms.console import metric, percent
 from transforms.errors import quoted
-from transforms.leaks import LIKELY_LEAK, giveaway
-from transforms.measures import Measures
+from transforms.files import storage
 from transforms.prepared import Prepared
-from transforms.rejected import reason_lines
+from transforms.statistics.comparison import Comparison, usually_unseen
+from transforms.statistics.leaks import LIKELY_LEAK, giveaway
+from transforms.statistics.measures import Measures
+from transforms.terminal.console import metric, percent
+from transforms.terminal.rejected import reason_lines
 
 _MOSTLY = 0.5
 _IMBALANCE = 10

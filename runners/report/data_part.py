@@ -6,15 +6,15 @@ from runners.descriptions import described
 from runners.report import concerns
 from runners.report.data_plots import DataPlots
 from runners.report.drawing import Picture, styled, thumbnail
-from trainer.samples import first_examples, last_steps, measures_of
+from trainer.feeding.samples import first_examples, last_steps, measures_of
 from transforms.column import Column
-from transforms.console import percent
 from transforms.features import Feature
 from transforms.lazy import Tensor
-from transforms.measures import Measures
 from transforms.prepared import Prepared
-from transforms.profiles import Profile
-from transforms.progress import advance, progress_bar
+from transforms.statistics.measures import Measures
+from transforms.statistics.profiles import Profile
+from transforms.terminal.console import percent
+from transforms.terminal.progress import advance, progress_bar
 
 _SAMPLED_ROWS = 4000
 _THUMBNAILS = 12

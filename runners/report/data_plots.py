@@ -12,10 +12,10 @@ from matplotlib.ticker import FuncFormatter
 
 from runners.report.drawing import COLOURS, Picture, drawn, label, new_axes
 from transforms.column import UNSEEN
-from transforms.console import percent
-from transforms.measures import Axis
-from transforms.profiles import COUNTED_IDS, Distribution, Profile
-from transforms.spelling import in_natural_order
+from transforms.statistics.measures import Axis
+from transforms.statistics.profiles import COUNTED_IDS, Distribution, Profile
+from transforms.terminal.console import percent
+from transforms.values.spelling import in_natural_order
 
 _BARS = 32
 _SHOWN_IDS = 9

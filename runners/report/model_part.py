@@ -7,9 +7,9 @@ from runners.report import concerns, model_plots
 from runners.report.drawing import Picture, styled
 from runners.report.model_plots import HEAD_PLOTS, HeadPlots
 from runners.results import Results
-from trainer.diagnosis import IMPORTANCE_BY, importances, outcomes
-from trainer.exported import ExportedModel
-from transforms import storage
+from trainer.exporting.exported import ExportedModel
+from trainer.scoring.diagnosis import IMPORTANCE_BY, importances, outcomes
+from transforms.files import storage
 from transforms.signature_names import signature_names
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.ticker import PercentFormatter
 
 from runners.report.drawing import COLOURS, FAINT, MAIN, Picture, drawn, label, new_axes
-from trainer.diagnosis import Outcomes
+from trainer.scoring.diagnosis import Outcomes
 from transforms.column import UNSEEN, Stats
 from transforms.heads.base import LABELLED
 

@@ -11,8 +11,8 @@ from runners.report.data_part import DataPart
 from runners.report.drawing import COLOURS
 from runners.results import Results
 from trainer.summary import kept_epochs
-from trainer.trials import Trials
-from transforms.console import metric, percent, plain
+from trainer.tuning.trials import Trials
+from transforms.terminal.console import metric, percent, plain
 
 
 def render(results: Results, data: DataPart) -> tuple[str, int]:

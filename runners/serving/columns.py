@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from etl.cells.mixed import mixed_column
-from etl.cells.nested import from_numpy
-from etl.in_memory import column_of_cells
+from etl.columns.mixed import mixed_column
+from etl.columns.nested import from_numpy
+from etl.read.in_memory import column_of_cells
 from runners.serving.instances import Cells
 from runners.serving.protocol import TOO_DEEP, RequestError, binary_content, is_binary
 from transforms import limits
 from transforms.fields import Field
-from transforms.spelling import as_text
+from transforms.values.spelling import as_text
 
 _NUMBERS, _TEXTS = {int, float, type(None)}, {str, type(None)}
 SEND_BYTES = 'the server reads no paths; send the file as {"b64": "..."}'

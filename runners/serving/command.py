@@ -5,9 +5,10 @@ import errno
 import ipaddress
 import socket
 
-from transforms import console, storage
 from transforms.errors import FullpassError, JobError, quoted
-from transforms.progress import log
+from transforms.files import storage
+from transforms.terminal import console
+from transforms.terminal.progress import log
 
 _LAST_PORT = 65_535
 

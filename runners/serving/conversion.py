@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from etl.borrowing import fields_as_prepared
-from etl.cells.arrays import AmbiguityError, WrongTypeError, flags
 from etl.cells.conventions import Conventions
 from etl.cells.converter import Converter
 from etl.cells.media import Listing, UnreadableError
-from etl.listing import InputFile
+from etl.columns.arrays import AmbiguityError, WrongTypeError, flags
+from etl.files.listing import InputFile
 from etl.sources.base import Reader, Request, Rows
-from etl.staged import joined
+from etl.staged.files import joined
 from runners.serving.columns import SEND_BYTES, column_of, holds_arrays
 from runners.serving.instances import Cells
 from runners.serving.protocol import RequestError
@@ -83,11 +83,11 @@ class Conversion:
     """A request is read as `predict` would read a file of its rows."""
 
     def __init__(self, export: Export) -> None:
-        job, description = export.job, export.description
+        job, manifest = export.job, export.manifest
         self.fields = fields_as_prepared(export, inputs_only=True)
         source = job.source.without_lists().model_copy(update={"fields": {}, "pattern": None, "delimiter": None})
         self._request = Request(source, self.fields, is_training=False, compact=job.preprocess is None)
-        self._conventions = description["conventions"]
+        self._conventions = manifest["conventions"]
         self._has_arrays = any(map(holds_arrays, self.fields.values()))
 
     def can_share(self, cells: Cells) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from etl.column_names import loose_name
+from etl.columns.names import loose_name
 from runners.serving.protocol import Query, RequestError, binary_content, is_binary, unzipped
 from transforms.errors import DataError, listed, quoted
 from transforms.user_code import UserCode

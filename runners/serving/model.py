@@ -9,7 +9,7 @@ from typing import Any, cast
 import pyarrow as pa
 
 from etl.cells.media import as_bytes_column
-from etl.staged import joined
+from etl.staged.files import joined
 from runners.serving.columns import checked, each_cell
 from runners.serving.conversion import Conversion
 from runners.serving.instances import Cells, Inputs, field_keys
@@ -53,7 +53,7 @@ class Model:
         is_padded = any(each.varies_in_length() for each in job.features.values())
         # The user's own model may ignore the masks, and the longest of serialized windows sets the length of all.
         is_padded = is_padded or any(None in (field.shape or ()) for field in fields)
-        sees_padding = is_padded and not export.description["model"]["heeds_masks"]
+        sees_padding = is_padded and not export.manifest["model"]["heeds_masks"]
         self._shares_calls = {FIELDS: not sees_padding, EXAMPLES: not (sees_padding or job.window)}
         for decode in filter(None, [job.source.decode, *(getattr(field.media, "decode", None) for field in fields)]):
             decode.load()
@@ -131,7 +131,7 @@ def _inputs(export: Export, signatures: Signatures) -> dict[str, Inputs]:
     source, window = export.job.source, export.job.window
     rows = min(_ROWS, _INPUT_VALUES // signatures.input_width, _OUTPUT_VALUES // signatures.output_width)
     length, fixed_steps = (window.length, signatures.fixed_steps) if window else (1, None)
-    keys = field_keys(export.description["signature_names"], source.fields)
+    keys = field_keys(export.manifest["signature_names"], source.fields)
     return {
         FIELDS: Inputs(keys, max(rows, length), bool(window), fixed_steps, source.decode),
         EXAMPLES: Inputs({_EXAMPLES_KEY: [_EXAMPLES_KEY]}, max(rows // length, 1)),

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from transforms import limits
-from transforms.console import plain
 from transforms.errors import listed, quoted
-from transforms.progress import log
+from transforms.terminal.console import plain
+from transforms.terminal.progress import log
 
 FIELDS, EXAMPLES = SIGNATURES = ("serving_default", "serving_examples")
 TOO_DEEP = f"nested more than {limits.JSON_DEPTH} levels deep"

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from runners.answering import RowAnswerer
+from runners.prediction.answering import RowAnswerer
 from runners.serving.protocol import EXAMPLES, FIELDS, RequestError
-from transforms import storage
 from transforms.exports import MODEL_FILE, Export
+from transforms.files import storage
 from transforms.graph import to_tensor
 from transforms.lazy import tf
 
@@ -29,7 +29,7 @@ class Signatures(RowAnswerer):
     def __init__(self, export: Export) -> None:
         super().__init__(export)
         self._serve_examples = self._loaded.root.signatures[EXAMPLES]
-        entries = [self.description["fields"][name] for name in self.description["signature_names"]]
+        entries = [self.manifest["fields"][name] for name in self.manifest["signature_names"]]
         self.input_width = sum(
             _USUAL_SAMPLES if entry["form"] == "audio" else math.prod(size or 1 for size in entry["shape"])
             for entry in entries

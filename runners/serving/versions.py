@@ -8,12 +8,12 @@ import weakref
 from collections.abc import Iterator
 
 from runners.serving.model import Model
-from transforms import storage
-from transforms.console import plain
 from transforms.errors import DataError, StoreError
 from transforms.exports import MODEL_FILE, NOTES_FOLDER, Export, export_numbers
-from transforms.progress import log
-from transforms.stores.base import FileState
+from transforms.files import storage
+from transforms.files.stores.base import FileState
+from transforms.terminal.console import plain
+from transforms.terminal.progress import log
 
 _SECONDS_BETWEEN_LOOKS = 1
 _SECONDS_BETWEEN_LOOKS_AT_A_STORE = 10

@@ -17,8 +17,8 @@ from runners import cli
 from tests import dataflow_stand_in, runner_jobs
 from tests.dataflow_stand_in import dataflow_service, run_graph
 from tests.support import ROOT, Run, assert_same_data, write
-from transforms import storage
 from transforms.errors import RunnerError
+from transforms.files import storage
 
 UV = Path(sys.executable).with_name("uv")
 

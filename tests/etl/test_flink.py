@@ -17,11 +17,12 @@ from etl.engines.scratch import Scratch
 from etl.engines.servers import free_port
 from runners import cli
 from runners.flink_cluster import flink_cluster
-from runners.prediction import predict_file
+from runners.prediction.predicting import predict_file
 from tests import runner_jobs
 from tests.support import Run, assert_same_data, cut_small, write
-from transforms import DataError, storage
+from transforms import DataError
 from transforms.errors import RunnerError
+from transforms.files import storage
 
 large = pytest.mark.large
 
@@ -56,7 +57,7 @@ def jobs_on(cluster):
 )
 def test_a_table_is_prepared_as_locally_though_a_task_manager_is_killed(cluster, tmp_path, monkeypatch, killed_in):
     cut_small(monkeypatch, 2000)
-    monkeypatch.setattr("etl.shuffling._WRITER_BYTES", 1)
+    monkeypatch.setattr("etl.staged.shuffling._WRITER_BYTES", 1)
     job = transforms.load_job(runner_jobs.table(tmp_path, rows=20_000), ["output.shards=16"])
     expected = Run(tmp_path / "local", etl.prepare(job, tmp_path / "local"))
     victim = cluster.task_managers[0]

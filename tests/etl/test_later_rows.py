@@ -9,8 +9,8 @@ import pytest
 
 import etl
 import transforms
-from etl.listing import list_files
-from etl.reading import first_look
+from etl.files.listing import list_files
+from etl.read.reading import first_look
 from etl.sources.base import Request
 from tests.support import cut_small, read, write
 from transforms import DataError

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 import etl
 import transforms
 from etl import preparation
-from etl.listing import list_files
-from etl.placing import Placer
-from etl.read_tasks import Divider
-from etl.reading import first_look
+from etl.files.listing import list_files
+from etl.read.read_tasks import Divider
+from etl.read.reading import first_look
+from etl.read.staging import Stager
 from etl.sources.base import Request
-from etl.staging import Stager
+from etl.staged.placing import Placer
 from tests.support import cut_small, write
 from transforms import DataError
 

@@ -9,7 +9,7 @@ import pytest
 import etl
 import trainer
 import transforms
-from etl import analysis
+from etl.analyze import analysis
 from runners import cli
 from tests.support import Run, answers, write
 from transforms.errors import JobError
@@ -61,7 +61,7 @@ def analyzed(monkeypatch):
 
 
 def test_only_added_files_are_analyzed_and_the_result_is_that_of_a_full_pass(tmp_path, analyzed, monkeypatch):
-    monkeypatch.setattr("transforms.counting._HELD_BYTES", 2000)
+    monkeypatch.setattr("transforms.statistics.counting._HELD_BYTES", 2000)
     frames = [add_day(tmp_path, day) for day in (1, 3, 4)]
     etl.prepare(job_for(tmp_path / "days/*.csv"), tmp_path / "out")
     frames.append(add_day(tmp_path, 2))

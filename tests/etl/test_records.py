@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from etl import records
+from etl.write import records
 
 
 @pytest.mark.parametrize("ragged", [False, True])

@@ -18,8 +18,8 @@ import soundfile
 from PIL import Image
 
 import transforms
-from etl.listing import list_files
-from etl.reading import first_look
+from etl.files.listing import list_files
+from etl.read.reading import first_look
 from etl.sources.base import Request
 from etl.sources.tfrecord import masked_crc
 from runners import cli

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from runners import cli
-from runners.prediction import predict_file
+from runners.prediction.predicting import predict_file
 from tests.support import cut_small, write
 from transforms import DataError, JobError
 

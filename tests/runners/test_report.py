@@ -125,8 +125,8 @@ def test_prepare_keeps_a_current_report_and_a_page_of_the_users_own(troubled, ca
 
 def test_every_kind_of_head_has_its_plots_and_the_right_features_matter(shop, shop_metrics, tmp_path):
     from runners.results import Results
-    from trainer.diagnosis import importances
-    from trainer.exported import ExportedModel
+    from trainer.exporting.exported import ExportedModel
+    from trainer.scoring.diagnosis import importances
 
     out = shutil.copytree(shop.out, tmp_path / "out")
     assert cli.run(["report", str(out)]) == 0

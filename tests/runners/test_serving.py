@@ -30,14 +30,14 @@ import trainer
 import transforms
 from etl.engines.servers import is_listening
 from runners import cli
-from runners.prediction import predict_file
+from runners.prediction.predicting import predict_file
 from runners.serving.batching import Batcher
 from runners.serving.model import Model
 from runners.serving.protocol import Query, Reply
 from runners.serving.routes import Routes
 from runners.serving.versions import Versions
 from tests.support import answers, write
-from transforms import storage
+from transforms.files import storage
 
 INPUTS = ["id", "x", "Z value", "colour", "class", "items", "when"]
 ROW = {"id": 1, "x": 0.5, "Z value": 1, "colour": "red", "class": 2, "items": "a|b", "when": "2024-03-04"}

@@ -13,12 +13,12 @@ from sklearn.linear_model import LogisticRegression
 import trainer
 import transforms
 from tests.support import prepare_frame
-from trainer.averaging import Averaging
-from trainer.balance import judged_loss, loss_weights
-from trainer.calibration import fitted_correction
-from trainer.checkpoints import State
+from trainer.fit.averaging import Averaging
+from trainer.fit.calibration import fitted_correction
+from trainer.fit.checkpoints import State
+from trainer.models.balance import judged_loss, loss_weights
 from transforms.prepared import Prepared
-from transforms.quantiles import knots_of
+from transforms.statistics.quantiles import knots_of
 
 HEADS = {
     "rare": {"type": "binary", "class_weight": "balanced"},

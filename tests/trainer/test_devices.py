@@ -13,9 +13,9 @@ from tensorflow.core.protobuf import saved_model_pb2
 import trainer
 from etl.engines.servers import free_port
 from tests.support import answers, prepare_frame
-from trainer.cluster import cluster_role
-from trainer.dataset import batches
-from trainer.model import build_model
+from trainer.feeding.dataset import batches
+from trainer.fit.cluster import cluster_role
+from trainer.models.building import build_model
 from transforms import JobError
 from transforms.prepared import Prepared
 

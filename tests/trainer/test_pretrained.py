@@ -15,7 +15,7 @@ from PIL import Image
 import trainer
 import transforms
 from tests.support import prepare_frame
-from trainer.pretrained import pretrained_encoder
+from trainer.models.pretrained import pretrained_encoder
 from transforms import JobError
 from transforms.prepared import Prepared
 

@@ -9,8 +9,8 @@ import pytest
 import transforms
 from runners import cli
 from tests.support import prepare_frame, snapshot
-from trainer.search import Search, default_space, extremes
-from trainer.trials import Trial
+from trainer.tuning.search import Search, default_space, extremes
+from trainer.tuning.trials import Trial
 from transforms import JobError
 from transforms.prepared import Prepared
 from transforms.search_space import Range
@@ -106,6 +106,6 @@ def test_a_wrong_space_is_refused_before_any_trial(out, capsys, space, message):
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
-    monkeypatch.delitem(sys.modules, "trainer.search")
+    monkeypatch.delitem(sys.modules, "trainer.tuning.search")
     with pytest.raises(JobError, match=r"pip install 'fullpass\[tune\]'"):
-        __import__("trainer.search")
+        __import__("trainer.tuning.search")

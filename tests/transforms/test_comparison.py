@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from transforms.comparison import Comparison, usually_unseen
-from transforms.leaks import LIKELY_LEAK, giveaway
-from transforms.measures import Axis, Measures
-from transforms.profiles import Profile
+from transforms.statistics.comparison import Comparison, usually_unseen
+from transforms.statistics.leaks import LIKELY_LEAK, giveaway
+from transforms.statistics.measures import Axis, Measures
+from transforms.statistics.profiles import Profile
 
 NUMBERS = {
     "normal": lambda rng, n: rng.normal(170, 10, n),

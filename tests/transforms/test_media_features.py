@@ -15,9 +15,9 @@ from PIL import Image, ImageOps
 import etl
 import trainer
 import transforms
-from runners.prediction import predict_file
+from runners.prediction.predicting import predict_file
 from tests.support import Run, answers, read
-from transforms import pixels
+from transforms.values import pixels
 
 ROWS, RATE = 24, 8000
 FEATURES = {

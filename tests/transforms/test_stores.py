@@ -12,15 +12,16 @@ import etl
 import trainer
 import transforms
 from etl.engines.servers import free_port
-from etl.listing import match_files
+from etl.files.listing import match_files
 from runners import cli
 from tests import runner_jobs
 from tests.stores import KEYS
 from tests.support import Run, answers, assert_same_data, read, write
-from transforms import DataError, locks, storage
+from transforms import DataError
 from transforms.errors import StoreError
 from transforms.exports import export_numbers
-from transforms.stores.s3 import S3Store
+from transforms.files import locks, storage
+from transforms.files.stores.s3 import S3Store
 
 
 def test_a_file_appears_whole_or_not_at_all_and_reads_in_any_order(bucket):

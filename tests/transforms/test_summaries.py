@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from transforms.counting import Counts
-from transforms.quantiles import Quantiles
-from transforms.summaries import Moments, merge, spilled
+from transforms.statistics.counting import Counts
+from transforms.statistics.quantiles import Quantiles
+from transforms.statistics.summaries import Moments, merge, spilled
 
 
 @settings(max_examples=100, deadline=None, derandomize=True, database=None)
@@ -66,8 +66,8 @@ def test_counts_rank_by_frequency_and_then_by_value():
 
 @pytest.mark.parametrize(("limit", "min_count"), [(None, 1), (50, 1), (700, 2), (0, 1)])
 def test_counts_that_went_to_disk_are_exact(tmp_path, monkeypatch, limit, min_count):
-    monkeypatch.setattr("transforms.counting._HELD_BYTES", 8000)
-    monkeypatch.setattr("transforms.counting._RANKED_BYTES", 20_000)
+    monkeypatch.setattr("transforms.statistics.counting._HELD_BYTES", 8000)
+    monkeypatch.setattr("transforms.statistics.counting._RANKED_BYTES", 20_000)
     texts = np.random.default_rng(0).choice(["", *map(str, range(3000))], 6000).astype("S")
     held = []
     for part in np.split(texts, 20):

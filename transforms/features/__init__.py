@@ -1,20 +1,12 @@
-"""The kinds of features. A new kind is one file here, one entry below, and an encoder in `trainer`."""
+"""The kinds of features. Each has a file here, such as `number.py` with its `NumberFeature`, and an encoder."""
 
-from transforms.features.audio import Audio
+import importlib
+
 from transforms.features.base import Feature
-from transforms.features.category import Category
-from transforms.features.datetime import Datetime
-from transforms.features.image import Image
-from transforms.features.number import Number
-from transforms.features.tensor import TensorFeature
-from transforms.features.text import Text
+
+_KINDS = ("number", "category", "datetime", "text", "tensor", "image", "audio")
 
 FEATURE_KINDS: dict[str, type[Feature]] = {
-    "number": Number,
-    "category": Category,
-    "datetime": Datetime,
-    "text": Text,
-    "tensor": TensorFeature,
-    "image": Image,
-    "audio": Audio,
+    kind: getattr(importlib.import_module(f"transforms.features.{kind}"), f"{kind.capitalize()}Feature")
+    for kind in _KINDS
 }

@@ -5,21 +5,21 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pydantic
 
-from transforms import scaling
 from transforms.column import Stats
 from transforms.features.base import Feature
 from transforms.features.tensor import flattened
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
-from transforms.measures import Axis, Measures
-from transforms.summaries import Moments
+from transforms.statistics.measures import Axis, Measures
+from transforms.statistics.summaries import Moments
+from transforms.values import scaling
 
 FRAME_SECONDS, HOP_SECONDS = 0.025, 0.010
 LOWEST_HERTZ = 20.0
 POWER_FLOOR = 1e-6
 
 
-class Audio(Feature):
+class AudioFeature(Feature):
     """Channels are averaged. With `seconds`, a clip is cut or filled with silence; without, its length varies."""
 
     type: Literal["audio"]

@@ -7,22 +7,22 @@ import numpy as np
 import pydantic
 from pydantic import PositiveInt
 
-from transforms import cleaning
-from transforms.cleaning import Tokens
 from transforms.column import Stats
-from transforms.counting import Counts
 from transforms.features.base import Feature
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
-from transforms.look_alikes import look_alike_notes
-from transforms.measures import Measures, flat_lists
 from transforms.options import Name, VocabularySize, refuse
+from transforms.statistics.counting import Counts
+from transforms.statistics.look_alikes import look_alike_notes
+from transforms.statistics.measures import Measures, flat_lists
+from transforms.values import cleaning
+from transforms.values.cleaning import Tokens
 
 DEFAULT_MAX_SIZE = 1_000_000
 _CROSS = "\x1f"  # the unit separator, so that ("a b", "c") and ("a", "b c") differ
 
 
-class Category(Feature):
+class CategoryFeature(Feature):
     """Ids count from 0 through the vocabulary. Then comes the id of a missing value, and then those of the rest."""
 
     takes_several_fields: ClassVar[bool] = True

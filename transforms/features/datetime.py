@@ -10,21 +10,21 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 import pydantic
 
-from transforms import calendar, cleaning, scaling
-from transforms.cleaning import exact
 from transforms.column import Stats
 from transforms.errors import quoted, suggestion
 from transforms.features.base import Feature
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
-from transforms.measures import Axis, Measures
 from transforms.options import Name, refuse
-from transforms.summaries import Moments
+from transforms.statistics.measures import Axis, Measures
+from transforms.statistics.summaries import Moments
+from transforms.values import calendar, cleaning, scaling
+from transforms.values.cleaning import exact
 
 PARTS = ["trend", *(f"{cycle}_{wave}" for cycle in calendar.CYCLES for wave in ("sin", "cos"))]
 
 
-class Datetime(Feature):
+class DatetimeFeature(Feature):
     fills_missing: ClassVar[bool] = True
 
     type: Literal["datetime"]

@@ -8,14 +8,15 @@ import numpy as np
 import pydantic
 from pydantic import BeforeValidator, PositiveInt
 
-from transforms import pixels, storage
 from transforms.column import Stats
 from transforms.features.base import Feature
 from transforms.fields import Field, Form
+from transforms.files import storage
 from transforms.lazy import Tensor, tf
-from transforms.measures import Axis, Measures
 from transforms.options import Name, Options, as_list, job_folder, refuse
-from transforms.summaries import Moments
+from transforms.statistics.measures import Axis, Measures
+from transforms.statistics.summaries import Moments
+from transforms.values import pixels
 
 Augmentation = Literal["flip", "crop", "rotate", "color"]
 _Size = Annotated[PositiveInt | Name, pydantic.Field(union_mode="left_to_right")]
@@ -44,7 +45,7 @@ class Raw(Options):
         return list(dict.fromkeys(size for size in self.shape if isinstance(size, str)))
 
 
-class Image(Feature):
+class ImageFeature(Feature):
     """It is stored as whole numbers of 8 bits, or of 16 where training images have that many."""
 
     set_in_training: ClassVar[frozenset[str]] = frozenset({"augment", "encoder"})

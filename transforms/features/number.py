@@ -6,21 +6,21 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 import pydantic
 
-from transforms import cleaning, scaling
 from transforms.column import Stats
 from transforms.features.base import Feature
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
-from transforms.measures import Axis, Measures
 from transforms.options import refuse
-from transforms.quantiles import Quantiles, knots_of, quantiles_of
-from transforms.summaries import Moments
+from transforms.statistics.measures import Axis, Measures
+from transforms.statistics.quantiles import Quantiles, knots_of, quantiles_of
+from transforms.statistics.summaries import Moments
+from transforms.values import cleaning, scaling
 
 _VALUES_FOR_THE_MODEL = 2**13
 _VALUES_FOR_THE_TRANSFORM = 2**17
 
 
-class Number(Feature):
+class NumberFeature(Feature):
     fills_missing: ClassVar[bool] = True
 
     type: Literal["number"]

@@ -7,15 +7,15 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 import pydantic
 
-from transforms import cleaning, scaling
 from transforms.column import Stats
 from transforms.features.base import Feature
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
-from transforms.measures import Axis, Measures
 from transforms.options import Name, NumberType, as_list, refuse
-from transforms.summaries import Moments
+from transforms.statistics.measures import Axis, Measures
+from transforms.statistics.summaries import Moments
 from transforms.user_code import UserCode
+from transforms.values import cleaning, scaling
 
 
 class TensorFeature(Feature):

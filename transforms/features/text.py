@@ -6,15 +6,15 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import PositiveInt
 
-from transforms import cleaning
-from transforms.cleaning import Tokens
 from transforms.column import UNSEEN, Stats
-from transforms.counting import Counts
 from transforms.features.base import Feature
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
-from transforms.measures import Axis, Measures, flat_lists
 from transforms.options import VocabularySize
+from transforms.statistics.counting import Counts
+from transforms.statistics.measures import Axis, Measures, flat_lists
+from transforms.values import cleaning
+from transforms.values.cleaning import Tokens
 
 PADDING_ID, UNSEEN_ID = 0, 1
 
@@ -22,7 +22,7 @@ PADDING_ID, UNSEEN_ID = 0, 1
 _LONE_CHARACTER = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|[^\pL\pN\pM\s\pZ])"
 
 
-class Text(Feature):
+class TextFeature(Feature):
     """Ids count from 2, most frequent first. A missing text has no tokens."""
 
     type: Literal["text"]

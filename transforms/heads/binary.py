@@ -4,16 +4,16 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from transforms import cleaning, spelling
-from transforms.cleaning import Tokens, exact
 from transforms.column import Stats
-from transforms.counting import Counts
 from transforms.errors import listed, quoted, suggestion
 from transforms.fields import Form
 from transforms.heads.base import Head, balanced
 from transforms.lazy import Tensor, tf
-from transforms.measures import Measures
 from transforms.options import Text
+from transforms.statistics.counting import Counts
+from transforms.statistics.measures import Measures
+from transforms.values import cleaning, spelling
+from transforms.values.cleaning import Tokens, exact
 
 
 class Binary(Head):

@@ -6,18 +6,18 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 import pydantic
 
-from transforms import cleaning, scaling
-from transforms.cleaning import Tokens
 from transforms.column import Stats
-from transforms.counting import Counts
 from transforms.errors import listed
 from transforms.fields import Form
 from transforms.heads.base import MAX_CLASSES, ClassOptions, Head, balanced
 from transforms.lazy import Tensor, tf
-from transforms.look_alikes import look_alike_notes
-from transforms.measures import Measures
 from transforms.options import as_list, refuse
-from transforms.spelling import as_text, in_natural_order
+from transforms.statistics.counting import Counts
+from transforms.statistics.look_alikes import look_alike_notes
+from transforms.statistics.measures import Measures
+from transforms.values import cleaning, scaling
+from transforms.values.cleaning import Tokens
+from transforms.values.spelling import as_text, in_natural_order
 
 
 class Multiclass(Head, ClassOptions):

@@ -4,17 +4,17 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from transforms import cleaning
-from transforms.cleaning import Tokens
 from transforms.column import Stats
-from transforms.counting import Counts
 from transforms.fields import Form
 from transforms.heads.base import MAX_CLASSES, NO_LABEL, ClassOptions, Head, balanced
 from transforms.lazy import Tensor, tf
-from transforms.look_alikes import look_alike_notes
-from transforms.measures import Measures
 from transforms.options import Name
-from transforms.spelling import in_natural_order
+from transforms.statistics.counting import Counts
+from transforms.statistics.look_alikes import look_alike_notes
+from transforms.statistics.measures import Measures
+from transforms.values import cleaning
+from transforms.values.cleaning import Tokens
+from transforms.values.spelling import in_natural_order
 
 
 class Multilabel(Head, ClassOptions):

@@ -7,17 +7,17 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 import pydantic
 
-from transforms import cleaning, scaling
 from transforms.column import Stats
 from transforms.fields import Form
 from transforms.heads.base import Head
 from transforms.lazy import Tensor, tf
-from transforms.measures import Axis, Measures
 from transforms.options import refuse
-from transforms.quantiles import Quantiles, quantiles_of
-from transforms.spelling import is_word
-from transforms.summaries import Moments
+from transforms.statistics.measures import Axis, Measures
+from transforms.statistics.quantiles import Quantiles, quantiles_of
+from transforms.statistics.summaries import Moments
 from transforms.user_code import UserCode
+from transforms.values import cleaning, scaling
+from transforms.values.spelling import is_word
 
 _ONLY_UNSCALED = ("mape", "mean_absolute_percentage_error", "msle", "mean_squared_logarithmic_error", "poisson")
 _COUNTED_VALUES = 2**17

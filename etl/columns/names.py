@@ -1,0 +1,44 @@
+"""Matches the names in a job to those in a file."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+
+from transforms.errors import DataError, listed, quoted, suggestion
+from transforms.files import storage
+
+
+class MissingColumnError(DataError):
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
+
+
+def loose_name(name: str) -> str:
+    """What is left of a name without its letter case and its way of separating words."""
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip(" \ufeff")
+
+
+def find_columns(wanted: Mapping[str, str], present: Sequence[str], path: str) -> dict[str, int]:
+    """Where each wanted column is, leaving out those that are absent. `wanted` also says which key wants each."""
+    exact: dict[str, list[int]] = {}
+    loose: dict[str, list[int]] = {}
+    for index, name in enumerate(present):
+        exact.setdefault(name, []).append(index)
+        if name not in wanted:
+            loose.setdefault(loose_name(name), []).append(index)
+    found = {}
+    for name, user in wanted.items():
+        places = exact.get(name) or loose.get(loose_name(name), [])
+        if len(places) > 1:
+            columns = " and ".join(str(place + 1) for place in places)
+            cure = "Rename one; for a CSV, `columns` with `skip: 1` does that"
+            raise DataError(f"{storage.shown(path)}: columns {columns} are both {quoted(name)} ({user}). {cure}.")
+        if places:
+            found[name] = places[0]
+    return found
+
+
+def missing_column(name: str, user: str, present: Sequence[str], path: str, advice: str = "") -> DataError:
+    cause = f"{storage.shown(path)} has no column {quoted(name)}, which {user} needs."
+    return MissingColumnError(f"{cause}{suggestion(name, present)}\nIts columns are: {listed(present)}.{advice}", name)

@@ -1,0 +1,1 @@
+"""A source's files, before their format matters."""

@@ -1,0 +1,30 @@
+"""`source.pattern`: fields taken from the end of a file's path."""
+
+import functools
+import re
+
+from transforms.errors import DataError, quoted
+from transforms.files import storage
+from transforms.sections import PATTERN_FIELD
+
+
+def pattern_names(pattern: str | None) -> list[str]:
+    return re.findall(PATTERN_FIELD, pattern or "")
+
+
+def fits_pattern(pattern: str, path: str) -> bool:
+    return _compiled(pattern).search(path) is not None
+
+
+def fields_in_path(pattern: str, path: str) -> dict[str, str]:
+    if not (found := _compiled(pattern).search(path)):
+        cause = f"its path does not end as source.pattern {quoted(pattern)} says"
+        raise DataError(f"{storage.shown(path)}: {cause}. Mend the pattern, or narrow source.path.")
+    return dict(zip(pattern_names(pattern), found.groups(), strict=True))
+
+
+@functools.cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    """A field, like `*`, stands for a part of one name, and takes as little as it can."""
+    literals = (re.escape(text).replace(r"\*", "[^/]*") for text in re.split(PATTERN_FIELD, pattern)[::2])
+    return re.compile("(?:^|/)" + "([^/]+?)".join(literals) + "$", re.IGNORECASE)

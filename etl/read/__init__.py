@@ -1,0 +1,1 @@
+"""The first pass: from a source's files to checked rows."""

@@ -1,0 +1,49 @@
+"""With `preprocess`, tells the source's fields from derived ones, and finds those that the features depend on."""
+
+import dataclasses
+from typing import Any
+
+from etl.columns.names import MissingColumnError
+from etl.files.listing import InputFile
+from etl.read.reading import Reading, first_look_without
+from etl.sources.base import Request
+from etl.staged.placing import is_field
+from transforms.errors import DataError, JobError, listed, quoted
+from transforms.fields import Field
+from transforms.job import Job
+from transforms.lazy import Tensor, tf
+from transforms.preprocessing import derived_fields
+
+
+def first_look_with_preprocess(job: Job, files: list[InputFile], request: Request) -> Reading:
+    """A field that the source lacks must be one that `preprocess` returns."""
+    reading, absent = first_look_without(files, request, is_field)
+    fields = reading.request.fields
+    needed, derived, has_analyzers = _trace(job, reading.fields, absent)
+    for head in job.answers().values():
+        for name in needed.intersection(head.sources):
+            cause = f"a feature is made from {quoted(name)}, which is the label of {head.place}"
+            raise JobError(f"preprocess: {cause}, so the model would be given the answer. Leave that field out.")
+    marked = {name: dataclasses.replace(field, is_input=name in needed) for name, field in fields.items()}
+    request = dataclasses.replace(reading.request, fields=marked)
+    return dataclasses.replace(reading, request=request, derived=derived, has_analyzers=has_analyzers)
+
+
+def _trace(
+    job: Job, fields: dict[str, Field], absent: dict[str, MissingColumnError]
+) -> tuple[set[str], frozenset[str], bool]:
+    """The fields that the features depend on, the names that `preprocess` returns, and whether it has analyzers."""
+    from etl.transform_library import tft
+
+    returned: set[str] = set()
+
+    def for_features(tensors: Any) -> dict[str, Tensor]:
+        returned.update(derived := derived_fields(job, tensors))
+        for name in absent.keys() - derived.keys():
+            raise DataError(f"{absent[name]}\nNor does preprocess return it, only {listed(derived)}.")
+        tensors = tensors | derived
+        return {name: tf.identity(tensors[name]) for feature in job.features.values() for name in feature.sources}
+
+    specs = {name: tf.TensorSpec([None, *field.tensor_shape], field.dtype) for name, field in fields.items()}
+    needed = set(tft.get_transform_input_columns(for_features, specs))
+    return needed, frozenset(returned), bool(tft.get_analyze_input_columns(for_features, specs))

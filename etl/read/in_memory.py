@@ -1,0 +1,91 @@
+"""`source.data`: a dict of arrays or a data frame, written to a file that workers can read."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from etl.columns.arrays import WrongTypeError
+from etl.columns.mixed import mixed_column
+from etl.columns.nested import from_cells, from_numpy
+from etl.files.listing import InputFile
+from etl.sources.selectors import find_selector
+from transforms.errors import DataError, JobError, quoted
+from transforms.files import storage
+from transforms.sections import Source
+from transforms.values.spelling import as_text
+
+_BATCH_BYTES = 2**23
+
+
+def table_of(source: Source) -> pa.Table:
+    """Each array, and each slice that `fields` names, becomes a column. What no field can hold is left out."""
+    data = source.data
+    if not isinstance(data, Mapping) and not hasattr(data, "columns"):
+        raise JobError("source.data: this is neither a dict of arrays nor a data frame. Give the data again.")
+    arrays = {str(name): _as_array(data[name]) for name in (data if isinstance(data, Mapping) else data.columns)}
+    for name, place in source.fields.items():
+        if place not in arrays:
+            selector = find_selector(place, f"source.fields.{name}", arrays, "source.data")
+            arrays[place] = selector.apply(arrays[selector.array])
+    if len({len(array) for array in arrays.values()}) > 1:
+        lengths = ", ".join(f"{quoted(name)} has {len(array):,}" for name, array in arrays.items())
+        raise DataError(f"source.data: its arrays differ in rows: {lengths}. Give each one row for each example.")
+    return pa.table({name: column for name, array in arrays.items() if (column := _as_column(array)) is not None})
+
+
+def write_table(table: pa.Table, folder: str) -> InputFile:
+    path = f"{folder}/source.data.arrow"
+    with storage.create(path) as file:
+        serialize(table, file)
+    return InputFile(path, table.nbytes, "train", "")
+
+
+def serialize(table: pa.Table, file: Any) -> None:
+    with pa.ipc.new_file(file, table.schema) as writer:
+        writer.write_table(table, max(len(table) * _BATCH_BYTES // max(table.nbytes, 1), 1))
+
+
+def _as_array(values: Any) -> Any:
+    if hasattr(values, "to_frame"):
+        return values
+    try:
+        is_mixed = isinstance(values, list) and any(isinstance(cell, str | bytes) for cell in values)
+        return np.atleast_1d(np.array(values, object) if is_mixed else values)
+    except ValueError:
+        return np.fromiter(values, object, len(values))
+
+
+def _as_column(array: Any) -> pa.Array | None:
+    try:
+        is_series = hasattr(array, "to_frame")
+        return (
+            pa.array(array, from_pandas=True) if is_series and array.dtype != object else from_numpy(np.asarray(array))
+        )
+    except (WrongTypeError, ValueError, TypeError):
+        cells = np.asarray(array)
+        if cells.dtype != object or cells.ndim > 1:
+            return None
+        return mixed_column(_as_texts(cells.tolist()), cells.tolist())
+
+
+def column_of_cells(cells: list[Any]) -> pa.Array:
+    """One value from each row. Where their kinds are mixed, they all become text."""
+    kinds = set(map(type, cells)) - {type(None)}
+    with contextlib.suppress(WrongTypeError, ValueError, TypeError, OverflowError):
+        if np.ndarray in kinds:
+            return from_cells(cells)
+        # Left to itself, Arrow would take True for 1.0, and round a large integer or a time among others.
+        if len(kinds) <= 1 or kinds == {int, float}:
+            return pa.array(cells, from_pandas=True)
+    if kinds & {list, tuple, np.ndarray}:
+        lists = [cell if cell is None else _as_texts(np.array(cell, object).ravel()).to_pylist() for cell in cells]
+        return pa.array(lists, pa.list_(pa.string()))
+    return _as_texts(cells)
+
+
+def _as_texts(cells: Any) -> pa.Array:
+    texts = (cell.decode(errors="replace") if isinstance(cell, bytes) else cell for cell in cells)
+    return pa.array([None if cell is None or cell != cell else as_text(cell) for cell in texts], pa.string())

@@ -1,0 +1,91 @@
+"""The record of rejected rows."""
+
+import collections
+import contextlib
+import dataclasses
+import json
+from collections.abc import Sequence
+from typing import IO, Any, NoReturn
+
+from etl.sources.base import Reader, Rows
+from transforms.errors import DataError
+from transforms.files import storage
+from transforms.terminal.rejected import reason_lines
+
+_MAX_VALUE_LENGTH = 2000
+_SHOWN_REASONS = 5
+_COUNTED_REASONS = 100  # the user's decoder may give each row a reason of its own
+
+
+@dataclasses.dataclass
+class Rejections:
+    """How many rows were rejected for each reason, with the first of each."""
+
+    files: list[str] = dataclasses.field(default_factory=list)
+    counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    examples: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def merge(cls, parts: Sequence["Rejections"]) -> "Rejections":
+        merged = cls()
+        for part in parts:
+            merged.files += part.files
+            merged.counts.update(part.counts)
+            merged.examples = part.examples | merged.examples
+        return merged
+
+    def commonest(self) -> list[dict[str, Any]]:
+        common = self.counts.most_common(_SHOWN_REASONS)
+        return [{"reason": reason, "rows": rows, "example": self.examples[reason]} for reason, rows in common]
+
+    def refuse_if_too_many(self, rows_read: int, allowed: float) -> None:
+        rejected = self.counts.total()
+        if rejected <= allowed * rows_read and rejected < rows_read:
+            return
+        self.refuse(
+            f"{rejected:,} of {rows_read:,} rows cannot be read, and source.max_rejected allows {allowed * 100:g}%."
+        )
+
+    def refuse(self, headline: str) -> NoReturn:
+        cure = 'Mend the rows, list spellings of "no value" in source.missing, or raise source.max_rejected.'
+        raise DataError("\n".join([headline, *reason_lines(self.commonest()), cure]))
+
+
+class JsonLines(contextlib.ExitStack):
+    """With no line, there is no file."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self._path = path
+        self._file: IO[bytes] | None = None
+
+    @property
+    def path(self) -> str | None:
+        return self._path if self._file else None
+
+    def append(self, entry: Any) -> None:
+        self._file = self._file or self.enter_context(storage.create(self._path))
+        self._file.write(json.dumps(entry).encode() + b"\n")
+
+
+class Ledger(JsonLines):
+    """One task's rejected rows."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self.rejections = Rejections()
+
+    def enter(self, reader: Reader, rows: Rows) -> None:
+        for index, fault in sorted(rows.faults.items()):
+            entry: dict[str, Any] = reader.origin(int(rows.places[index])) | {
+                "field": fault.field,
+                "value": fault.value[:_MAX_VALUE_LENGTH],
+                "reason": f"{fault.field}: {fault.reason}" if fault.field else fault.reason,
+            }
+            self.append(entry)
+            self.rejections.files = [self._path]
+            reason = entry["reason"]
+            if reason not in self.rejections.counts and len(self.rejections.counts) >= _COUNTED_REASONS:
+                reason = "other reasons"
+            self.rejections.counts[reason] += 1
+            self.rejections.examples.setdefault(reason, entry)

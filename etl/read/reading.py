@@ -1,0 +1,183 @@
+"""The first look at a source, which settles what all of its files are then read with."""
+
+import contextlib
+import dataclasses
+import random
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from etl.cells import images, tensors
+from etl.cells.conventions import Conventions
+from etl.cells.converter import Converter
+from etl.cells.media import Listing
+from etl.columns.arrays import is_list
+from etl.columns.names import MissingColumnError
+from etl.columns.nested import Nested, hot_size
+from etl.files.listing import InputFile
+from etl.sources import open_reader
+from etl.sources.base import Request, Rows
+from etl.staged.files import widening
+from etl.staged.placing import is_field
+from transforms.errors import DataError
+from transforms.fields import Field
+from transforms.files import storage
+
+_FIRST_LOOK_BYTES = 2**20
+_FILES_TRIED = 20
+_MIN_BATCH_BYTES = 2**12
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """How to read the files of a source."""
+
+    request: Request
+    conventions: Conventions
+    """For any file whose own values leave them open."""
+    derived: frozenset[str] = frozenset()
+    """The names that `preprocess` returns."""
+    has_analyzers: bool = False
+    """Whether `preprocess` has any."""
+
+    def open(self, file: InputFile) -> Converter:
+        return Converter(open_reader(file, self.request), self.conventions)
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        """Those of the job, without the ones that only place a row."""
+        return {name: field for name, field in self.request.fields.items() if is_field(name)}
+
+
+def first_look_without(
+    files: list[InputFile], request: Request, may_lack: Callable[[str], bool], known: Conventions | None = None
+) -> tuple[Reading, dict[str, MissingColumnError]]:
+    """Leaving out the fields that the source lacks, where it may. Each comes with the error that it would be."""
+    absent: dict[str, MissingColumnError] = {}
+    while True:
+        try:
+            return first_look(files, request, known), absent
+        except MissingColumnError as error:
+            request, lacking = without_column(request, error, may_lack)
+            absent |= dict.fromkeys(lacking, error)
+
+
+def without_column(
+    request: Request, error: MissingColumnError, may_lack: Callable[[str], bool]
+) -> tuple[Request, list[str]]:
+    """The request without the fields from an absent column, and their names. Raises the error where that cannot be."""
+    lacking = [name for name, field in request.fields.items() if request.column_of(field) == error.column]
+    kept = {name: field for name, field in request.fields.items() if name not in lacking}
+    if not lacking or not any(map(is_field, kept)) or not all(map(may_lack, lacking)):
+        raise error
+    return dataclasses.replace(request, fields=kept), lacking
+
+
+def first_look(files: list[InputFile], request: Request, known: Conventions | None = None) -> Reading:
+    """Find the fields' shapes and the source's conventions, and any fault that the first rows already show.
+
+    `known` are the conventions of earlier data, for those that these files leave open.
+    """
+    looking = dataclasses.replace(request, is_first_look=True, batch_bytes=_FIRST_LOOK_BYTES)
+    file, converter, rows = _first_readable(files, Reading(looking, {}))
+    for other in {each.split: each for each in reversed(files) if each.split != file.split}.values():
+        open_reader(other, request)
+    fields = {name: _settled_field(field, converter, rows, files, looking) for name, field in request.fields.items()}
+    request = dataclasses.replace(request, fields=fields)
+    usual = (known or {}) | _usual_conventions(Reading(request, {}), file, rows, files)
+    (converter := Reading(request, usual).open(file)).looks_ahead = False
+    has_media = any(field.media for field in fields.values())
+    converted = converter.convert(rows := rows.cut(0, converter.files_at_a_time()) if has_media else rows)
+    # A short list of paths may stand for much work, which should still be spread over the workers.
+    growth = _size(converted) / max(_size(rows), 1) if has_media else 1
+    if growth > 4:
+        request = dataclasses.replace(request, batch_bytes=max(int(request.batch_bytes / growth / 2), _MIN_BATCH_BYTES))
+    elif not has_media:
+        request = dataclasses.replace(request, batch_bytes=int(request.batch_bytes * widening(len(fields))))
+    return Reading(request, usual)
+
+
+def first_rows(batches: Any) -> Any:
+    with contextlib.closing(batches):
+        return next((rows for rows in batches if len(rows)), None)
+
+
+def _first_readable(files: list[InputFile], reading: Reading) -> tuple[InputFile, Converter, Rows]:
+    """The first rows, passing over files that are empty, and a few that have none that can be read."""
+    unreadable = []
+    for file in files:
+        converter = reading.open(file)
+        if rows := first_rows(converter.batches()):
+            if len(rows.faults) < len(rows):
+                return file, converter, rows
+            unreadable.append((file, converter, rows))
+            if len(unreadable) == _FILES_TRIED:
+                break
+    if unreadable:
+        return unreadable[0]
+    others = f", and neither do the {len(files) - 1:,} other files" if len(files) > 1 else ""
+    raise DataError(f"{storage.shown(files[0].path)} has no rows{others}. Check source.path: the input is empty.")
+
+
+def _usual_conventions(reading: Reading, file: InputFile, rows: Rows, files: list[InputFile]) -> Conventions:
+    """Those of the first file. Where it leaves one open that it needs, as one day's file may, others are asked."""
+    (converter := reading.open(file)).learn(rows)
+    usual, needed = converter.conventions.settled, converter.conventions.assumed.keys()
+    for other in _spread(files, but=file):
+        if needed <= usual.keys():
+            break
+        (converter := reading.open(other)).looks_ahead = False
+        if rows := first_rows(converter.batches()):
+            converter.learn(rows)
+            usual = {key: value for key, value in converter.conventions.settled.items() if key in needed} | usual
+    return usual
+
+
+def _spread(files: list[InputFile], but: InputFile) -> list[InputFile]:
+    """A fixed draw, since even steps through daily files could all fall on the first of a month."""
+    return [file for file in random.Random(0).sample(files, min(len(files), _FILES_TRIED)) if file is not but]
+
+
+def _settled_field(field: Field, first: Converter, rows: Rows, files: list[InputFile], looking: Request) -> Field:
+    """By the first rows that have a value in it, where the field's shape or form is left to the data."""
+
+    def candidates() -> Iterator[tuple[Converter, Rows]]:
+        yield first, rows
+        for file in [first.reader.file, *_spread(files, but=first.reader.file)]:
+            converter = Reading(dataclasses.replace(looking, is_first_look=False), {}).open(file)
+            yield from ((converter, later) for later in converter.batches())
+
+    def has_values(candidate: tuple[Converter, Rows]) -> bool:
+        values = Nested.of(candidate[1].columns[looking.column_of(field)]).values
+        return values.null_count < len(values)
+
+    is_open = field.shape is None or field.is_class
+    converter, found = next(filter(has_values, candidates()), (first, rows)) if is_open else (first, rows)
+    with converter.explained(found, field) as column:
+        return _settled(field, column, converter.listing, converter.reader.has_fixed_types)
+
+
+def _settled(field: Field, column: pa.Array, listing: Listing, has_fixed_types: bool) -> Field:
+    """The field with its shape, and with the form that is cheapest to carry where the job leaves a choice."""
+    if field.is_class and is_list(column):
+        # [0, 1] alone could be a vector or two classes, so the first rows say which for all.
+        size = hot_size(column)
+        field = dataclasses.replace(field, is_class=size is not None, hot_size=size)
+    if field.form == "image" and field.shape is None:
+        return dataclasses.replace(field, shape=images.image_shape(column, field, listing))
+    if field.takes_numbers and has_fixed_types and pa.types.is_floating(Nested.of(column).values.type):
+        return dataclasses.replace(field, form="number")
+    if field.shape is not None:
+        return field
+    nested, _ = tensors.take_apart(column, field, listing)
+    shape = nested.usual_shape(may_vary=field.form == "tensor")
+    if field.form == "tensor":
+        return dataclasses.replace(field, shape=shape)
+    is_vector = any(size != 1 for size in shape)
+    is_narrow = is_vector and has_fixed_types and pa.types.is_float32(nested.values.type)
+    return dataclasses.replace(field, shape=shape if is_vector else (), form="tensor" if is_narrow else field.form)
+
+
+def _size(rows: Rows) -> int:
+    return sum(column.nbytes for column in rows.columns.values())

@@ -1,0 +1,133 @@
+"""The first pass: read the source once, check every row, and stage the fields of those that are kept."""
+
+import collections
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etl.cells.conventions import Use
+from etl.cells.converter import Converter
+from etl.read.ledger import JsonLines, Ledger, Rejections
+from etl.read.read_tasks import ReadTask
+from etl.read.reading import Reading
+from etl.read.rejection_watch import RejectionWatch
+from etl.sources.base import Rows
+from etl.staged import sorting, splitting
+from etl.staged.files import STAGED_BYTES, StagedFile, joined, shuffled, widening, write_staged
+from etl.staged.placing import KEPT, POSITION, Counters, Placer, is_field
+from transforms.terminal.progress import advance
+
+
+@dataclasses.dataclass
+class Report:
+    """What a task found."""
+
+    group: int
+    rows_read: int = 0
+    rows_kept: int = 0
+    staged: list[StagedFile] = dataclasses.field(default_factory=list)
+    part_keys: dict[str, list[sorting.Key]] = dataclasses.field(default_factory=dict)
+    rejections: Rejections = dataclasses.field(default_factory=Rejections)
+    filled_fields: set[str] = dataclasses.field(default_factory=set)
+    order_sketches: list[tuple[np.ndarray, int]] = dataclasses.field(default_factory=list)
+    detected: set[tuple[str, Any]] = dataclasses.field(default_factory=set)
+    conventions: dict[Use, None] = dataclasses.field(default_factory=dict)
+    notes: list[str] = dataclasses.field(default_factory=list)
+    listed: str | None = None
+    """A file with the state of each file that its rows name."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Stager:
+    reading: Reading
+    placer: Placer
+    staging_folder: str
+    ledger_folder: str
+    limit: int | None = None
+    watch: RejectionWatch | None = None
+
+    def stage(self, task: ReadTask) -> Report:
+        report = Report(task.group)
+        waiting: list[pa.RecordBatch] = []
+        held = 0
+        with (
+            Ledger(f"{self.ledger_folder}/rejected-{task.key}.jsonl") as ledger,
+            JsonLines(f"{self.ledger_folder}/listed-{task.key}.jsonl") as listed,
+        ):
+            for converter, rows, in_file in self._read(task, report):
+                file = converter.reader.file
+                for entry in converter.listing.seen.items():
+                    listed.append(entry)
+                rows = self.placer.reject_timeless(rows, file)
+                ledger.enter(converter.reader, rows)
+                serial = task.serial(report.rows_read)
+                if len(batch := self.placer.place(rows, file, Counters(in_file, report.rows_kept, serial))):
+                    waiting.append(batch)
+                    held += batch.nbytes
+                report.rows_read += len(rows)
+                report.rows_kept += len(rows) - len(rows.faults)
+                if self.watch and rows.faults:
+                    self.watch.check(task.key, ledger.rejections, report.rows_read, len(rows.faults))
+                if held >= STAGED_BYTES * widening(len(rows.columns)):
+                    self._write(joined(waiting), task, report)
+                    waiting, held = [], 0
+        if waiting:
+            self._write(joined(waiting), task, report)
+        report.rejections, report.listed = ledger.rejections, listed.path
+        return report
+
+    def _read(self, task: ReadTask, report: Report) -> Iterator[tuple[Converter, Rows, int]]:
+        """Rows as fields, each batch with the number of rows that this task read from its file before it."""
+        for converter in task.converters(self.reading):
+            before = report.rows_read
+            for rows in converter.batches(task.span):
+                rows = rows.cut(0, self.limit - report.rows_read) if self.limit else rows
+                yield converter, converter.convert(rows), report.rows_read - before
+                if report.rows_read == self.limit:
+                    break
+            report.detected |= converter.detected().items()
+            report.conventions |= dict.fromkeys(converter.conventions.uses(converter.reader.name))
+            report.notes += converter.reader.notes
+            advance(task.span.size if task.span else converter.reader.file.size)
+            if report.rows_read == self.limit:
+                return
+
+    def _write(self, rows: pa.RecordBatch, task: ReadTask, report: Report) -> None:
+        name, split = f"{task.key}-{len(report.staged):06}", task.files[0].split
+        if split == "train":
+            self._take_stock(rows.filter(rows[KEPT]) if self.placer.needs_sorting else rows, report)
+        if self.placer.needs_sorting:
+            rows = sorting.in_order(rows)
+        elif not self.placer.is_windowed:
+            rows = shuffled(rows, name)
+        report.staged.append(file := write_staged(f"{self.staging_folder}/{name}.arrow", split, rows))
+        if self.placer.needs_sorting:
+            report.part_keys[file.path] = sorting.part_keys(rows, file)
+
+    def _take_stock(self, kept: pa.RecordBatch, report: Report) -> None:
+        for name in set(filter(is_field, kept.column_names)) - report.filled_fields:
+            column = kept[name].flatten() if pa.types.is_nested(kept[name].type) else kept[name]
+            is_number = pa.types.is_floating(column.type)
+            if pc.any(pc.is_finite(column) if is_number else pc.greater(pc.binary_length(column), 0)).as_py():
+                report.filled_fields.add(name)
+        if len(kept) and POSITION in self.placer.fields and pa.types.is_floating(kept[POSITION].type):
+            report.order_sketches.append((splitting.sketch(kept[POSITION].to_numpy()), len(kept)))
+
+
+def staged_files(reports: list[Report], placer: Placer) -> list[StagedFile]:
+    """All staged files. A span learns only now how many rows came before it, in its file and in the source."""
+    files, kept = [], 0
+    read: collections.Counter[int] = collections.Counter()
+    for report in reports:
+        position = 0 if POSITION in placer.fields else kept if placer.is_windowed else read[report.group]
+        files += [
+            dataclasses.replace(file, position_offset=position, step_offset=read[report.group])
+            for file in report.staged
+        ]
+        read[report.group] += report.rows_read
+        kept += report.rows_kept
+    return files

@@ -1,0 +1,57 @@
+"""`format: beam`: the files in which `etl.read.fetching` has put the rows of the user's own read."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from etl.files.listing import InputFile
+from etl.sources.base import Reader, Request, Rows
+from transforms.errors import quoted
+from transforms.files import storage
+
+ROW_HASH = "\0hash of the row"
+"""The column that a row's split is drawn from."""
+
+_SHOWN_LENGTH = 200
+
+
+class BeamReader(Reader):
+    extensions = ()
+    options = ("columns",)
+
+    def __init__(self, file: InputFile, request: Request) -> None:
+        super().__init__(file, request)
+        # A key that none of this file's rows has is a missing value, as long as some row of the source has it.
+        present = request.source.columns or []
+        wanted = {name: user for name, user in request.columns.items() if name != ROW_HASH}
+        self._names = {name: present[place] for name, place in self.locate(present, wanted=wanted).items()}
+
+    @property
+    def name(self) -> str:
+        return f"source.read ({self.request.source.read})"
+
+    def estimated_rows(self) -> float:
+        return len(self._rows)
+
+    def read(self, span: None) -> Iterator[Rows]:
+        rows = self._rows
+        names = self._names | {ROW_HASH: ROW_HASH}
+        columns = {name: rows[own] if own in rows.column_names else pa.nulls(len(rows)) for name, own in names.items()}
+        yield Rows(columns, np.arange(1, len(rows) + 1))
+
+    def origin(self, row: int) -> dict[str, Any]:
+        """The file does not outlast the run, so a row is known by its values."""
+        cells = self._rows.slice(row - 1, 1).drop_columns([ROW_HASH]).to_pylist()[0]
+        values = {name: _shown(cell) for name, cell in cells.items() if cell is not None}
+        return {"file": self.name, "row": row, "values": values}
+
+    @functools.cached_property
+    def _rows(self) -> pa.RecordBatch:
+        return pa.ipc.open_file(storage.read_bytes(self.file.path)).get_batch(0)
+
+
+def _shown(cell: Any) -> str:
+    return quoted(cell, _SHOWN_LENGTH) if isinstance(cell, bytes) else str(cell)[:_SHOWN_LENGTH]

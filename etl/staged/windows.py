@@ -1,0 +1,121 @@
+"""Cuts sequences into windows. A sequence may run through many staged parts, none of which needs to see all of it."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from etl.staged.files import StagedFile
+from etl.staged.placing import ENTITY, POSITION, STEP
+from etl.staged.shuffling import Part
+from etl.staged.splitting import Splitter
+from transforms.job import Job
+
+
+@dataclasses.dataclass(frozen=True)
+class Cutter:
+    length: int
+    stride: int
+    pads: bool
+    ahead: int
+    """How many rows must follow a window, for the labels that lie ahead of it."""
+
+    @classmethod
+    def of(cls, job: Job) -> "Cutter | None":
+        if (window := job.window) is None:
+            return None
+        ahead = max((head.ahead or 0 for head in job.heads.values()), default=0)
+        return cls(window.length, window.stride or window.length, window.remainder == "pad", ahead)
+
+    def count(self, rows: np.ndarray) -> np.ndarray:
+        """The windows in sequences of these lengths. A padded one is added only for rows that no other has."""
+        usable = np.maximum(rows - self.ahead, 0)
+        full = np.maximum((usable - self.length) // self.stride + 1, 0)
+        reached = np.where(full > 0, (full - 1) * self.stride + self.length, 0)
+        return full + (self.pads & (usable > np.maximum(reached, full * self.stride)))
+
+    def unwindowed(self, rows: np.ndarray) -> np.ndarray:
+        count = self.count(rows)
+        last = np.minimum(self.length, rows - self.ahead - (count - 1) * self.stride)
+        return rows - np.where(count > 0, (count - 1) * min(self.stride, self.length) + last, 0)
+
+    def windows_in(self, runs: np.ndarray, before: int, after: int) -> tuple[np.ndarray, np.ndarray, int]:
+        """For a part with sequences of these lengths, the first of which began `before` rows earlier and the last of
+        which goes on for `after` rows: where windows start, their lengths, and the rows in no window of the
+        sequences that begin here."""
+        earlier, totals = np.zeros_like(runs), runs.copy()
+        earlier[0] = before
+        totals[0] += before
+        totals[-1] += after
+        first = -(-earlier // self.stride)
+        counts = np.maximum(np.minimum(-(-(earlier + runs) // self.stride), self.count(totals)) - first, 0)
+        run = np.repeat(np.arange(len(runs)), counts)
+        in_sequence = (np.arange(counts.sum()) - (np.cumsum(counts) - counts - first)[run]) * self.stride
+        starts = (np.cumsum(runs) - runs - earlier)[run] + in_sequence
+        lengths = np.minimum(self.length, totals[run] - self.ahead - in_sequence)
+        return starts, lengths, int(self.unwindowed(totals[earlier == 0]).sum())
+
+
+def run_lengths(table: pa.Table, splits: np.ndarray) -> np.ndarray:
+    """The lengths of the sequences in consecutive rows. A new entity or split ends one, and so does a rejected row."""
+    entity, step = table[ENTITY].to_numpy(), table[STEP].to_numpy()
+    ends = np.flatnonzero((entity[1:] != entity[:-1]) | (np.diff(step) != 1) | (np.diff(splits) != 0)) + 1
+    return np.diff(ends, prepend=0, append=len(table))
+
+
+@dataclasses.dataclass(frozen=True)
+class Outline:
+    """What a part's neighbours need to know of it."""
+
+    rows: int
+    first_run: int
+    last_run: int
+    begins: tuple[int, int, int]
+    """The entity, step and split of its first row."""
+    expects: tuple[int, int, int]
+    """Those that a row needs to go on from its last."""
+
+
+@dataclasses.dataclass(frozen=True)
+class OutlineTask:
+    key: str
+    file: StagedFile
+    splitter: Splitter
+
+    def outline(self) -> list[Outline]:
+        file = self.file
+        table = file.load(columns=[POSITION, ENTITY, STEP])
+        splits, entity = file.splits(table, self.splitter), table[ENTITY].to_numpy()
+        step = table[STEP].to_numpy() + file.step_offset
+        outlines = []
+        for start in range(0, file.rows, file.part_rows):
+            last = min(start + file.part_rows, file.rows) - 1
+            runs = run_lengths(table[start : last + 1], splits[start : last + 1]).tolist()
+            ends = [(int(entity[at]), int(step[at]) + rise, int(splits[at])) for at, rise in ((start, 0), (last, 1))]
+            outlines.append(Outline(sum(runs), runs[0], runs[-1], *ends))
+        return outlines
+
+
+def window_parts(staged: Sequence[StagedFile], outlines: Sequence[list[Outline]], cutter: Cutter) -> list[Part]:
+    """The parts in which windows may start, each with the parts that those windows reach into."""
+    places = [(file, index) for file in staged for index in range(file.parts)]
+    flat = [outline for of_file in outlines for outline in of_file]
+    before, after = [0] * len(flat), [0] * len(flat)
+    joins = [(index, a, b) for index, (a, b) in enumerate(itertools.pairwise(flat)) if a.expects == b.begins]
+    for index, earlier, _ in joins:
+        before[index + 1] = earlier.last_run + before[index] * (earlier.last_run == earlier.rows)
+    for index, _, later in reversed(joins):
+        after[index] = later.first_run + after[index + 1] * (later.first_run == later.rows)
+
+    parts = []
+    for index, outline in enumerate(flat):
+        is_within_a_sequence = before[index] and outline.first_run == outline.rows
+        if is_within_a_sequence and -before[index] % cutter.stride >= outline.rows:
+            continue
+        reach, stop = min(after[index], cutter.length - 1 + cutter.ahead), index + 1
+        while reach > 0:
+            reach, stop = reach - flat[stop].rows, stop + 1
+        parts.append(Part(*places[index], before[index], after[index], tuple(places[index + 1 : stop])))
+    return parts

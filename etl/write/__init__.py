@@ -1,0 +1,1 @@
+"""The third pass: from staged rows to shuffled shards."""

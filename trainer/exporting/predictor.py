@@ -1,0 +1,108 @@
+"""Any Keras model that was fitted on `load_dataset`'s output, as a function from inputs to heads' predictions."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from trainer.feeding.inputs import Arrangement, as_names, select
+from transforms.errors import JobError, listed, quoted
+from transforms.lazy import Tensor
+from transforms.prepared import Prepared
+
+_ROUNDING = 1e-3
+
+
+class Predictor:
+    def __init__(self, model: keras.Model, prepared: Prepared, arrangement: Arrangement) -> None:
+        self.model, self.prepared, self.arrangement = model, prepared, arrangement
+        select(prepared.job.heads, arrangement.labels, "labels")
+
+    def __call__(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Probabilities or scaled values, of shape `[batch, size]`."""
+        arranged = self.arrangement.arrange_inputs(self.prepared, inputs)
+        taken = _symbolic_inputs(self.model)
+        if isinstance(arranged, dict) and isinstance(taken, dict):
+            arranged = {name: value for name, value in arranged.items() if name in taken}
+        try:
+            outputs = self._by_head(self.model(arranged, training=False))
+        except JobError:
+            raise
+        except (ValueError, TypeError, KeyError) as error:
+            cure = "Give `export` the inputs= and stack= that `load_dataset` was given"
+            raise JobError(f"the model does not take these inputs. {cure}. Keras says: {error}") from error
+        losses = self._losses(list(outputs))
+        return {name: self._prediction(name, output, losses.get(name)) for name, output in outputs.items()}
+
+    def answers(self, predictions: dict[str, Tensor]) -> dict[str, Tensor]:
+        """What the export returns."""
+        answers: dict[str, Tensor] = {}
+        for name, prediction in predictions.items():
+            head = self.prepared.job.heads[name]
+            answers |= head.answers(prediction, self.prepared.stats(head))
+        return answers
+
+    def needs_fixed_steps(self, inputs: dict[str, Tensor]) -> bool:
+        """Whether the model fails on windows that are one step longer than these."""
+        try:
+            self({name: tf.concat([values, values[:, :1]], axis=1) for name, values in inputs.items()})
+        except (JobError, tf.errors.InvalidArgumentError):
+            return True
+        return False
+
+    def check_probabilities(self, inputs: dict[str, Tensor]) -> None:
+        for name, prediction in self(inputs).items():
+            activation, values = self.prepared.job.heads[name].activation, np.asarray(prediction)
+            in_range = values.min() >= -_ROUNDING and values.max() <= 1 + _ROUNDING
+            adds_up = activation != "softmax" or np.allclose(values.sum(axis=-1), 1, atol=_ROUNDING)
+            if activation and not (in_range and adds_up):
+                cause = f"the model's output for {quoted(name)} is not probabilities"
+                raise JobError(
+                    f"{cause}: it runs from {values.min():g} to {values.max():g}. End it with a {activation}."
+                )
+
+    def _losses(self, names: list[str]) -> dict[str, Any]:
+        """What the model was compiled with for each of its outputs, which tells whether they are logits."""
+        losses = getattr(self.model, "loss", None)
+        if isinstance(losses, dict):
+            layers = dict(zip(names, getattr(self.model, "output_names", None) or names, strict=False))
+            return {name: losses.get(name, losses.get(layers.get(name))) for name in names}
+        return dict(zip(names, losses if isinstance(losses, list | tuple) else [losses] * len(names), strict=False))
+
+    def _by_head(self, values: Any) -> dict[str, Tensor]:
+        heads = self.prepared.job.heads
+        if isinstance(values, dict) and values.keys() <= heads.keys():
+            return dict(values)
+        outputs = keras.tree.flatten(values)
+        layer_names = list(getattr(self.model, "output_names", None) or ())
+        if self.arrangement.labels is not None:
+            names = as_names(self.arrangement.labels)
+        elif layer_names and set(layer_names) <= heads.keys():
+            names = layer_names
+        else:
+            # Order alone is never trusted: two heads may have the same shape.
+            names = list(heads) if len(heads) == 1 else []
+        if len(names) != len(outputs) or (isinstance(values, dict) and len(outputs) > 1):
+            cure = "Name them after the heads, or give `export` the labels= that `load_dataset` was given"
+            raise JobError(f"the model's outputs cannot be matched to the heads {listed(heads)}. {cure}.")
+        return dict(zip(names, outputs, strict=True))
+
+    def _prediction(self, name: str, output: Tensor, loss: Any) -> Tensor:
+        head = self.prepared.job.heads[name]
+        size = self.prepared.stats(head)["size"]
+        rank = 3 if self.prepared.job.window and head.is_per_step else 2
+        output = tf.cast(output[..., None] if output.shape.rank == rank - 1 else output, tf.float32)
+        if head.activation and getattr(loss, "from_logits", False) and not hasattr(output, "_keras_logits"):
+            output = keras.activations.get(head.activation)(output)
+        if (output.shape.rank, output.shape[-1]) != (rank, size):
+            needed = f"[batch, steps, {size}]" if rank == 3 else f"[batch, {size}]"
+            raise JobError(f"the model's output for {quoted(name)} has the shape {output.shape}, not {needed}.")
+        return output
+
+
+def _symbolic_inputs(model: keras.Model) -> Any:
+    try:
+        return model.input
+    except (AttributeError, ValueError):
+        return None

@@ -1,0 +1,1 @@
+"""From stored records to the batches that a model takes."""

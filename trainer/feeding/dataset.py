@@ -1,0 +1,186 @@
+"""Feeds prepared shards to Keras through tf.data."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from trainer.feeding.augmentation import augmented
+from trainer.feeding.inputs import Arrangement, Selection, model_inputs, parse_records, select
+from transforms.errors import JobError
+from transforms.features.image import ImageFeature
+from transforms.files import storage
+from transforms.files.local_copies import LocalCopy
+from transforms.heads import Head
+from transforms.job import Job
+from transforms.lazy import Tensor
+from transforms.prepared import Prepared
+
+_SHARDS_AT_A_TIME = 8
+_SHUFFLED_BYTES = 64 * 2**20
+_SHUFFLED_ROWS = 50_000
+_RUNS_IN_A_BLOCK = 64
+_READ_BYTES = 2**18
+_UNBATCHED_ROWS = 256
+_BATCH_BYTES = 4 * 2**20
+_BATCHES_AHEAD = 4
+
+Share = tuple[int, int]
+"""Which worker, of how many."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Order:
+    """What is random in a pass over the data."""
+
+    shuffle: bool = False
+    seed: int | None = None
+    augmented_by: Job | None = None
+
+
+def load_dataset(
+    out: str | os.PathLike[str],
+    split: str = "train",
+    batch_size: int | None = 256,
+    shuffle: bool | None = None,
+    *,
+    inputs: Selection = None,
+    labels: Selection = None,
+    stack: bool = False,
+    weights: bool = True,
+    seed: int | None = None,
+    augment: bool | None = None,
+    drop_remainder: bool = False,
+) -> tf.data.Dataset:
+    """One pass over a split, as `(inputs, labels, weights)`: dicts by name, unless arranged otherwise.
+
+    `shuffle` and `augment` are on by default for `train` alone. `inputs` and `labels` each take a name, for that tensor
+    alone, or a list, for a tuple in that order.
+    `stack` joins the inputs into one float32 matrix, with categories one-hot.
+    `weights=False` gives pairs. `batch_size=None` gives single examples.
+    """
+    if batch_size is not None and batch_size < 1:
+        raise JobError(f"batch_size is {batch_size}. Give a number above 0, or None for single examples.")
+    prepared = Prepared(out)
+    arrangement = Arrangement(inputs, labels, stack)
+
+    def arrange(stored: dict[str, Tensor]) -> tuple[Any, ...]:
+        given, truth, weight = training_batch(prepared, prepared.job.heads, stored)
+        pair = arrangement.arrange_inputs(prepared, given), select(truth, labels, "labels")
+        return (*pair, select(weight, labels, "labels")) if weights else pair
+
+    augments = split == "train" if augment is None else augment
+    order = Order(split == "train" if shuffle is None else shuffle, seed, prepared.job if augments else None)
+    if batch_size is None:
+        singles = batches(
+            prepared,
+            split,
+            1 if _is_ragged(prepared) else rows_within(prepared, split, _UNBATCHED_ROWS),
+            arrange,
+            order,
+        )
+        return singles.unbatch().apply(tf.data.experimental.assert_cardinality(prepared.examples(split)))
+    return batches(prepared, split, batch_size, arrange, order, drop_remainder)
+
+
+def rows_within(prepared: Prepared, split: str, most: int) -> int:
+    """A batch size of at most this, that large examples do not make too much for memory."""
+    return max(min(int(_BATCH_BYTES / _record_bytes(prepared, split)), most), 1)
+
+
+def training_batch(
+    prepared: Prepared, heads: dict[str, Head], stored: dict[str, Tensor]
+) -> tuple[dict[str, Tensor], ...]:
+    labels = {name: stored[head.label_key] for name, head in heads.items()}
+    weights = {
+        name: head.weights(labels[name], stored[head.status_key], prepared.stats(head)) for name, head in heads.items()
+    }
+    return model_inputs(prepared, stored), labels, weights
+
+
+def batches(
+    prepared: Prepared,
+    split: str,
+    size: int,
+    finish: Any,
+    order: Order | None = None,
+    drop_remainder: bool = False,
+    share: Share | None = None,
+) -> tf.data.Dataset:
+    """What `finish` makes of each batch of stored values. Parsing whole batches is many times faster than records.
+
+    With a `share`, these are one worker's full batches, without end.
+    """
+    order = order or Order()
+    blocks = _blocks_of_records(prepared, split, order, share or (0, 1))
+
+    @tf.autograph.experimental.do_not_convert
+    def parse(serialized: Tensor, seed: Tensor) -> Any:
+        stored = parse_records(prepared, serialized)
+        for name, feature in order.augmented_by.features.items() if order.augmented_by else ():
+            if isinstance(feature, ImageFeature) and feature.augment:
+                step = feature.one_level(prepared.stats(feature))
+                stored[name] = augmented(tf.cast(stored[name], tf.float32) / step, feature.augment, seed) * step
+        return finish(stored)
+
+    batched = (blocks.repeat() if share else blocks).prefetch(1).rebatch(size, drop_remainder)
+    parsed = tf.data.Dataset.zip(batched, _seeds(order)).map(parse, _BATCHES_AHEAD)
+    if share:
+        return parsed.prefetch(_BATCHES_AHEAD)
+    examples = prepared.examples(split)
+    count = examples // size if drop_remainder else math.ceil(examples / size)
+    return parsed.apply(tf.data.experimental.assert_cardinality(count)).prefetch(_BATCHES_AHEAD)
+
+
+def _blocks_of_records(prepared: Prepared, split: str, order: Order, share: Share) -> tf.data.Dataset:
+    """Records go through tf.data in blocks, since each step for a single one costs as much as reading it."""
+    files, (worker, workers) = prepared.shards(split), share
+    # Each worker takes as many steps, so rows in a smaller share would count for more.
+    by_files = len(files) % workers == 0 or len(files) >= _SHARDS_AT_A_TIME * workers
+    takes_all = by_files or prepared.examples(split) < workers * len(files)
+    files = files[worker::workers] if by_files else files
+    compression = "GZIP" if prepared.manifest["compression"] == "gzip" else ""
+    shards, is_fetched = tf.data.Dataset.from_tensor_slices(files), storage.is_url(prepared.out)
+    held = min(math.ceil(_SHUFFLED_BYTES / _record_bytes(prepared, split)), _SHUFFLED_ROWS)
+
+    @tf.autograph.experimental.do_not_convert
+    def read(file: Tensor) -> tf.data.Dataset:
+        records = tf.data.TFRecordDataset(_fetched(file) if is_fetched else file, compression, _READ_BYTES)
+        return (records if takes_all else records.shard(workers, worker)).batch(math.ceil(held / _RUNS_IN_A_BLOCK))
+
+    if not order.shuffle:
+        return shards.flat_map(read)
+    # The shards are shuffled already. This only makes each epoch differ from the last.
+    runs = shards.shuffle(len(files), order.seed).interleave(
+        read, _SHARDS_AT_A_TIME, num_parallel_calls=_SHARDS_AT_A_TIME if is_fetched else None
+    )
+    shuffled = tf.autograph.experimental.do_not_convert(
+        lambda block, seed: tf.random.experimental.stateless_shuffle(block, seed)
+    )
+    return tf.data.Dataset.zip(runs.rebatch(held), _seeds(order)).map(shuffled)
+
+
+def _seeds(order: Order) -> tf.data.Dataset:
+    return tf.data.Dataset.random(order.seed, rerandomize_each_iteration=True).batch(2, drop_remainder=True)
+
+
+def _fetched(url: Tensor) -> tf.data.Dataset:
+    """The path of a shard's local copy, which lasts while the shard is read. TensorFlow reaches few stores itself."""
+
+    def fetch(encoded: bytes) -> Iterator[str]:
+        with LocalCopy(encoded.decode()) as path:
+            yield path
+
+    return tf.data.Dataset.from_generator(fetch, output_signature=tf.TensorSpec([], tf.string), args=[url])
+
+
+def _record_bytes(prepared: Prepared, split: str) -> float:
+    prepared.require_split(split)
+    return prepared.manifest["splits"][split]["bytes"] / prepared.examples(split)
+
+
+def _is_ragged(prepared: Prepared) -> bool:
+    return any(None in entry["shape"] for entry in prepared.manifest["records"].values())

@@ -1,0 +1,51 @@
+"""A few stored examples, for people to look at."""
+
+import tensorflow as tf
+
+from trainer.feeding.inputs import parse_records
+from transforms.column import Column
+from transforms.features.base import WINDOW_MASK
+from transforms.files.local_copies import LocalCopy
+from transforms.job import Job
+from transforms.lazy import Tensor
+from transforms.prepared import Prepared
+from transforms.statistics.measures import Measures
+from transforms.statistics.profiles import Profiler
+
+_MOST_BYTES = 2**24
+
+
+def first_examples(prepared: Prepared, split: str, most: int) -> dict[str, Tensor]:
+    """A fair sample, since the shards are shuffled. Large examples come in smaller numbers."""
+    prepared.require_split(split)
+    entry = prepared.manifest["splits"][split]
+    most = min(most, max(_MOST_BYTES * entry["examples"] // entry["bytes"], 1))
+    compression = "GZIP" if prepared.manifest["compression"] == "gzip" else ""
+    found: list[Tensor] = []
+    for name in entry["files"]:
+        prepared.verify([name])
+        with LocalCopy(prepared.path(name)) as path:
+            found += tf.data.TFRecordDataset(path, compression).take(most - sum(map(len, found))).batch(most)
+        if sum(map(len, found)) == most:
+            break
+    return parse_records(prepared, tf.concat(found, axis=0))
+
+
+def last_steps(job: Job, stored: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Windows as rows: the last real step of each, with the labels of the whole."""
+    if job.window is None:
+        return stored
+    once = {key for head in job.heads.values() if not head.is_per_step for key in (head.label_key, head.status_key)}
+    return {key: value if key in once else at_last_step(value, stored) for key, value in stored.items()}
+
+
+def at_last_step(values: Tensor, stored: dict[str, Tensor]) -> Tensor:
+    if WINDOW_MASK not in stored:
+        return values[:, -1]
+    return tf.gather(values, tf.math.count_nonzero(stored[WINDOW_MASK], axis=1) - 1, batch_dims=1)
+
+
+def measures_of(prepared: Prepared, rows: dict[str, Tensor]) -> dict[str, Measures]:
+    """By each column's place, from stored rows alone."""
+    columns: list[Column] = prepared.job.columns
+    return Profiler.of(prepared.job, {each.place: prepared.stats(each) for each in columns}).measures({}, rows)

@@ -1,0 +1,1 @@
+"""How a model is fitted, and which of its weights are kept."""

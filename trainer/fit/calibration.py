@@ -1,0 +1,98 @@
+"""Corrects the default model's probabilities after training: for too much confidence, and for class weights."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import scipy.optimize
+import scipy.special
+import tensorflow as tf
+
+from trainer.feeding.dataset import batches, rows_within
+from trainer.feeding.inputs import model_inputs
+from trainer.models.building import functional
+from trainer.models.layers import Probabilities
+from transforms.heads.base import LABELLED, Head
+from transforms.job import Job
+from transforms.lazy import Tensor
+from transforms.prepared import Prepared
+from transforms.user_code import UserCode
+
+_MAX_ROWS, _MAX_LOGITS = 200_000, 2**22
+_BATCH_ROWS = 2048
+_SHARPNESS_SPREAD, _SHIFT_SPREAD, _WEIGHTED_SHIFT_SPREAD = 0.2, 0.1, 0.5
+"""How far each is expected to move. These keep a few rows, or rows that are all answered right, from moving it far."""
+
+
+def uncalibrate(model: keras.Model) -> None:
+    for layer in model.layers:
+        if isinstance(layer, Probabilities):
+            layer.calibrate(1.0, 0.0)
+
+
+def calibrate(model: keras.Model, prepared: Prepared, job: Job) -> None:
+    """On validation rows. Training rows are answered too well, so without any, only class weights are undone."""
+    validates = prepared.examples("validation") > 0
+    layers = {name: output._keras_history.operation for name, output in model.output.items()}
+    heads = {
+        name: head
+        for name, head in job.heads.items()
+        if isinstance(layers[name], Probabilities) and not isinstance(head.loss, UserCode)
+        if validates or head.class_weight
+    }
+    if not heads:
+        return
+    of_logits = functional(model.input, {name: layers[name].input for name in job.heads if name in heads})
+    for name, (logits, truth) in _sample(of_logits, prepared, heads, "validation" if validates else "train").items():
+        head = heads[name]
+        undone = head.class_weight_logits(prepared.stats(head))
+        layers[name].calibrate(*fitted_correction(logits, truth, head, undone, sharpens=validates))
+
+
+def fitted_correction(
+    logits: np.ndarray, truth: np.ndarray, head: Head, weighted: np.ndarray, sharpens: bool
+) -> tuple[float, np.ndarray]:
+    """The likeliest factor and shifts for the logits. `weighted` is what class weights should have added to them."""
+    spread = _WEIGHTED_SHIFT_SPREAD if head.class_weight else _SHIFT_SPREAD
+
+    def correction(moves: np.ndarray) -> tuple[float, np.ndarray]:
+        return float(np.exp(moves[0] * _SHARPNESS_SPREAD * sharpens)), moves[1:] * spread - weighted
+
+    def surprise(moves: np.ndarray) -> tuple[float, np.ndarray]:
+        factor, shifts = correction(moves)
+        corrected = logits * factor + shifts
+        if head.activation == "softmax":
+            totals, chances = scipy.special.logsumexp(corrected, axis=1), scipy.special.softmax(corrected, axis=1)
+        else:
+            totals, chances = np.logaddexp(0, corrected), scipy.special.expit(corrected)
+        errors = chances - truth
+        slopes = [np.vdot(errors, logits) * factor * _SHARPNESS_SPREAD * sharpens, *errors.sum(axis=0) * spread]
+        return totals.sum() - np.vdot(truth, corrected) + moves @ moves / 2, slopes + moves
+
+    start = np.zeros(1 + logits.shape[1])
+    return correction(scipy.optimize.minimize(surprise, start, jac=True, method="L-BFGS-B", options={"maxiter": 50}).x)
+
+
+def _sample(
+    of_logits: keras.Model, prepared: Prepared, heads: dict[str, Head], split: str
+) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """The logits of labelled rows, and their true probabilities. The first rows will do, since shards are shuffled."""
+
+    @tf.function(reduce_retracing=True, autograph=False)
+    def labelled(stored: dict[str, Tensor]) -> dict[str, list[Tensor]]:
+        inputs, found = model_inputs(prepared, stored), {}
+        for name, logits in of_logits({key: inputs[key] for key in of_logits.input}, training=False).items():
+            head = heads[name]
+            truth = head.for_keras(stored[head.label_key], "crossentropy", prepared.stats(head))
+            found[name] = [tf.boolean_mask(each, stored[head.status_key] == LABELLED) for each in (logits, truth)]
+        return found
+
+    widest = max(prepared.stats(head)["size"] for head in heads.values())
+    most = min(_MAX_ROWS, _MAX_LOGITS // widest)
+    parts: dict[str, list[Any]] = {name: [] for name in heads}
+    for stored in batches(prepared, split, rows_within(prepared, split, min(_BATCH_ROWS, most)), dict):
+        for name, part in labelled(stored).items():
+            parts[name].append(np.array(part, np.float64))
+        if max(sum(part.shape[1] for part in each) for each in parts.values()) >= most:
+            break
+    return {name: tuple(np.concatenate(each, axis=1)) for name, each in parts.items()}

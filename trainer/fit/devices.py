@@ -1,0 +1,77 @@
+"""Where a model is trained: on one device, on several of one machine, or on a cluster."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from trainer.feeding.dataset import Share
+from trainer.fit.cluster import Role, cluster_role
+from transforms.errors import JobError
+from transforms.terminal.progress import log
+
+
+@dataclasses.dataclass(frozen=True)
+class Devices:
+    strategy: tf.distribute.Strategy
+    role: Role
+
+    @property
+    def replicas(self) -> int:
+        return self.strategy.num_replicas_in_sync
+
+    def deal(self, batches_of: Callable[[Share], tf.data.Dataset]) -> Any:
+        """Each worker reads its own share, and gives each of its devices a batch in turn."""
+        return self.strategy.distribute_datasets_from_function(
+            lambda context: batches_of((context.input_pipeline_id, context.num_input_pipelines))
+        )
+
+    def adapt(self, model: keras.Model, batch: Any) -> None:
+        """Mend what Keras 3's `fit` gets wrong under a strategy."""
+        # It would build the model on the mean of the devices' batches, which fails where their lengths differ.
+        with self.strategy.scope():
+            model._symbolic_build(data_batch=batch)
+        model._maybe_symbolic_build = lambda **_: None
+        if self.role.workers > 1:
+            # Across workers, it averages each step's logs along an axis that they do not have.
+            model.train_step, model.test_step = map(_with_logs_as_vectors, (model.train_step, model.test_step))
+
+    def all_have(self, number: int) -> bool:
+        """Whether every worker has called this with the same number."""
+        if self.role.workers == 1:
+            return True
+        numbers = self.strategy.gather(self.strategy.run(lambda: tf.constant([number], tf.int64)), axis=0)
+        return set(numbers.numpy().tolist()) == {number}
+
+    def wait_for_all(self) -> None:
+        """TensorFlow takes a worker that leaves before the chief has finished for one that has failed."""
+        if self.role.workers > 1:
+            self.strategy.reduce("SUM", self.strategy.run(lambda: tf.ones([])), axis=None).numpy()
+
+
+def find_devices() -> Devices:
+    role = cluster_role()
+    if role.workers > 1:
+        return Devices(_cluster_strategy(), role)
+    devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+    if len(devices) > 1 or devices[0].device_type == "GPU":
+        log.warning(f"training on {len(devices)} {devices[0].device_type}{'s' * (len(devices) > 1)}")
+    strategy = tf.distribute.MirroredStrategy(devices) if len(devices) > 1 else tf.distribute.get_strategy()
+    return Devices(strategy, role)
+
+
+@functools.cache
+def _cluster_strategy() -> tf.distribute.Strategy:
+    log.warning("waiting for the other workers of TF_CONFIG")
+    try:
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    except RuntimeError as error:
+        cure = "Call `trainer.train` before anything else uses TensorFlow"
+        raise JobError(f"TF_CONFIG: the cluster cannot be joined: {str(error).rstrip('.')}. {cure}.") from None
+
+
+def _with_logs_as_vectors(step: Callable[[Any], dict[str, Any]]) -> Callable[[Any], dict[str, Any]]:
+    return lambda batch: {name: tf.reshape(value, [-1]) for name, value in step(batch).items()}

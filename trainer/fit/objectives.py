@@ -1,0 +1,166 @@
+"""Losses, metrics and the optimizer, each tied to its head by name."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from trainer.feeding.dataset import batches, training_batch
+from trainer.models.balance import loss_weights
+from trainer.models.pretrained import check_encoders
+from transforms.column import Stats
+from transforms.errors import JobError, quoted
+from transforms.heads import Head
+from transforms.job import Job
+from transforms.lazy import Tensor
+from transforms.prepared import Prepared
+from transforms.user_code import UserCode
+
+DEFAULT_LEARNING_RATE = 2e-3
+
+
+class HeadLoss(keras.losses.Loss):
+    """The mean over labelled rows. Keras's default would divide by all rows, masked ones included."""
+
+    def __init__(self, head: Head, stats: Stats) -> None:
+        super().__init__(name="loss", reduction="mean_with_sample_weight")
+        self._head, self._stats = head, stats
+        self._own = _instance(head.loss.load()) if isinstance(head.loss, UserCode) else None
+
+    def call(self, label: Tensor, prediction: Tensor) -> Tensor:
+        head = self._head
+        if self._own is None:
+            name = str(head.loss or head.losses[0])
+            losses = head.built_in_loss(keras.losses.get(name), label, prediction, self._stats)
+        else:
+            # A `Loss` object, called as a function, would average over the batch before rows are masked.
+            losses = getattr(self._own, "call", self._own)(head.as_given(label), prediction)
+        return per_row(losses, prediction, f"{head.place}.loss")
+
+
+def per_row(values: Tensor, prediction: Tensor, key: str) -> Tensor:
+    """One value for each row, from one for each row or element."""
+    if values.shape.rank == prediction.shape.rank:
+        return tf.reduce_mean(values, axis=-1)
+    if values.shape.rank != prediction.shape.rank - 1:
+        cure = "Return one for each row, by reducing over the last axis alone"
+        raise JobError(f"{key} gave values of shape {values.shape}, so rows cannot be weighted or masked. {cure}.")
+    return values
+
+
+class ExtraMetric(keras.metrics.Metric):
+    """A metric that the job adds, over labelled rows and in the data's own units."""
+
+    def __init__(self, given: str | UserCode, head: Head, stats: Stats) -> None:
+        metric = _instance(given.load()) if isinstance(given, UserCode) else _keras_metric(given, head)
+        super().__init__(name=given.name if isinstance(given, UserCode) else given)
+        self._head, self._stats, self._is_own = head, stats, isinstance(given, UserCode)
+        is_stateful = isinstance(metric, keras.metrics.Metric)
+        self._function = None if is_stateful else metric
+        self._total = type(metric).from_config(metric.get_config()) if is_stateful else keras.metrics.Mean()
+
+    def update_state(self, label: Tensor, prediction: Tensor, sample_weight: Tensor) -> None:
+        head = self._head
+        label, prediction = head.for_metrics(head.as_given(label), prediction, self._stats)
+        counts = tf.cast(sample_weight > 0, tf.float32)
+        if not self._is_own:
+            label = head.for_keras(label, self.name, self._stats)
+        if self._function is None:
+            self._total.update_state(label, prediction, sample_weight=counts)
+        else:
+            values = self._function(label, prediction)
+            self._total.update_state(per_row(values, prediction, f"{head.place}.metrics ({self.name})"), counts)
+
+    def result(self) -> Tensor:
+        return self._total.result()
+
+    def reset_state(self) -> None:
+        self._total.reset_state()
+
+
+def extra_metrics(head: Head, stats: Stats) -> list[ExtraMetric]:
+    """Those of the head's `metrics` that are not reported anyway."""
+    return [ExtraMetric(given, head, stats) for given in head.metrics if given not in head.reported]
+
+
+def compile_model(
+    model: keras.Model,
+    prepared: Prepared,
+    job: Job,
+    keys: dict[str, str],
+    usual_rate: float | None = None,
+    **options: Any,
+) -> None:
+    """`keys` gives each head's key in the model's outputs. Every dict is made from it, so none can be mismatched."""
+
+    def by_key(make: Callable[[Head, Stats], Any]) -> dict[str, Any]:
+        return {keys[name]: make(head, prepared.stats(head)) for name, head in job.heads.items()}
+
+    metrics = {key: listed for key, listed in by_key(extra_metrics).items() if listed}
+    model.compile(
+        optimizer=make_optimizer(job, usual_rate),
+        loss=by_key(HeadLoss),
+        loss_weights={keys[name]: weight for name, weight in loss_weights(prepared, job).items()},
+        weighted_metrics=metrics or None,
+        jit_compile=False,
+        **options,
+    )
+
+
+def make_optimizer(job: Job, usual_rate: float | None = None) -> keras.optimizers.Optimizer:
+    given, rate = job.train.optimizer, job.train.learning_rate
+    if given is None:
+        return keras.optimizers.AdamW(rate or usual_rate or DEFAULT_LEARNING_RATE, weight_decay=0.01)
+    described: dict[str, Any] = {"class_name": given} if isinstance(given, str) else given
+    config = (described.get("config") or {}) | ({"learning_rate": rate} if rate else {})
+    try:
+        return keras.optimizers.get({"class_name": described["class_name"], "config": config})
+    except (TypeError, ValueError) as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise JobError(f"train.optimizer: Keras does not take this: {cause}") from None
+
+
+def check_objectives(job: Job) -> None:
+    """Fail on what only Keras or the user's code can tell to be wrong, before any heavy work."""
+    make_optimizer(job)
+    check_encoders(job)
+    for code in (job.model.build, job.train.callbacks):
+        if code:
+            code.load()
+    for head in job.heads.values():
+        HeadLoss(head, {})
+        extra_metrics(head, {})
+
+
+def try_objectives(prepared: Prepared, job: Job) -> None:
+    """Call each loss and metric once. Inside `fit`, a failure would come wrapped in pages of traceback."""
+    if not any(head.metrics or isinstance(head.loss, UserCode) for head in job.heads.values()):
+        return
+    first = batches(prepared, "train", 2, lambda stored: training_batch(prepared, job.heads, stored))
+    _, labels, weights = next(iter(first))
+    for name, head in job.heads.items():
+        stats = prepared.stats(head)
+        label = tf.cast(labels[name], tf.float32)
+        guess = tf.fill([*weights[name].shape, stats["size"]], 1 / (stats["size"] + 1))
+        try:
+            HeadLoss(head, stats)(label, guess, weights[name])
+            for metric in extra_metrics(head, stats):
+                metric.update_state(label, guess, weights[name])
+        except JobError:
+            raise
+        except Exception as error:
+            shapes = f"labels of shape {label.shape} and predictions of shape {guess.shape}"
+            raise JobError(f"{head.place}: its loss or a metric fails on {shapes}: {error}") from error
+
+
+def _instance(given: Any) -> Any:
+    return given() if isinstance(given, type) else given
+
+
+def _keras_metric(name: str, head: Head) -> Any:
+    try:
+        return _instance(keras.metrics.get(name))
+    except (TypeError, ValueError):
+        cure = "Give a name from keras.metrics, such as Precision, or your own as file.py:name"
+        raise JobError(f"{head.place}.metrics: Keras has no metric {quoted(name)}. {cure}.") from None

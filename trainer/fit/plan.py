@@ -1,0 +1,44 @@
+"""How long to train and in what steps. Whatever the job leaves open follows from the size and the kind of the data."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from trainer.feeding.dataset import rows_within
+from trainer.models.building import has_learned_encoders, has_network_per_head
+from transforms.job import Job
+from transforms.prepared import Prepared
+
+_STEP_BUDGET = 25_000
+_FINE_TUNING_RATE = 3e-4
+_FROZEN_EPOCHS, _MOST_FROZEN_STEPS = 2, 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    batch_size: int
+    steps: int
+    """In an epoch."""
+    epochs: int
+    learning_rate: float | None
+    """Where the default does not suit."""
+    frozen_steps: int
+    """Before the first epoch, with pretrained encoders frozen, so that an untrained trunk cannot spoil them."""
+
+    @classmethod
+    def of(cls, prepared: Prepared, job: Job, replicas: int = 1) -> "Plan":
+        settings, examples = job.train, prepared.examples("train")
+        is_deep, is_pretrained = has_learned_encoders(prepared), bool(job.pretrained_images)
+        usual_batch = int(np.clip(2 ** round(math.log2(examples / 100)), 16, 64 if is_deep else 1024))
+        batch_size = settings.batch_size or max(rows_within(prepared, "train", usual_batch), 4)
+        batch_size = math.ceil(batch_size / replicas) * replicas
+        steps = settings.steps_per_epoch or math.ceil(examples / batch_size)
+        most = 5 if is_pretrained else 40 if is_deep else 200
+        if not prepared.examples("validation"):
+            most = min(most, 20)  # with nothing to stop it, a long run would only learn the training rows by heart
+        networks = len(job.heads) if has_network_per_head(prepared, job) else 1
+        epochs = settings.epochs or int(np.clip(_STEP_BUDGET // networks // steps, 3, most))
+        if not is_pretrained:
+            return cls(batch_size, steps, epochs, None, 0)
+        return cls(batch_size, steps, epochs, _FINE_TUNING_RATE, min(_FROZEN_EPOCHS * steps, _MOST_FROZEN_STEPS))

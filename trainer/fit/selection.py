@@ -1,0 +1,73 @@
+"""Chooses the epoch whose weights are kept: one for the model, or one for each head that has a network of its own."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+from trainer.fit.checkpoints import State
+from trainer.models.balance import is_balanced, judged_loss
+from trainer.models.building import weights_by_head
+from transforms.job import Job
+from transforms.prepared import Prepared
+from transforms.signature_names import signature_names
+
+_MIN_GAIN = 1e-4
+
+
+class KeepBest(keras.callbacks.Callback):
+    """Ends with the best of the weights that `offered` gives after each epoch. `save` is called with them in place."""
+
+    def __init__(
+        self,
+        state: State,
+        prepared: Prepared,
+        job: Job,
+        offered: Callable[[], list[Any]],
+        save: Callable[[], None] | None,
+    ) -> None:
+        super().__init__()
+        self._state, self._prepared, self._job, self._offered, self._save = state, prepared, job, offered, save
+        self._own_weights: dict[str, list[int]] | None = None
+
+    def on_train_begin(self, logs: dict[str, float] | None = None) -> None:
+        if is_balanced(self._job) and not self._job.model.build:
+            self._own_weights = weights_by_head(self.model)
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
+        state, earlier = self._state, self._state.best_loss
+        if not math.isfinite(logs["loss"]):
+            return
+        if self._own_weights and state.best_weights and "val_loss" in logs:
+            has_gained = self._keep_heads(epoch + 1, logs, self._own_weights)
+        else:
+            has_gained = self._keep_all(epoch + 1, logs)
+        if has_gained:
+            state.best_loss = min(earlier, judged_loss(self._prepared, self._job, state.best_logs))
+        state.stale = 0 if state.best_loss < earlier - _MIN_GAIN * abs(state.best_loss) else state.stale + 1
+        if has_gained and self._save:
+            own = self.model.get_weights()
+            self.model.set_weights(state.best_weights)
+            self._save()
+            self.model.set_weights(own)
+
+    def on_train_end(self, logs: dict[str, float] | None = None) -> None:
+        if self._state.best_weights:
+            self.model.set_weights(self._state.best_weights)
+
+    def _keep_all(self, epoch: int, logs: dict[str, float]) -> bool:
+        state, loss = self._state, judged_loss(self._prepared, self._job, logs)
+        if has_gained := loss < (state.best_loss if "val_loss" in logs else math.inf):
+            state.best_weights, state.best_epochs = self._offered(), dict.fromkeys(self._job.heads, epoch)
+            state.best_logs = {name: float(value) for name, value in logs.items()}
+        return has_gained
+
+    def _keep_heads(self, epoch: int, logs: dict[str, float], own_weights: dict[str, list[int]]) -> bool:
+        state, offered = self._state, self._offered()
+        for name, key in signature_names(self._job.heads).items():
+            if (loss := float(logs[f"val_{key}_loss"])) < state.best_logs[f"val_{key}_loss"]:
+                state.best_epochs[name], state.best_logs[f"val_{key}_loss"] = epoch, loss
+                for place in own_weights[key]:
+                    state.best_weights[place] = offered[place]
+        return epoch in state.best_epochs.values()

@@ -1,0 +1,1 @@
+"""The default model, and the call that builds a user's own."""

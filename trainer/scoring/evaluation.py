@@ -1,0 +1,81 @@
+"""Scores a model on a prepared split, beside the best constant guess."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from trainer.feeding.dataset import batches, rows_within
+from trainer.feeding.inputs import model_inputs
+from trainer.fit.objectives import extra_metrics
+from trainer.scoring.scores import SCORES
+from transforms.column import Stats
+from transforms.heads.base import LABELLED, NO_LABEL, Head
+from transforms.job import Job
+from transforms.lazy import Tensor
+from transforms.prepared import Prepared
+from transforms.sections import SPLITS
+from transforms.terminal.progress import advance, progress_bar
+
+Metrics = dict[str, dict[str, dict[str, Any]]]
+"""By split, head and metric. Each head also has `baseline`, with the same metrics."""
+
+_BATCH_ROWS = 4096
+
+
+def evaluate(model: keras.Model, prepared: Prepared, job: Job) -> Metrics:
+    @tf.function(reduce_retracing=True, autograph=False)
+    def predict(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        return model({name: inputs[name] for name in model.input}, training=False)
+
+    def finish(stored: dict[str, Tensor]) -> Any:
+        labels = {name: (stored[head.label_key], stored[head.status_key]) for name, head in job.heads.items()}
+        return model_inputs(prepared, stored), labels
+
+    splits = [split for split in SPLITS if prepared.examples(split)]
+    metrics: Metrics = {}
+    with progress_bar("Scoring", sum(map(prepared.examples, splits)), " rows"):
+        for split in splits:
+            cards = {name: Scorecard(head, prepared.stats(head)) for name, head in job.heads.items()}
+            for inputs, labels in batches(prepared, split, rows_within(prepared, split, _BATCH_ROWS), finish):
+                for name, prediction in predict(inputs).items():
+                    label, status = labels[name]
+                    cards[name].add(label.numpy(), status.numpy(), prediction.numpy())
+                advance(len(prediction))
+            metrics[split] = {name: card.result() for name, card in cards.items()}
+    return metrics
+
+
+class Scorecard:
+    """One head's metrics: for the model, and for each constant guess that the training split suggests."""
+
+    def __init__(self, head: Head, stats: Stats) -> None:
+        self._guesses = head.constant_guesses(stats)
+        self._tallies = [(SCORES[head.type](head, stats), extra_metrics(head, stats)) for _ in [None, *self._guesses]]
+        self.labelled = 0
+
+    def add(self, label: np.ndarray, status: np.ndarray, prediction: np.ndarray) -> None:
+        labelled = status != NO_LABEL
+        label, status, prediction = label[labelled], status[labelled], prediction[labelled]
+        self.labelled += len(label)
+        constants = [np.broadcast_to(np.float32(guess), prediction.shape) for guess in self._guesses]
+        for (score, extras), guessed in zip(self._tallies, [prediction, *constants], strict=True):
+            score.add(label, guessed, status)
+            for extra in extras if len(label) else ():
+                extra.update_state(tf.constant(label), tf.constant(guessed), tf.cast(status == LABELLED, tf.float32))
+
+    def result(self) -> dict[str, Any]:
+        found, *baselines = (
+            {name: _finite(value) for name, value in (score.result() | {m.name: m.result() for m in extras}).items()}
+            for score, extras in self._tallies
+        )
+        # A second guess, where there is one, is the median: the best constant for the absolute error.
+        baseline = baselines[0] | ({"mae": baselines[1]["mae"]} if len(baselines) > 1 else {})
+        return found | {"baseline": baseline}
+
+
+def _finite(value: Any) -> float | None:
+    number = math.nan if value is None else float(np.mean(value))
+    return number if math.isfinite(number) else None

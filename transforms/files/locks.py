@@ -1,0 +1,103 @@
+"""Keeps a run from writing into a folder that another run writes or reads."""
+
+import contextlib
+import fcntl
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+
+from transforms.errors import DataError, StoreError
+from transforms.files import storage
+from transforms.terminal.progress import log
+
+_BEAT_SECONDS = 5.0
+_MISSED_BEATS = 4
+
+
+@contextlib.contextmanager
+def sole_writer(folder: str, shown: str | None = None) -> Iterator[Callable[[], None]]:
+    """Gives a function that fails unless this run is still the folder's writer. Call it before publishing.
+
+    `shown` is what errors name in place of the folder.
+    """
+    name = storage.shown(shown or folder)
+    with _lease(folder, name) if storage.is_url(folder) else _system_lock(folder, name, fcntl.LOCK_EX) as confirm:
+        yield confirm
+
+
+@contextlib.contextmanager
+def no_writer(folder: str) -> Iterator[None]:
+    """For any number of readers. An object store has no such lock."""
+    name = storage.shown(folder)
+    with _system_lock(folder, name, fcntl.LOCK_SH) if os.path.isdir(folder) else contextlib.nullcontext():
+        yield
+
+
+@contextlib.contextmanager
+def _system_lock(folder: str, name: str, mode: int) -> Iterator[Callable[[], None]]:
+    """The system frees it if this run is killed."""
+    try:
+        handle = os.open(storage.make_folder(folder), os.O_RDONLY)
+    except OSError as error:
+        raise DataError(f"{name} cannot be written: {error.strerror}. Choose another folder.") from None
+    try:
+        try:
+            fcntl.flock(handle, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise _taken(name) from None
+        except OSError:
+            log.warning(f"{name} is on a file system with no locks, so see that no other run uses it")
+        # The run before may have removed the folder between the two calls above.
+        if not os.path.isdir(folder) or not os.path.samestat(os.fstat(handle), os.stat(folder)):
+            raise _taken(name)
+        yield lambda: None
+    finally:
+        os.close(handle)
+
+
+@contextlib.contextmanager
+def _lease(folder: str, name: str) -> Iterator[Callable[[], None]]:
+    """An object that its holder keeps changing. One that stays the same was left by a killed run, and is taken over."""
+    path, owner, ended = f"{folder}/.writer", uuid.uuid4().hex, threading.Event()
+
+    def holder() -> str:
+        try:
+            return storage.read_bytes(path).decode()
+        except FileNotFoundError:
+            return ""
+
+    def beat() -> None:
+        storage.write_bytes(path, f"{owner} {time.time()}".encode())
+
+    def keep_beating() -> None:
+        while not ended.wait(_BEAT_SECONDS):
+            with contextlib.suppress(StoreError):
+                if not holder().startswith(owner):
+                    return
+                beat()
+
+    def confirm() -> None:
+        if not holder().startswith(owner):
+            raise _taken(name)
+
+    found, deadline = holder(), time.monotonic() + _BEAT_SECONDS * _MISSED_BEATS
+    while found and time.monotonic() < deadline:
+        time.sleep(_BEAT_SECONDS / 5)
+        if (now := holder()) not in (found, ""):
+            raise _taken(name)
+        found = now
+    beat()
+    (beating := threading.Thread(target=keep_beating, daemon=True)).start()
+    try:
+        yield confirm
+    finally:
+        ended.set()
+        beating.join()
+        if holder().startswith(owner):
+            storage.remove_file(path)
+
+
+def _taken(name: str) -> DataError:
+    return DataError(f"{name} is in use by another run. Wait for it, or choose another place.")

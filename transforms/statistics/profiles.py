@@ -1,0 +1,165 @@
+"""How each column's values are distributed in a set of rows, as counts that add up over batches."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from transforms.column import Column, Stats
+from transforms.features.base import Feature, with_flags
+from transforms.job import Job
+from transforms.lazy import Tensor
+from transforms.statistics.measures import Axis, Measures
+
+COUNTED_IDS = 1000
+"""Ids beyond these are counted together."""
+_LOGARITHMS = 2048  # of a batch
+_LARGEST = 1e150  # of which many squares can be added up
+
+
+@dataclasses.dataclass(frozen=True)
+class Profile:
+    """Of one column. Each part is empty where the column has no such measure."""
+
+    rows: int = 0
+    missing: int = 0
+    histogram: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))
+    """How many values lie below the first edge of its axis, between each two, and from the last one on."""
+    sums: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))
+    """Of the values and of their squares, as distances from the centre of its axis."""
+    log_sums: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))
+    """About how many values are not zero, and the sums of their logarithms and of those squared."""
+    tally: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))
+    """How often a value has no id, and then how often each id occurs."""
+    channel_sums: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))
+    """For each channel, of its values and of their squares."""
+
+    @classmethod
+    def of(cls, measures: Measures, axis: Axis | None, chosen: np.ndarray | None = None) -> "Profile":
+        """Of all rows, or of those that a mask has chosen."""
+        chosen = np.ones(len(measures.missing), bool) if chosen is None else chosen
+        present, parts = chosen & ~measures.missing, {}
+        rows = slice(None) if present.all() else present
+        if measures.values is not None and axis is not None:
+            ordered = np.sort(measures.values[rows])
+            parts["histogram"] = _between(ordered, axis.edges)
+            apart = np.clip(ordered - axis.centre, -_LARGEST, _LARGEST)
+            parts["sums"] = np.array([apart.sum(), np.einsum("i,i", apart, apart)])
+            parts["log_sums"] = _log_sums(ordered)
+        if measures.ids is not None and measures.lengths is not None:
+            ids = measures.ids if chosen.all() else measures.ids[_for_each_id(chosen, measures.lengths)]
+            parts["tally"] = np.bincount(np.minimum(ids, COUNTED_IDS) + 1, minlength=1)
+        if measures.channels is not None:
+            means = measures.channels[rows]
+            parts["channel_sums"] = np.stack([means.sum(0, "f8"), np.einsum("ij,ij->j", means, means, dtype="f8")])
+        return cls(int(chosen.sum()), int(chosen.sum() - present.sum()), **parts)
+
+    def __add__(self, other: "Profile") -> "Profile":
+        if not (self.rows and other.rows):
+            return self if self.rows else other
+        longest = max(len(self.tally), len(other.tally))
+        sums = {key: value + vars(other)[key] for key, value in vars(self).items() if key != "tally"}
+        return Profile(**sums, tally=self.tally_of(longest) + other.tally_of(longest))
+
+    @property
+    def present(self) -> int:
+        return self.rows - self.missing
+
+    @property
+    def unseen_share(self) -> float:
+        return float(self.tally[0] / self.tally.sum()) if self.tally.sum() else 0.0
+
+    def tally_of(self, length: int) -> np.ndarray:
+        return self.tally if len(self.tally) >= length else np.pad(self.tally, (0, length - len(self.tally)))
+
+    def mean_and_std(self, axis: Axis) -> tuple[float, float]:
+        mean, squares = self.sums / max(self.present, 1)
+        return float(mean + axis.centre), float(np.sqrt(max(squares - mean**2, 0)))
+
+    def log_mean_and_std(self) -> tuple[float, float]:
+        mean, squares = self.log_sums[1:] / max(self.log_sums[0], 1)
+        return float(mean), float(np.sqrt(max(squares - mean**2 * (1 + 1e-12), 0)))
+
+    def channel_means_and_stds(self) -> tuple[np.ndarray, np.ndarray]:
+        means, squares = self.channel_sums / max(self.present, 1)
+        return means, np.sqrt(np.maximum(squares - means**2, 0))
+
+
+def _for_each_id(chosen: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """`np.repeat` keeps other threads waiting, and only lists need it."""
+    return np.repeat(chosen, lengths) if lengths.max(initial=0) > 1 else chosen[lengths > 0]
+
+
+def _between(ordered: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    below = np.concatenate([[0], ordered.searchsorted(edges), [len(ordered)]])
+    return below[1:] - below[:-1]
+
+
+def _log_sums(ordered: np.ndarray) -> np.ndarray:
+    step = len(ordered) // _LOGARITHMS + 1
+    some = ordered[step // 2 :: step]
+    logs = np.log(np.abs(some[some != 0]))
+    return np.array([len(logs), logs.sum(), np.square(logs).sum()]) * step
+
+
+Profiles = dict[str, Profile]
+"""By each column's place."""
+
+
+def added(parts: Iterable[Profiles]) -> Profiles:
+    total: Profiles = {}
+    for part in parts:
+        for place, profile in part.items():
+            total[place] = total.get(place, Profile()) + profile
+    return total
+
+
+@dataclasses.dataclass(frozen=True)
+class Distribution:
+    """One column's profile in each split, as it is stored."""
+
+    axis: Axis | None
+    splits: dict[str, Profile]
+
+    def as_json(self) -> dict[str, Any]:
+        return {"axis": self.axis and _as_json(self.axis), "splits": {k: _as_json(v) for k, v in self.splits.items()}}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Distribution":
+        splits = {split: _from_json(Profile, profile) for split, profile in stored["splits"].items()}
+        return cls(stored["axis"] and _from_json(Axis, stored["axis"]), splits)
+
+
+def _as_json(part: Axis | Profile) -> dict[str, Any]:
+    return {key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in vars(part).items()}
+
+
+def _from_json(kind: Callable[..., Any], stored: dict[str, Any]) -> Any:
+    return kind(**{key: np.array(value) if isinstance(value, list) else value for key, value in stored.items()})
+
+
+@dataclasses.dataclass(frozen=True)
+class Profiler:
+    columns: list[Column]
+    stats: dict[str, Stats]
+    axes: dict[str, Axis | None]
+    derived: Collection[str]
+    """The fields that reach the columns by way of `preprocess`, and not as they are."""
+    flagged: list[Feature]
+
+    @classmethod
+    def of(cls, job: Job, stats: Mapping[str, Stats], derived: Collection[str] = ()) -> "Profiler":
+        light = {place: {k: v for k, v in found.items() if k != "vocabulary"} for place, found in stats.items()}
+        axes = {column.place: column.value_axis(light[column.place]) for column in job.columns}
+        flagged = [feature for feature in job.features.values() if feature.is_flagged(light[feature.place])]
+        return cls(job.columns, light, axes, derived, flagged)
+
+    def measures(self, fields: dict[str, Tensor], stored: dict[str, Tensor]) -> dict[str, Measures]:
+        """From a batch of fields, and what the graph has made of it."""
+        given = {name: field for name, field in fields.items() if name not in self.derived}
+        stored = with_flags(stored, self.flagged)
+        return {column.place: column.measure(stored, self.stats[column.place], given) for column in self.columns}
+
+    def profiles(self, measures: dict[str, Measures], chosen: np.ndarray | None = None) -> Profiles:
+        return {place: Profile.of(found, self.axes[place], chosen) for place, found in measures.items()}
