@@ -14,8 +14,7 @@ from etl.replay import SLICE, replayed
 from etl.slices import MISSING, MOST_SLICES, OTHERS
 from runners.prediction.inputs import find_input
 from runners.results import Results
-from trainer.exporting.exported import ExportedModel
-from trainer.feeding.dataset import batches, rows_within
+from trainer.feeding.dataset import large_batches
 from trainer.feeding.inputs import model_inputs
 from trainer.feeding.samples import at_last_step
 from trainer.scoring.evaluation import Scorecard
@@ -63,8 +62,7 @@ def evaluate(
         present = [name for name in SPLITS if prepared.examples(name)]
         source = _of_splits(prepared, [split] if split else present if is_new else present[-1:], by)
     with source as examples:
-        model = ExportedModel(export)
-        return _scored(model, export, {name: results.heads[name] for name in model.heads}, examples, by)
+        return _scored(results, examples, by)
 
 
 @contextlib.contextmanager
@@ -83,11 +81,7 @@ def _of_splits(prepared: Prepared, splits: list[str], by: str | None) -> Iterato
     title = splits[0] if len(splits) == 1 else "all"
     for split in splits:
         prepared.require_split(split)
-    stored = (
-        batch
-        for split in splits
-        for batch in batches(prepared, split, rows_within(prepared, split, _BATCH_ROWS), lambda values: values)
-    )
+    stored = (batch for split in splits for batch in large_batches(prepared, split, _BATCH_ROWS))
     if by is None:
         yield _Examples(title, stored)
     elif inputs := _unchanged_source(prepared):
@@ -140,9 +134,10 @@ def _stored_slices(prepared: Prepared, column: Column, stored: dict[str, Tensor]
     return {SLICE: tf.constant(places.reshape(leading), tf.int64)}
 
 
-def _scored(
-    model: ExportedModel, export: Export, heads: dict[str, Head], examples: _Examples, by: str | None
-) -> dict[str, Any]:
+def _scored(results: Results, examples: _Examples, by: str | None) -> dict[str, Any]:
+    model, export = results.model, results.export
+    heads = {name: results.heads[name] for name in model.heads}
+
     def new_cards() -> dict[str, Scorecard]:
         return {name: Scorecard(head, export.stats(head)) for name, head in heads.items()}
 

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+from trainer.exporting.exported import ExportedModel
 from transforms.exports import Export, export_numbers
 from transforms.files import storage
 from transforms.heads import Head
@@ -26,6 +27,10 @@ class Results:
         is_data_alone = not export_numbers(self.out) and storage.exists(manifest_path(self.out))
         lender = is_data_alone and self.prepared.manifest["transform_from"]
         return Export(lender if lender and export_numbers(lender) else self.out)
+
+    @functools.cached_property
+    def model(self) -> ExportedModel:
+        return ExportedModel(self.export)
 
     @property
     def has_own_model(self) -> bool:

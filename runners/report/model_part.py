@@ -7,7 +7,6 @@ from runners.report import concerns, model_plots
 from runners.report.drawing import Picture, styled
 from runners.report.model_plots import HEAD_PLOTS, HeadPlots
 from runners.results import Results
-from trainer.exporting.exported import ExportedModel
 from trainer.scoring.diagnosis import IMPORTANCE_BY, importances, outcomes
 from transforms.files import storage
 from transforms.signature_names import signature_names
@@ -27,7 +26,7 @@ class ModelPart:
     @classmethod
     def of(cls, results: Results) -> "ModelPart":
         prepared, training = results.prepared, results.training
-        model, split = ExportedModel(results.export), list(prepared.manifest["splits"])[-1]
+        model, split = results.model, list(prepared.manifest["splits"])[-1]
         if training:
             metrics = storage.read_json(f"{results.out}/model/metrics.json")
         else:

@@ -14,6 +14,7 @@ from trainer.exporting.examples_input import fields_from_examples
 from trainer.exporting.predictor import Predictor
 from trainer.feeding.inputs import Arrangement, Selection, model_inputs, parse_records, raw_to_inputs
 from trainer.models.building import require_same_data
+from trainer.models.structure import all_layers
 from transforms.errors import DataError, quoted
 from transforms.exports import NOTES_FOLDER, export_numbers
 from transforms.files import storage
@@ -59,7 +60,7 @@ def publish_export(predictor: Predictor, out: str, heeds_masks: bool = False) ->
 @contextlib.contextmanager
 def _as_on_a_cpu(model: keras.Model) -> Iterator[None]:
     """Where there is a GPU, Keras traces a GRU or an LSTM as cuDNN's operation, which no CPU can run."""
-    fused = [(layer, layer.use_cudnn) for layer in model._flatten_layers() if hasattr(layer, "use_cudnn")]
+    fused = [(layer, layer.use_cudnn) for layer in all_layers(model) if hasattr(layer, "use_cudnn")]
     try:
         for layer, _ in fused:
             layer.use_cudnn = False

@@ -5,14 +5,27 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
+from transforms.features.image import ImageFeature
+from transforms.job import Job
 from transforms.lazy import Tensor
+from transforms.prepared import Prepared
 
 _SMALLEST_CROP = 0.7
 _LARGEST_TURN = math.radians(15)
 _LARGEST_COLOR_CHANGE = 0.2
 
 
-def augmented(images: Tensor, changes: Sequence[str], seed: Tensor) -> Tensor:
+def with_augmented(prepared: Prepared, job: Job, stored: dict[str, Tensor], seed: Tensor) -> dict[str, Tensor]:
+    """A batch of stored values, in which each image has had its `augment`."""
+    changed = {}
+    for name, feature in job.features.items():
+        if isinstance(feature, ImageFeature) and feature.augment:
+            step = feature.one_level(prepared.stats(feature))
+            changed[name] = _augmented(tf.cast(stored[name], tf.float32) / step, feature.augment, seed) * step
+    return stored | changed
+
+
+def _augmented(images: Tensor, changes: Sequence[str], seed: Tensor) -> Tensor:
     """`seed` is a pair of integers. The images of one window change alike."""
     flat = tf.reshape(images, [-1, *images.shape[-3:]])
     steps = tf.shape(flat)[0] // tf.shape(images)[0]

@@ -8,10 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from trainer.feeding.augmentation import augmented
+from trainer.feeding.augmentation import with_augmented
 from trainer.feeding.inputs import Arrangement, Selection, model_inputs, parse_records, select
 from transforms.errors import JobError
-from transforms.features.image import ImageFeature
 from transforms.files import storage
 from transforms.files.local_copies import LocalCopy
 from transforms.heads import Head
@@ -91,6 +90,11 @@ def rows_within(prepared: Prepared, split: str, most: int) -> int:
     return max(min(int(_BATCH_BYTES / _record_bytes(prepared, split)), most), 1)
 
 
+def large_batches(prepared: Prepared, split: str, most: int, finish: Any = dict) -> tf.data.Dataset:
+    """A split in its stored order, for a pass that does not train."""
+    return batches(prepared, split, rows_within(prepared, split, most), finish)
+
+
 def training_batch(
     prepared: Prepared, heads: dict[str, Head], stored: dict[str, Tensor]
 ) -> tuple[dict[str, Tensor], ...]:
@@ -120,11 +124,7 @@ def batches(
     @tf.autograph.experimental.do_not_convert
     def parse(serialized: Tensor, seed: Tensor) -> Any:
         stored = parse_records(prepared, serialized)
-        for name, feature in order.augmented_by.features.items() if order.augmented_by else ():
-            if isinstance(feature, ImageFeature) and feature.augment:
-                step = feature.one_level(prepared.stats(feature))
-                stored[name] = augmented(tf.cast(stored[name], tf.float32) / step, feature.augment, seed) * step
-        return finish(stored)
+        return finish(with_augmented(prepared, order.augmented_by, stored, seed) if order.augmented_by else stored)
 
     batched = (blocks.repeat() if share else blocks).prefetch(1).rebatch(size, drop_remainder)
     parsed = tf.data.Dataset.zip(batched, _seeds(order)).map(parse, _BATCHES_AHEAD)

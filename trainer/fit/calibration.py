@@ -8,10 +8,10 @@ import scipy.optimize
 import scipy.special
 import tensorflow as tf
 
-from trainer.feeding.dataset import batches, rows_within
+from trainer.feeding.dataset import large_batches
 from trainer.feeding.inputs import model_inputs
-from trainer.models.building import functional
 from trainer.models.layers import Probabilities
+from trainer.models.structure import functional, maker_of
 from transforms.heads.base import LABELLED, Head
 from transforms.job import Job
 from transforms.lazy import Tensor
@@ -33,7 +33,7 @@ def uncalibrate(model: keras.Model) -> None:
 def calibrate(model: keras.Model, prepared: Prepared, job: Job) -> None:
     """On validation rows. Training rows are answered too well, so without any, only class weights are undone."""
     validates = prepared.examples("validation") > 0
-    layers = {name: output._keras_history.operation for name, output in model.output.items()}
+    layers = {name: maker_of(output) for name, output in model.output.items()}
     heads = {
         name: head
         for name, head in job.heads.items()
@@ -90,7 +90,7 @@ def _sample(
     widest = max(prepared.stats(head)["size"] for head in heads.values())
     most = min(_MAX_ROWS, _MAX_LOGITS // widest)
     parts: dict[str, list[Any]] = {name: [] for name in heads}
-    for stored in batches(prepared, split, rows_within(prepared, split, min(_BATCH_ROWS, most)), dict):
+    for stored in large_batches(prepared, split, min(_BATCH_ROWS, most)):
         for name, part in labelled(stored).items():
             parts[name].append(np.array(part, np.float64))
         if max(sum(part.shape[1] for part in each) for each in parts.values()) >= most:

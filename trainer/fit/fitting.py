@@ -15,8 +15,8 @@ from trainer.fit.devices import Devices
 from trainer.fit.objectives import compile_model, try_objectives
 from trainer.fit.plan import Plan
 from trainer.fit.selection import KeepBest
-from trainer.models.building import functional
 from trainer.models.pretrained import set_tuned
+from trainer.models.structure import functional
 from transforms.errors import JobError
 from transforms.job import Job
 from transforms.lazy import Tensor

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from trainer.feeding.dataset import rows_within
-from trainer.models.building import has_learned_encoders, has_network_per_head
+from trainer.models.default_model import has_learned_encoders, has_network_per_head
 from transforms.job import Job
 from transforms.prepared import Prepared
 

@@ -8,7 +8,7 @@ import keras
 
 from trainer.fit.checkpoints import State
 from trainer.models.balance import is_balanced, judged_loss
-from trainer.models.building import weights_by_head
+from trainer.models.structure import weights_by_head
 from transforms.job import Job
 from transforms.prepared import Prepared
 from transforms.signature_names import signature_names

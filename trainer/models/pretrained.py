@@ -12,6 +12,7 @@ import numpy as np
 from keras import ops
 
 from trainer.models.layers import Pretrained
+from trainer.models.structure import all_layers
 from transforms.column import Stats
 from transforms.errors import FullpassError, JobError, quoted
 from transforms.features.image import ImageFeature
@@ -58,15 +59,15 @@ def check_encoders(job: Job) -> None:
 
 def set_tuned(model: keras.Model, is_tuned: bool) -> None:
     """Freeze the model's pretrained encoders, or let their last layers learn."""
-    for encoder in model._flatten_layers():
+    for encoder in all_layers(model):
         if isinstance(encoder, Pretrained):
-            layers = [layer for layer in encoder.backbone._flatten_layers() if _is_weighted_leaf(layer)]
+            layers = [layer for layer in all_layers(encoder.backbone) if _is_weighted_leaf(layer)]
             for index, layer in enumerate(layers):
                 layer.trainable = is_tuned and index >= (1 - _TUNED_SHARE) * len(layers)
 
 
 def _is_weighted_leaf(layer: keras.Layer) -> bool:
-    return bool(layer.weights) and not layer._flatten_layers(include_self=False)
+    return bool(layer.weights) and len(all_layers(layer)) == 1
 
 
 def _load(feature: ImageFeature) -> tuple[keras.Model, tuple[Any, Any]]:

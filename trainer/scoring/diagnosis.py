@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from trainer.exporting.exported import ExportedModel
-from trainer.feeding.dataset import batches, rows_within
+from trainer.feeding.dataset import large_batches
 from trainer.feeding.inputs import model_inputs
 from trainer.feeding.samples import first_examples
 from trainer.scoring.scores import SCORES
@@ -43,7 +43,7 @@ def outcomes(model: ExportedModel, prepared: Prepared, split: str) -> dict[str, 
     """Of the whole split, or of as many of its examples as a plot can use."""
     found: dict[str, list[Outcomes]] = {name: [] for name in model.heads}
     labels, values = 0.0, 0
-    for stored in batches(prepared, split, rows_within(prepared, split, _BATCH_ROWS), lambda parsed: parsed):
+    for stored in large_batches(prepared, split, _BATCH_ROWS):
         for name, prediction in model(model_inputs(prepared, stored)).items():
             found[name].append(latest := Outcomes.of(prepared.job.heads[name], stored, prediction))
             labels, values = labels + len(latest.status) / len(found), values + latest.prediction.size

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from trainer.feeding.dataset import batches, rows_within
+from trainer.feeding.dataset import large_batches
 from trainer.feeding.inputs import model_inputs
 from trainer.fit.objectives import extra_metrics
 from trainer.scoring.scores import SCORES
@@ -39,7 +39,7 @@ def evaluate(model: keras.Model, prepared: Prepared, job: Job) -> Metrics:
     with progress_bar("Scoring", sum(map(prepared.examples, splits)), " rows"):
         for split in splits:
             cards = {name: Scorecard(head, prepared.stats(head)) for name, head in job.heads.items()}
-            for inputs, labels in batches(prepared, split, rows_within(prepared, split, _BATCH_ROWS), finish):
+            for inputs, labels in large_batches(prepared, split, _BATCH_ROWS, finish):
                 for name, prediction in predict(inputs).items():
                     label, status = labels[name]
                     cards[name].add(label.numpy(), status.numpy(), prediction.numpy())

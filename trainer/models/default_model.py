@@ -1,0 +1,77 @@
+"""The default model, sized from the manifest: encoders, a trunk, and an output layer for each head."""
+
+import keras
+import numpy as np
+from keras import ops
+
+from trainer.models.balance import is_balanced
+from trainer.models.encoders import ENCODERS, is_learned_from_raw
+from trainer.models.layers import LastStep, Probabilities
+from transforms.column import Stats
+from transforms.features.base import WINDOW_MASK
+from transforms.heads import Head
+from transforms.job import Job
+from transforms.lazy import Tensor
+from transforms.prepared import Prepared
+
+_MEMORY_WIDTH = 64
+_SMALL_TABLE, _MOST_NETWORKS = 100_000, 4
+
+
+def default_outputs(prepared: Prepared, job: Job, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    groups = [[name] for name in job.heads] if has_network_per_head(prepared, job) else [list(job.heads)]
+    return {name: output for heads in groups for name, output in _network(prepared, job, inputs, heads).items()}
+
+
+def has_network_per_head(prepared: Prepared, job: Job) -> bool:
+    """On a small table one head overfits while another still learns, and a network is cheap."""
+    is_small_table = not (job.window or has_learned_encoders(prepared)) and prepared.examples("train") < _SMALL_TABLE
+    can_stop_apart = is_balanced(job) and prepared.examples("validation") > 0
+    return job.model.build is None and is_small_table and can_stop_apart and len(job.heads) <= _MOST_NETWORKS
+
+
+def _network(prepared: Prepared, job: Job, inputs: dict[str, Tensor], heads: list[str]) -> dict[str, Tensor]:
+    examples = prepared.examples("train")
+    encoded = []
+    for kind, encode in ENCODERS.items():
+        if features := [
+            (feature, prepared.stats(feature)) for feature in job.features.values() if feature.type == kind
+        ]:
+            encoded += encode(features, inputs, examples)
+    if flags := [inputs[job.features[name].missing_key] for name in prepared.manifest["missing_flags"]]:
+        encoded.append(ops.stack(flags, axis=-1))
+
+    trunk = ops.concatenate(encoded, axis=-1)
+    is_deep = has_learned_encoders(prepared)
+    dropout = job.model.dropout if job.model.dropout is not None else 0.3 if is_deep else 0.1
+    width = 256 if is_deep or examples >= 200_000 else 128 if examples >= 2_000 else 64
+    depth = 0 if _is_text_alone(job) else 1 if is_deep or job.window else 2
+    hidden = job.model.hidden if job.model.hidden is not None else [width] * depth
+    for units in hidden:
+        trunk = keras.layers.Dropout(dropout)(keras.layers.Dense(units, "silu")(trunk))
+    last = trunk
+    if job.window:
+        # It looks only back, and padding comes last, so padding cannot change a real step.
+        trunk = ops.concatenate([trunk, keras.layers.GRU(_MEMORY_WIDTH, return_sequences=True)(trunk)], axis=-1)
+        last = LastStep()(trunk, inputs[WINDOW_MASK]) if WINDOW_MASK in inputs else trunk[:, -1]
+    return {
+        name: _output(head, prepared.stats(head), trunk if head.is_per_step else last)
+        for name, head in job.heads.items()
+        if name in heads
+    }
+
+
+def has_learned_encoders(prepared: Prepared) -> bool:
+    return any(map(is_learned_from_raw, prepared.manifest["features"].values()))
+
+
+def _is_text_alone(job: Job) -> bool:
+    """Its word vectors can learn all that a hidden layer would, and overfit less."""
+    return [feature.type for feature in job.features.values()] == ["text"]
+
+
+def _output(head: Head, stats: Stats, trunk: Tensor) -> Tensor:
+    """It starts at the best constant guess, so that a rare class or an unscaled label costs no epochs."""
+    start = np.broadcast_to(head.constant_logits(stats), stats["size"]).tolist()
+    logits = keras.layers.Dense(stats["size"], bias_initializer=keras.initializers.Constant(start))(trunk)
+    return Probabilities(head.activation)(logits) if head.activation else logits
