@@ -46,8 +46,7 @@ class NumberFeature(Feature):
         (values,) = observed
         by_rank = self.buckets or self.scale == "quantile"
         quantiles = Quantiles.of(values, _VALUES_FOR_THE_TRANSFORM if by_rank else _VALUES_FOR_THE_MODEL)
-        logs = [Moments.of(scaling.signed_log(values)[:, None])] if self.scale == "log" else []
-        return Moments.of(values[:, None]), quantiles, *logs
+        return Moments.of(values[:, None]), quantiles, *scaling.log_moments(self.scale, values[:, None])
 
     def settle(self, summary: tuple[Any, ...]) -> Stats:
         moments, quantiles, *logs = summary
@@ -61,7 +60,7 @@ class NumberFeature(Feature):
         elif self.scale == "quantile":
             stats |= scaling.rank_curve(ordered)
         elif self.scale == "log":
-            stats |= {f"log_{key}": logs[0].describe()[key] for key in ("mean", "std")}
+            stats |= scaling.log_stats(logs)
         elif self.scale == "none":
             stats["notes"] = scaling.check_unscaled(self, stats)
         if stats["min"] == stats["max"]:

@@ -79,16 +79,14 @@ class TensorFeature(Feature):
         kept = self._kept_axes(shape, values.ndim)
         ordered = np.moveaxis(values, kept, range(-len(kept), 0))
         matrix = ordered.reshape(-1, math.prod(values.shape[axis] for axis in kept))
-        logs = [Moments.of(scaling.signed_log(matrix.astype(np.float64)))] if self.scale == "log" else []
-        return Moments.of(matrix), frozenset([shape]), *logs
+        return Moments.of(matrix), frozenset([shape]), *scaling.log_moments(self.scale, matrix)
 
     def settle(self, summary: tuple[Any, ...]) -> Stats:
         moments, (shape,), *logs = summary
         self.require_values(int(moments.count.sum()))
         sizes = shape if None in shape else (None, *shape)
         kept = [sizes[axis] for axis in self._kept_axes(shape, len(sizes))]
-        stats = moments.describe(kept) | {"shape": list(shape)}
-        return stats | {f"log_{key}": log.describe(kept)[key] for log in logs for key in ("mean", "std")}
+        return moments.describe(kept) | {"shape": list(shape)} | scaling.log_stats(logs, kept)
 
     def transform(self, values: Tensor, stats: Stats) -> dict[str, Tensor]:
         is_ragged = isinstance(values, tf.RaggedTensor)

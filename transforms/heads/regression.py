@@ -77,8 +77,7 @@ class Regression(Head):
         (values,) = observed
         size = max(_COUNTED_VALUES // values.shape[1], 1024)
         quantiles = tuple(Quantiles.of(column, size) for column in values.T)
-        logs = [Moments.of(scaling.signed_log(values))] if self.scaling == "log" else []
-        return Moments.of(values), quantiles, *logs
+        return Moments.of(values), quantiles, *scaling.log_moments(self.scaling, values)
 
     def settle(self, summary: tuple[Any, ...]) -> Stats:
         moments, quantiles, *logs = summary
@@ -93,7 +92,7 @@ class Regression(Head):
             cure = "There is nothing to learn: check the column, `replace`, `missing` and the split"
             raise self.unusable(f"every training row has the one value {stats['min']}", cure)
         if self.scaling == "log":
-            stats |= {f"log_{key}": logs[0].describe(shape)[key] for key in ("mean", "std")}
+            stats |= scaling.log_stats(logs, shape)
         elif self.scaling == "none":
             stats["notes"] = scaling.check_unscaled(self, stats)
         return stats

@@ -1,11 +1,13 @@
 """The ways to bring numbers to a common scale. All work in float64 and round to float32 last."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from transforms.column import Column, Stats
 from transforms.lazy import Tensor, tf
+from transforms.statistics.summaries import Moments
 from transforms.values.cleaning import exact, fill_missing
 
 Scale = Literal["standard", "minmax", "log", "quantile", "none"]
@@ -17,6 +19,16 @@ _QUANTILE_KNOTS = 1000
 
 def signed_log(values: np.ndarray) -> np.ndarray:
     return np.sign(values) * np.log1p(np.abs(values))
+
+
+def log_moments(scale: Scale, matrix: np.ndarray) -> list[Moments]:
+    """What the log scale adds to a summary. The other scales add nothing."""
+    return [Moments.of(signed_log(np.asarray(matrix, np.float64)))] if scale == "log" else []
+
+
+def log_stats(logs: Sequence[Moments], shape: Sequence[int] = ()) -> Stats:
+    """From what `log_moments` gave."""
+    return {f"log_{key}": moments.describe(shape)[key] for moments in logs for key in ("mean", "std")}
 
 
 def affine_terms(scale: Scale, stats: Stats) -> tuple[Any, Any, Any]:
