@@ -11,6 +11,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from runners.serving.batching import Batcher
+from runners.serving.compression import unpacked
 from runners.serving.model import Model
 from runners.serving.protocol import Reply, RequestError
 from runners.serving.versions import Versions
@@ -57,9 +58,10 @@ class Routes:
 
     async def _receive(self, request: Request, body: bytearray) -> None:
         self._admit(int(request.headers.get("content-length", 0)))
+        is_packed = "gzip" in request.headers.get("content-encoding", "").lower()
         try:
             async with asyncio.timeout(_SECONDS_TO_SEND):
-                async for chunk in request.stream():
+                async for chunk in unpacked(request.stream()) if is_packed else request.stream():
                     body += chunk
                     self._held_bytes += len(chunk)
                     self._admit(len(body))

@@ -2,6 +2,7 @@ import asyncio
 import base64
 import concurrent.futures
 import contextlib
+import gzip
 import http.client
 import io
 import json
@@ -253,6 +254,18 @@ def test_the_size_of_a_request_and_of_the_queue_are_limited(client, monkeypatch)
         full = client.post({"instances": [ROW]})
         assert (full.status_code, full.headers["Retry-After"]) == (503, "1")
     wait_until(lambda: client.post({"instances": [ROW]}).ok)
+
+
+def test_a_gzip_body_is_unpacked_within_the_limit(client):
+    def post(packed):
+        return requests.post(client.url + PREDICT, packed, headers={"Content-Encoding": "gzip"}, timeout=60)
+
+    body = json.dumps({"instances": [ROW]}).encode() + b" " * 200_000
+    packed = gzip.compress(body)
+    assert post(packed).content == post(iter([packed[:9], packed[9:]])).content == client.post(body).content
+    assert post(gzip.compress(body + b" " * LIMIT)).status_code == 413
+    for damaged in (body, packed[:-4], packed + b"more"):
+        assert "gzip" in post(damaged).json()["error"]
 
 
 def test_requests_that_arrive_together_share_a_call_and_are_answered_as_if_alone(client, monkeypatch):
