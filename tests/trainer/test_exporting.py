@@ -140,3 +140,29 @@ def test_an_export_that_disagrees_with_training_is_not_published(shop, tmp_path)
     with pytest.raises(DataError, match="not published: on the same rows, its 'up' differs"):
         trainer.export(Noisy(), out, inputs="x", labels="up")
     assert not list((out / "export").iterdir())
+
+
+def test_a_layers_lookup_table_is_exported_and_a_call_of_python_is_refused(shop, tmp_path):
+    out, form = copy_of_data(shop, tmp_path), {"inputs": "colour", "labels": "up"}
+    # Red is the commonest colour, and so has the id 0.
+    is_red = [keras.layers.IntegerLookup(vocabulary=[0]), keras.layers.Reshape([1])]
+    found = answers(trainer.export(keras.Sequential(is_red), out, **form), raw_fields(shop))["up"]
+    up = shop.rows("train")["up"]
+    np.testing.assert_allclose(found, up.mean() + up.std(ddof=0) * (shop.rows("test")["colour"] == "red"), rtol=1e-6)
+
+    class Rounded(keras.Model):
+        def call(self, x):
+            return tf.reshape(tf.numpy_function(np.round, [x], tf.float32), [-1, 1])
+
+    with pytest.raises(JobError, match=r"not published: .* calls tf\.py_function"):
+        trainer.export(Rounded(), out, inputs="x", labels="up")
+    assert [path.name for path in (out / "export").iterdir()] == ["1"]
+
+
+def test_the_export_runs_in_a_session_as_tensorflow_serving_runs_it(shop, shop_metrics):
+    folder, fields = shop.out / "export/1", raw_fields(shop)
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        signature = tf.compat.v1.saved_model.load(session, ["serve"], str(folder)).signature_def["serving_default"]
+        feed = {signature.inputs[name].name: values for name, values in fields.items()}
+        found = session.run(signature.outputs["shade"].name, feed)
+    assert (found.astype(str) == shop.rows("test")["shade"]).mean() > 0.9

@@ -9,13 +9,14 @@ import keras
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from trainer.exporting.examples_input import fields_from_examples
 from trainer.exporting.predictor import Predictor
 from trainer.feeding.inputs import Arrangement, Selection, model_inputs, parse_records, raw_to_inputs
 from trainer.models.building import require_same_data
 from trainer.models.structure import all_layers
-from transforms.errors import DataError, quoted
+from transforms.errors import DataError, JobError, quoted
 from transforms.exports import NOTES_FOLDER, export_numbers
 from transforms.files import storage
 from transforms.files.local_copies import LocalCopy, draft_folder
@@ -27,6 +28,7 @@ from transforms.prepared import FORMAT_VERSION, Prepared
 from transforms.terminal.interruptions import exhaustion_explained
 
 _TOLERANCE = 1e-3
+_PYTHON_CALLS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _DESCRIBED = (
     *("transform_id", "fields", "derived", "signature_names", "conventions"),
     *("features", "heads", "records", "missing_flags"),
@@ -90,6 +92,7 @@ def _publish(predictor: Predictor, out: str, heeds_masks: bool) -> str:
         with draft_folder(exports) as parent:
             _save(predictor, inputs, list(predictions), partial := f"{parent}/export")
             _describe(prepared, list(expected), model, storage.make_folder(f"{partial}/{NOTES_FOLDER}"))
+            _refuse_python_calls(partial)
             _check(partial, fields, expected)
             confirm()
             _put_in_place(partial, folder := f"{exports}/{max(export_numbers(out), default=0) + 1}")
@@ -132,12 +135,19 @@ def _save(predictor: Predictor, inputs: dict[str, Tensor], heads: list[str], fol
     root.transform = graph.saved
     root.predict = tf.function(predict, [_input_specs(prepared, steps)])
     root.weights = [variable.value for variable in predictor.model.variables]  # the model would bring its optimizer
+    root.resources = _resources(predictor.model)
     signatures = {
         "serving_default": tf.function(answer, [specs]),
         "serving_examples": tf.function(answer_examples, [tf.TensorSpec([None], tf.string, "examples")]),
     }
     # Loading a custom gradient puts it into a global registry, which would keep the export in memory for good.
     tf.saved_model.save(root, folder, signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
+
+
+def _resources(model: keras.Model) -> list[Any]:
+    """What layers hold that is not a weight of Keras's, such as the table of an `IntegerLookup`."""
+    held = (value for layer in all_layers(model) for value in vars(layer).values())
+    return [value for value in held if isinstance(value, tf.saved_model.experimental.TrackableResource | tf.Variable)]
 
 
 def _input_specs(prepared: Prepared, steps: list[int | None]) -> list[tf.TensorSpec]:
@@ -170,6 +180,14 @@ def _check_rows(prepared: Prepared, examples: int) -> dict[str, Tensor]:
     if prepared.job.window:
         return {alias: tf.reshape(field, [examples, -1, *field.shape[1:]]) for alias, field in fields.items()}
     return fields
+
+
+def _refuse_python_calls(folder: str) -> None:
+    """They work in the process that has saved them, so `_check` would pass, and in no other."""
+    (graph,) = SavedModel.FromString(storage.read_bytes(f"{folder}/{MODEL_FILE}")).meta_graphs
+    if any(operation.name in _PYTHON_CALLS for operation in graph.meta_info_def.stripped_op_list.op):
+        cause = "the model or `preprocess` calls tf.py_function or tf.numpy_function, which a SavedModel cannot hold"
+        raise JobError(f"the export was not published: {cause}. Use TensorFlow's or Keras's operations instead.")
 
 
 def _check(folder: str, fields: dict[str, Tensor], expected: dict[str, Tensor]) -> None:
