@@ -16,6 +16,7 @@ from tests.support import prepare_frame
 from trainer.fit.averaging import Averaging
 from trainer.fit.calibration import fitted_correction
 from trainer.fit.checkpoints import State
+from trainer.fit.selection import KeepBest
 from trainer.models.balance import judged_loss, loss_weights
 from transforms.prepared import Prepared
 from transforms.statistics.quantiles import knots_of
@@ -160,6 +161,28 @@ def test_each_head_of_a_small_table_keeps_its_own_best_epoch(tmp_path):
         assert training["best_epochs"][name] == np.argmin(losses) + 1
         assert np.mean(np.square(predicted[name] - labels[name])) == pytest.approx(min(losses), rel=1e-4)
     assert training["best_epochs"]["noise"] < training["best_epochs"]["wave"]
+
+
+@pytest.mark.parametrize(
+    ("losses", "kept"),
+    [
+        ({"rare": [0, 0, 0]}, {"rare": 3}),
+        ({"rare": [0, 0, 0], "huge": [9, 8, 9]}, {"rare": 3, "huge": 2}),
+        ({"huge": [np.inf] * 3}, {"huge": 3}),
+    ],
+)
+def test_the_last_epoch_is_kept_where_validation_has_no_label_or_no_finite_loss(skewed, losses, kept):
+    prepared, state, x = Prepared(skewed.out), State(), keras.Input((1,))
+    job = prepared.job.model_copy(update={"heads": {name: prepared.job.heads[name] for name in losses}})
+    model = keras.Model(x, {name: keras.layers.Dense(1, use_bias=False, name=name)(x) for name in losses})
+    (keeper := KeepBest(state, prepared, job, model.get_weights, None)).set_model(model)
+    keeper.on_train_begin()
+    for state.epochs in (1, 2, 3):
+        model.set_weights([np.full((1, 1), state.epochs)] * len(losses))
+        logs = {f"val_{name}_loss": each[state.epochs - 1] for name, each in losses.items()}
+        keeper.on_epoch_end(state.epochs - 1, logs | {"loss": 1, "val_loss": sum(logs.values())})
+    keeper.on_train_end()
+    assert state.best_epochs == {name: model.get_layer(name).get_weights()[0].item() for name in losses} == kept
 
 
 def test_the_order_of_words_counts_and_padding_does_not(tmp_path):

@@ -12,6 +12,7 @@ from trainer.models.structure import weights_by_head
 from transforms.job import Job
 from transforms.prepared import Prepared
 from transforms.signature_names import signature_names
+from transforms.terminal.progress import log
 
 _MIN_GAIN = 1e-4
 
@@ -53,12 +54,16 @@ class KeepBest(keras.callbacks.Callback):
             self.model.set_weights(own)
 
     def on_train_end(self, logs: dict[str, float] | None = None) -> None:
-        if self._state.best_weights:
-            self.model.set_weights(self._state.best_weights)
+        state = self._state
+        if state.best_weights:
+            self.model.set_weights(state.best_weights)
+        else:
+            state.best_epochs = dict.fromkeys(self._job.heads, state.epochs)
+            log.warning("the validation loss was never finite, so the last epoch is kept. Check for huge labels there")
 
     def _keep_all(self, epoch: int, logs: dict[str, float]) -> bool:
         state, loss = self._state, judged_loss(self._prepared, self._job, logs)
-        if has_gained := loss < (state.best_loss if "val_loss" in logs else math.inf):
+        if has_gained := _is_gain(loss, state.best_loss if "val_loss" in logs else math.inf):
             state.best_weights, state.best_epochs = self._offered(), dict.fromkeys(self._job.heads, epoch)
             state.best_logs = {name: float(value) for name, value in logs.items()}
         return has_gained
@@ -66,8 +71,13 @@ class KeepBest(keras.callbacks.Callback):
     def _keep_heads(self, epoch: int, logs: dict[str, float], own_weights: dict[str, list[int]]) -> bool:
         state, offered = self._state, self._offered()
         for name, key in signature_names(self._job.heads).items():
-            if (loss := float(logs[f"val_{key}_loss"])) < state.best_logs[f"val_{key}_loss"]:
+            if _is_gain(loss := float(logs[f"val_{key}_loss"]), state.best_logs[f"val_{key}_loss"]):
                 state.best_epochs[name], state.best_logs[f"val_{key}_loss"] = epoch, loss
                 for place in own_weights[key]:
                     state.best_weights[place] = offered[place]
         return epoch in state.best_epochs.values()
+
+
+def _is_gain(loss: float, best: float) -> bool:
+    """With no label in the validation split, a head's loss is 0 in every epoch, and the latest has learnt the most."""
+    return loss < best or loss == best == 0
