@@ -1,38 +1,30 @@
 """One sheet of an Excel workbook, read row by row with openpyxl."""
 
 import collections
-import contextlib
 import datetime
 import itertools
 import re
 import string
-import warnings
-import zipfile
 from collections.abc import Container, Iterator
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from etl.columns.mixed import mixed_column
 from etl.columns.names import loose_name
-from etl.files import streams
 from etl.files.listing import InputFile
 from etl.sources import totals
 from etl.sources.base import Fault, Reader, Request, Rows
+from etl.sources.workbooks import Workbook, open_workbook
 from etl.text.dialect import MAX_TITLE_ROWS, header_among
-from transforms import limits
-from transforms.errors import DataError, FullpassError, listed, quoted, suggestion
+from transforms.errors import DataError, listed, quoted, suggestion
 from transforms.files import storage
 from transforms.values.spelling import as_text
 
 _MAX_ROWS = 2**20  # Excel's own
 _CELL_BYTES = 256  # about what a cell takes as Python objects
-_MERGED = re.compile(rb"<(?:\w+:)?mergeCell\s+ref=[\"']([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})")
-_UNCALCULATED = re.compile(
-    rb"<(?:\w+:)?c\s+r=\"([A-Z]{1,3}\d{1,7})\"(?![^<>]*t=\"str\")[^<>]*>\s*<(?:\w+:)?f\b[^<]*(?:</(?:\w+:)?f>)?\s*"
-    rb"(?:<(?:\w+:)?v\s*/>|<(?:\w+:)?v></(?:\w+:)?v>|</(?:\w+:)?c>)"
-)
+_ESCAPED = re.compile(r"_x(00[01][0-9A-Fa-f])_")  # a control character, which openpyxl leaves as the file spells it
 
 
 class XlsxReader(Reader):
@@ -42,8 +34,8 @@ class XlsxReader(Reader):
     def __init__(self, file: InputFile, request: Request) -> None:
         super().__init__(file, request)
         source = request.source
-        with self._workbook() as workbook:
-            sheets = {sheet.title: sheet for sheet in workbook.worksheets}
+        with open_workbook(file.path) as workbook:
+            sheets = workbook.sheets
             # A workbook of new rows need not name its sheet as the training data did.
             stated = source.sheet if request.is_training or source.sheet in sheets else None
             titles = [stated] if stated else [t for t in sheets if sheets[t].sheet_state == "visible"]
@@ -67,8 +59,8 @@ class XlsxReader(Reader):
         if not self._places:
             return
         step = max(self.request.batch_bytes // (_CELL_BYTES * len(self._places)), 1)
-        with self._workbook() as workbook:
-            rows = self._wanted_cells(workbook[self._sheet])
+        with open_workbook(self.file.path) as workbook:
+            rows = self._wanted_cells(workbook)
             while batch := list(itertools.islice(rows, step)):
                 numbers, values, faults = zip(*batch, strict=True)
                 columns = dict(zip(self._places, map(_column, zip(*values, strict=True)), strict=True))
@@ -96,10 +88,11 @@ class XlsxReader(Reader):
             raise DataError(f"{storage.shown(path)}: {cause}. State which as `sheet` in the source.")
         return max(headers, key=lambda title: (found[title], bool(headers[title][0])))
 
-    def _wanted_cells(self, sheet: Any) -> Iterator[tuple[int, list[Any], Fault | None]]:
+    def _wanted_cells(self, workbook: Workbook) -> Iterator[tuple[int, list[Any], Fault | None]]:
         from openpyxl.utils import get_column_letter
 
-        merged, uncalculated = _scan(sheet)
+        sheet = workbook.sheets[self._sheet]
+        merged, uncalculated = workbook.hidden_from_streaming(sheet)
         letters = [get_column_letter(place + 1) for place in self._places.values()]
         above: list[tuple[int, Any]] = [(0, None)] * len(letters)
         only_seem_blank = {int(name.lstrip(string.ascii_uppercase)) for name in uncalculated}
@@ -139,51 +132,6 @@ class XlsxReader(Reader):
             if number > skip and (is_filled or number in also):
                 yield number, cells
 
-    @contextlib.contextmanager
-    def _workbook(self) -> Iterator[Any]:
-        import openpyxl
-
-        path, compression = self.file.path, streams.compression_of(self.file.path)
-        is_bare = compression == "zip" and not path.lower().endswith(".zip")  # a workbook is a zip file itself
-        with streams.open_seekable(path, None if is_bare else compression) as stream:
-            _check_archive(stream, path)
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    workbook = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
-                yield workbook
-            except (FullpassError, MemoryError):
-                raise
-            except Exception as error:  # openpyxl passes on whatever a damaged part makes its parsers raise
-                cause = f"cannot be read as a workbook: {type(error).__name__}: {str(error)[:200].rstrip('.')}"
-                raise DataError(f"{storage.shown(path)} {cause}. Save it again from a spreadsheet.") from error
-
-
-def _check_archive(stream: IO[bytes], path: str) -> None:
-    if not zipfile.is_zipfile(stream):
-        cause = "is not a whole .xlsx workbook; it may be an older .xls one, have a password, or be text"
-        raise DataError(f"{storage.shown(path)} {cause}. Save it as .xlsx or CSV, or state `format`.")
-    parts = zipfile.ZipFile(stream).infolist()
-    streams.check_unpacking(path, sum(part.file_size for part in parts), sum(part.compress_size for part in parts))
-    # Sheets are streamed, and the rest, such as the table of all texts, is held in memory.
-    held = sum(part.file_size for part in parts if part.filename.endswith(".xml") and "sheets/" not in part.filename)
-    if why := limits.too_large(held):
-        raise DataError(f"{storage.shown(path)}: its table of texts {why}. Save the sheet as CSV.")
-
-
-def _scan(sheet: Any) -> tuple[dict[tuple[str, int], int], set[str]]:
-    """What openpyxl gives as empty cells when it streams: the last row of each merged cell, by its column and first
-    row; and the formulas that no spreadsheet has calculated."""
-    merged: dict[tuple[str, int], int] = {}
-    uncalculated: set[str] = set()
-    data = b""
-    with sheet._get_source() as part:
-        while block := part.read(2**22):
-            data = data[-(2**14) :] + block
-            found = _MERGED.findall(data) if b"mergeCell" in data else ()
-            merged |= {(letter.decode(), int(first)): int(last) for letter, first, last in found}
-            uncalculated.update(map(bytes.decode, _UNCALCULATED.findall(data)))
-    return merged, uncalculated
-
 
 def _column(cells: tuple[Any, ...]) -> pa.Array:
     return mixed_column(pa.array(list(map(_text, cells)), pa.string()), cells)
@@ -192,4 +140,6 @@ def _column(cells: tuple[Any, ...]) -> pa.Array:
 def _text(value: Any) -> str | None:
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return value.date().isoformat()
-    return value if value is None or isinstance(value, str) else as_text(value)
+    if isinstance(value, str):
+        return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), value)
+    return None if value is None else as_text(value)

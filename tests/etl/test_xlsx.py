@@ -1,5 +1,6 @@
 import datetime
 import gzip
+import re
 import zipfile
 
 import openpyxl
@@ -93,3 +94,16 @@ def test_a_wrong_stated_size_loses_no_row_and_a_damaged_workbook_is_named(tmp_pa
         read(rewritten(path, b"</row>", b"</r>"), FEATURES)
     with pytest.raises(DataError, match=r"an older \.xls one"):
         read(write(tmp_path / "b.xls", b"\xd0\xcf\x11\xe0" + bytes(100)), FEATURES)
+
+
+def test_a_formulas_zero_is_a_result_unless_the_workbook_awaits_calculation(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", Data=[*ROWS, ["c", "=B2*2"]])
+    with zipfile.ZipFile(path) as archive:
+        empty = re.search(rb"<v ?/>|<v></v>", archive.read("xl/worksheets/sheet1.xml"))[0]
+    assert list(read(rewritten(path, empty, b"<v>0</v>"), FEATURES).faults) == [4]
+    assert read(rewritten(path, b' fullCalcOnLoad="1"', b""), FEATURES).values["price"] == [1.234, 8, 0]
+
+
+def test_a_carriage_return_is_read_as_excel_escapes_it(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", Data=[ROWS[0], ["a_x000D_\nb", 1]])
+    assert read(path, FEATURES).values["name"] == ["a\r\nb"]
