@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,9 @@ class Times:
     in_utc: np.ndarray
     """Which had a zone, and so are now in UTC. The others are as their clock showed."""
 
+    def within_the_calendar(self) -> "Times":
+        return Times(np.where((self.moments >= FIRST) & (self.moments <= LAST), self.moments, _NAT), self.in_utc)
+
     def as_iso(self) -> pa.Array:
         texts = pa.array(self.moments, from_pandas=True).cast(pa.string())
         return pc.binary_join_element_wise(texts, pc.if_else(self.in_utc, "Z", ""), "").fill_null("")
@@ -70,8 +74,8 @@ def day_comes_first(columns: list[pa.Array]) -> tuple[bool | None, bool]:
 def read_times(array: pa.Array, field: Field, day_first: bool | None) -> tuple[Times, Reasons]:
     if pa.types.is_timestamp(array.type) or pa.types.is_date(array.type):
         times = _from_arrow(array)
-        beyond = (times.moments < FIRST) | (times.moments > LAST)
-        return Times(np.where(beyond, _NAT, times.moments), times.in_utc), [(beyond, "not within the years 1 to 9999")]
+        within = times.within_the_calendar()
+        return within, [(np.isnat(within.moments) & ~np.isnat(times.moments), "not within the years 1 to 9999")]
     if pa.types.is_time(array.type):
         since_midnight = array.cast(pa.time64("us"), safe=False).cast(pa.int64())
         return _from_arrow(since_midnight.cast(pa.timestamp("us"))), []
@@ -104,9 +108,10 @@ def _in_format(texts: pa.Array, field: Field) -> Times:
     import pandas as pd
 
     format_ = field.time_format or ""
+    written = pc.if_else(matches(texts, "now|today"), None, texts)  # which pandas takes for the present, in any format
     try:
-        parsed = pd.to_datetime(texts.to_pandas(), format=format_, errors="coerce", utc=True)
-    except ValueError as error:
+        parsed = pd.to_datetime(written.to_pandas(), format=format_, errors="coerce", utc=True)
+    except (ValueError, re.error) as error:
         raise JobError(f"{field.used_by[0]}.format: {quoted(format_)} is not a strftime format: {error}") from None
     moments = parsed.dt.tz_localize(None).to_numpy().astype("datetime64[us]")
     in_utc = np.full(len(texts), "%z" in format_.lower())
@@ -122,7 +127,7 @@ def _in_any_spelling(texts: pa.Array, day_first: bool | None, own_zone: str | No
     for zone in (None, "UTC"):
         with contextlib.suppress(pa.ArrowInvalid):
             texts[:16].cast(pa.timestamp("us", zone))
-            return _from_arrow(texts.cast(pa.timestamp("us", zone)))
+            return _from_arrow(texts.cast(pa.timestamp("us", zone))).within_the_calendar()
     moments, in_utc = np.full(len(texts), _NAT), np.zeros(len(texts), bool)
     lowered = pc.ascii_lower(texts)
     for spelling, usual in _RESPELLED.items():
@@ -133,7 +138,7 @@ def _in_any_spelling(texts: pa.Array, day_first: bool | None, own_zone: str | No
             _put_in_order(parts, day_first, texts.take(rows))
         moments[rows] = zones.in_utc(_moments(parts), parts["zone"], own_zone)
         in_utc[rows] = flags(pc.not_equal(parts["zone"], "")) | (parts["sign"] != 0)
-    return Times(np.where((moments >= FIRST) & (moments <= LAST), moments, _NAT), in_utc)
+    return Times(moments, in_utc).within_the_calendar()
 
 
 def _extract(texts: pa.Array, date: str) -> tuple[np.ndarray, dict[str, Any]]:

@@ -3,7 +3,7 @@ import datetime
 import pytest
 
 from tests.support import read, write
-from transforms import DataError
+from transforms import DataError, JobError
 
 
 def read_times(tmp_path, texts, **options):
@@ -36,6 +36,7 @@ def read_times(tmp_path, texts, **options):
         ("25/Mar/2024:09:05:07 +0100", "2024-03-25T09:05:07+01:00"),
         ("3/25/2024 9:05 PM PDT", "2024-03-25T21:05-07:00"),
         ("2024-07-25 09:05 America/New_York", "2024-07-25T09:05-04:00"),
+        ("2040-07-25 09:05 America/New_York", "2040-07-25T09:05-04:00"),
         ("2024-03-25T09:05:07+01:00[Europe/Paris]", "2024-03-25T09:05:07+01:00"),
         ("2024-03-25 09:05:07 -0500 CDT", "2024-03-25T09:05:07-05:00"),
         ("25MAR2024:09:05:07", "2024-03-25T09:05:07"),
@@ -82,3 +83,10 @@ def test_milliseconds_read_as_seconds_are_rejected(tmp_path):
     table = read(path, {"when": {"type": "datetime", "unit": "s"}})
     assert table.values["when"] == [1.7e9]
     assert "`unit: s`" in table.faults[3].reason
+
+
+def test_now_and_the_year_0_are_no_times_and_a_format_names_each_part_once(tmp_path):
+    assert sorted(read_times(tmp_path, ["01/02/2024", "now", "today"], format="%d/%m/%Y")[1]) == [3, 4]
+    assert list(read_times(tmp_path, ["2024-01-01", "0000-01-01"])[1]) == [3]
+    with pytest.raises(JobError, match="not a strftime format"):
+        read_times(tmp_path, ["01/02/2024 09:05"], format="%d/%m/%Y %H:%m")
