@@ -100,7 +100,7 @@ class CsvReader(Reader):
         columns = {name: table[str(place)].combine_chunks() for name, place in self._places.items()}
         lines = run.first_line + records.lines[:-1][is_row]
         reasons |= dict.fromkeys(self._repeated_headers(columns, texts, lines), "it repeats the header")
-        if run.is_last and self._ends_with_totals(texts):
+        if run.is_last and self._ends_with_totals(texts, lines):
             reasons[len(texts) - 1] = totals.REASON
         for place in self._spare_places():
             filled = pc.not_equal(pc.utf8_trim_whitespace(table[str(place)]), "")
@@ -155,8 +155,9 @@ class CsvReader(Reader):
                 raise DataError(f"{place}: {cause}. Give the files that were joined one by one, as a list or a glob.")
         return found
 
-    def _ends_with_totals(self, texts: pa.Array) -> bool:
-        if len(texts) < 2 or self._dialect.width < 2 or not self.request.is_training:
+    def _ends_with_totals(self, texts: pa.Array, lines: np.ndarray) -> bool:
+        has_rows_above = len(lines) and lines[-1] > self._dialect.skip + 1
+        if not has_rows_above or self._dialect.width < 2 or not self.request.is_training:
             return False
         label = totals.totals_label(cells_in(texts[-1].as_py().decode(), self._dialect.delimiter))
         return bool(label) and not pc.any(pc.match_substring_regex(texts[:-1], rf"^\W*{label}")).as_py()

@@ -243,3 +243,13 @@ def test_a_last_row_of_totals_is_set_aside_unless_others_have_its_label(tmp_path
 def test_negative_numbers_as_accounts_write_them(tmp_path):
     table = read(write(tmp_path / "a.csv", "x;y\n(1.234,5);0\n7,5-;0\n(-2);0\n3-4-;0\n"), {"x": "number"})
     assert (table.values["x"], list(table.faults)) == ([-1234.5, -7.5], [4, 5])
+
+
+def test_a_row_of_totals_is_found_in_a_batch_of_its_own(tmp_path):
+    path = write(tmp_path / "a.csv", "name,x\n" + "a,1\n" * 14 + "Total,14\n")
+    assert list(read(path, {"x": "number"}, batch_bytes=64).faults) == [16]
+
+
+def test_zstd_may_begin_with_a_skippable_frame(tmp_path):
+    content = b"\x50\x2a\x4d\x18\x04\0\0\0size" + pa.compress(b"x\n1\n", "zstd", asbytes=True)
+    assert read(write(tmp_path / "a.csv.zst", content), {"x": "number"}).values == {"x": [1]}
