@@ -1,5 +1,6 @@
 """Texts and categories, which are the same whatever type a file stores them in."""
 
+import decimal
 import unicodedata
 
 import numpy as np
@@ -27,7 +28,7 @@ def read_texts(array: pa.Array, separator: str | None = None) -> tuple[pa.Array,
         return pa.array(names, pa.string()).take(distinct.indices).fill_null(""), []
     texts = array.cast(pa.string()).fill_null("")
     if pa.types.is_decimal(kind):
-        texts = pc.replace_substring_regex(texts, r"(\.\d*[1-9])0+$", r"\1")
+        texts = without_last_zeros(_without_exponents(texts))
     if (is_long := flags(pc.greater(pc.binary_length(texts), limits.CELL_BYTES))).any():
         reason = f"longer than {limits.in_units(limits.CELL_BYTES)}"
         return composed(pc.if_else(is_long, "", texts)), [(is_long, reason)]
@@ -37,6 +38,18 @@ def read_texts(array: pa.Array, separator: str | None = None) -> tuple[pa.Array,
 def tidy(texts: pa.Array) -> pa.Array:
     """As the transform graph will see them."""
     return pc.replace_substring_regex(pc.utf8_trim_whitespace(texts), WHOLE_WITH_POINT, r"\1")
+
+
+def without_last_zeros(decimals: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(decimals, r"(\.\d*[1-9])0+$", r"\1")
+
+
+def _without_exponents(decimals: pa.Array) -> pa.Array:
+    """Arrow writes a zero with ten decimal places as 0E-10."""
+    has_exponent = pc.match_substring(decimals, "E")
+    distinct = decimals.filter(has_exponent).dictionary_encode()
+    plain = pa.array([f"{decimal.Decimal(text):f}" for text in distinct.dictionary.to_pylist()], pa.string())
+    return pc.replace_with_mask(decimals, has_exponent, plain.take(distinct.indices))
 
 
 def composed(texts: pa.Array) -> pa.Array:

@@ -47,7 +47,7 @@ def simplified(array: pa.Array) -> tuple[pa.Array, Reasons]:
         )
     array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else as_texts(array)
     kind = array.type
-    if pa.types.is_null(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
+    if pa.types.is_null(kind) or pa.types.is_large_string(kind):
         return array.cast(pa.string()), []
     if not any(test(kind) for test in (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary)):
         return array, []

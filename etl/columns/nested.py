@@ -12,20 +12,16 @@ import pyarrow.compute as pc
 from etl.columns.arrays import Reasons, WrongTypeError, is_list
 from transforms.fields import Shape
 
+# Arrow refuses NumPy's other units, and takes a count of 10 seconds for one of seconds.
+_ARROW_TIME_UNITS = [(unit, 1) for unit in ("D", "s", "ms", "us", "ns")]
+
 
 def from_numpy(rows: np.ndarray) -> pa.Array:
-    """The first axis counts the rows."""
-    flat = np.ascontiguousarray(rows, rows.dtype.newbyteorder("=")).reshape(-1)
-    if flat.dtype.kind == "O" and any(isinstance(cell, np.ndarray | list) for cell in flat):
-        column = from_cells(flat)
-    elif flat.dtype.kind in "OSU":
-        if flat.dtype.kind == "U" and flat.view(np.uint32).max(initial=0) > sys.maxunicode:
-            raise WrongTypeError("valid text")
-        column = pa.array(flat.tolist(), from_pandas=True)
-    elif flat.dtype.kind in "cV":
-        raise WrongTypeError(f"real numbers or text, not {flat.dtype}")
-    else:
-        column = pa.array(flat.astype(np.float64) if flat.dtype.kind == "f" and flat.itemsize > 8 else flat)
+    """The first axis counts the rows. A masked value is a missing one."""
+    flat = np.ascontiguousarray(rows, None if rows.dtype.isnative else rows.dtype.newbyteorder("=")).reshape(-1)
+    column = _flat_column(flat)
+    if isinstance(rows, np.ma.MaskedArray):
+        column = column.take(pa.array(np.arange(len(flat)), mask=np.ma.getmaskarray(rows).reshape(-1)))
     for axis in range(rows.ndim - 1, 0, -1):
         size, count = rows.shape[axis], int(np.prod(rows.shape[:axis]))
         empty = None if size else pa.LargeListArray.from_arrays(np.zeros(count + 1, np.int64), column)
@@ -33,12 +29,61 @@ def from_numpy(rows: np.ndarray) -> pa.Array:
     return column
 
 
+def _flat_column(flat: np.ndarray) -> pa.Array:
+    kind = flat.dtype.kind
+    if kind in "cV":
+        raise WrongTypeError(f"real numbers or text, not {flat.dtype}")
+    if kind == "U" and flat.view(np.uint32).max(initial=0) > sys.maxunicode:
+        raise WrongTypeError("valid text")
+    if kind == "O" and any(isinstance(cell, np.ndarray | list) for cell in flat):
+        return from_cells(flat)
+    if kind in "OSTU":
+        return pa.array(flat.tolist(), from_pandas=True)
+    if kind == "M" and np.datetime_data(flat.dtype) not in _ARROW_TIME_UNITS:
+        return pa.array(flat.astype("datetime64[us]"))
+    return pa.array(flat.astype(np.float64) if kind == "f" and flat.itemsize > 8 else flat)
+
+
 def from_cells(cells: Sequence[Any] | np.ndarray) -> pa.Array:
     """Rows that are arrays of any length, and alike in their other axes."""
     arrays = [None if cell is None else np.atleast_1d(cell) for cell in cells]
     offsets = np.cumsum([0, *(0 if array is None else len(array) for array in arrays)])
     steps = np.concatenate([array for array in arrays if array is not None and len(array)] or [np.empty(0)])
-    return pa.LargeListArray.from_arrays(offsets, from_numpy(steps))
+    is_missing = pa.array([array is None for array in arrays], pa.bool_())
+    return pa.LargeListArray.from_arrays(offsets, from_numpy(steps), mask=is_missing)
+
+
+def in_usual_types(column: pa.Array) -> pa.Array:
+    """With Arrow's tensors as nested lists, and without views of texts, which few of Arrow's functions take."""
+    if isinstance(column, pa.FixedShapeTensorArray) and len(column.type.shape) > 1 and all(column.type.shape):
+        return _with_axes(column)
+    kind = _without_views(column.type)
+    return column if kind == column.type else column.cast(kind)
+
+
+def _with_axes(tensors: pa.FixedShapeTensorArray) -> pa.Array:
+    """They are stored as flat lists, whose axes may lie in another order."""
+    kind, size = tensors.type, tensors.storage.type.list_size
+    order = np.arange(size).reshape(kind.shape).transpose(kind.permutation)
+    values = tensors.storage.values.slice(tensors.offset * size, len(tensors) * size)
+    if kind.permutation:
+        values = values.take((np.arange(0, len(values), size)[:, None] + order.ravel()).ravel())
+    for length in order.shape[:0:-1]:
+        values = pa.FixedSizeListArray.from_arrays(values, length)
+    return pa.FixedSizeListArray.from_arrays(values, len(order), mask=tensors.is_null())
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+        return pa.large_string() if pa.types.is_string_view(kind) else pa.large_binary()
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_without_views(field.type)) for field in kind])
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        items = _without_views(kind.value_type)
+        return kind if items == kind.value_type else pa.large_list(items)
+    return kind
 
 
 @dataclasses.dataclass(frozen=True)

@@ -59,16 +59,26 @@ def _as_array(values: Any) -> Any:
 
 
 def _as_column(array: Any) -> pa.Array | None:
-    try:
-        is_series = hasattr(array, "to_frame")
-        return (
-            pa.array(array, from_pandas=True) if is_series and array.dtype != object else from_numpy(np.asarray(array))
-        )
-    except (WrongTypeError, ValueError, TypeError):
-        cells = np.asarray(array)
-        if cells.dtype != object or cells.ndim > 1:
-            return None
-        return mixed_column(_as_texts(cells.tolist()), cells.tolist())
+    if hasattr(array, "to_frame") and array.dtype != object:
+        with contextlib.suppress(pa.ArrowException, TypeError):
+            return pa.array(array, from_pandas=True)
+    values = np.asanyarray(array)
+    with contextlib.suppress(WrongTypeError, pa.ArrowException, ValueError, TypeError, OverflowError):
+        return _column_of_objects(values) if values.dtype == object and values.ndim == 1 else from_numpy(values)
+    return None
+
+
+def _column_of_objects(values: np.ndarray) -> pa.Array:
+    import pandas as pd
+
+    cells = np.ma.masked_where(pd.isna(np.asarray(values)), values).tolist()  # with None for each gap
+    if set(map(type, cells)) <= {str, bytes, type(None)}:
+        return pa.array(cells)
+    if len({cell.shape[1:] for cell in cells if isinstance(cell, np.ndarray)}) > 1:
+        # As nested lists, in which each row keeps its own shape.
+        return pa.array([cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in cells])
+    column = column_of_cells(cells)
+    return mixed_column(column, cells) if pa.types.is_string(column.type) else column
 
 
 def column_of_cells(cells: list[Any]) -> pa.Array:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from etl.columns.nested import in_usual_types
 from etl.files.listing import InputFile
 from etl.sources.base import Reader, Request, Rows
 from transforms.errors import quoted
@@ -40,7 +41,7 @@ class BeamReader(Reader):
         rows = self._rows
         names = self._names | {ROW_HASH: ROW_HASH}
         columns = {name: rows[own] if own in rows.column_names else pa.nulls(len(rows)) for name, own in names.items()}
-        yield Rows(columns, np.arange(1, len(rows) + 1))
+        yield Rows({name: in_usual_types(column) for name, column in columns.items()}, np.arange(1, len(rows) + 1))
 
     def origin(self, row: int) -> dict[str, Any]:
         """The file does not outlast the run, so a row is known by its values."""

@@ -58,7 +58,7 @@ class FilesReader(Reader):
 
     def _column(self, name: str, cell: Any) -> pa.Array:
         try:
-            return pa.array([cell]) if isinstance(cell, bytes | str | None) else from_numpy(np.asarray(cell)[None])
-        except (WrongTypeError, pa.ArrowException, ValueError):
+            return pa.array([cell]) if isinstance(cell, bytes | str | None) else from_numpy(np.asanyarray(cell)[None])
+        except (WrongTypeError, pa.ArrowException, ValueError, OverflowError):
             cause = f"source.decode gave a {type(cell).__name__} for {quoted(name)}"
             raise DataError(f"{storage.shown(self.file.path)}: {cause}. Return arrays, numbers or text.") from None

@@ -164,7 +164,7 @@ class JsonlReader(Reader):
 def _typed_lists(values: list[Any], exact: bool) -> pa.Array | None:
     with contextlib.suppress(ValueError, TypeError, OverflowError):
         if pa.types.is_list(kind := _arrow_type(values, exact)) and not any(isinstance(v, str) for v in values):
-            return pa.array(values, kind)
+            return pa.array(values).cast(kind)  # built as `kind` at once, 1.5 would be cut to 1
     return None
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow.parquet as pq
 
+from etl.columns.nested import in_usual_types
 from etl.files import streams
 from etl.files.listing import InputFile
 from etl.sources.base import ListedColumn, Reader, Request, Rows, columns_of
@@ -87,7 +88,7 @@ class ParquetReader(Reader):
                 parquet.iter_batches(self._batch_rows, groups, self._columns, use_threads=False) if groups else ()
             ):
                 batch.validate(full=True)
-                columns = {name: batch.column(column) for name, column in self._names.items()}
+                columns = {name: in_usual_types(batch.column(column)) for name, column in self._names.items()}
                 yield Rows(columns, np.arange(row + 1, row + 1 + len(batch)))
                 row += len(batch)
 

@@ -132,6 +132,5 @@ def _first_of_new_values(column: pa.Array, seen: set[pa.Scalar]) -> list[int]:
 
 def _taken(column: pa.Array, rows: np.ndarray) -> pa.Array:
     """A copy, which does not keep the whole batch in memory."""
-    is_coded = pa.types.is_dictionary(column.type)
-    column = simplified(column)[0] if pa.types.is_string_view(column.type) else column
-    return column.take(rows).dictionary_decode() if is_coded else column.take(rows)
+    taken = column.take(rows)
+    return taken.dictionary_decode() if pa.types.is_dictionary(taken.type) else taken

@@ -8,6 +8,7 @@ import pickle
 import h5py
 import numpy as np
 import pyarrow as pa
+import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
@@ -19,6 +20,10 @@ from tests.support import read, write
 from transforms import DataError, JobError, limits
 
 X = {"x": "number"}
+
+
+def zstd_arrow(column):
+    return lambda path: pyarrow.feather.write_feather(pa.table({"x": column}), path, "zstd")
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +42,8 @@ def lowered(monkeypatch):
         ("a.csv", b"x" + b",c" * 50 + b"\n", "more than 50 columns"),
         ("a.csv.bz2", bz2.compress(b"x\n" + b"1\n" * 2**20), "unpacks to more than 1,000 times"),
         ("a.parquet", lambda p: pq.write_table(pa.table({"x": ["1" * 2**24]}), p, compression="zstd"), "unpacks to"),
+        ("a.arrow", zstd_arrow(pa.array(["1" * 2**22])), "unpacks to"),
+        ("a.arrow", zstd_arrow(pa.array(["1" * 2**22]).dictionary_encode()), "unpacks to"),
         ("a.xlsx", None, "unpacks to"),
         ("a.tfrecord", full_size.long_tfrecord, "record 1 is larger than 1 GB"),
         ("a.npy", full_size.npy_claiming((2, 10**12)), "one example is larger than 1 GB"),

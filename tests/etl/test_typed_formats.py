@@ -6,12 +6,16 @@ import gzip
 import json
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 
+from etl.cells.texts import tidy
+from etl.read.in_memory import table_of
 from tests.support import read, write
-from transforms import DataError, JobError
+from transforms import DataError, Job, JobError
 
 
 def jsonl(path, rows):
@@ -131,3 +135,58 @@ def test_a_column_of_maps_is_refused_by_name(tmp_path, kind):
     pq.write_table(pa.table({"m": pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int64()))}), tmp_path / "t.parquet")
     with pytest.raises(DataError, match="the column 'm' holds map"):
         read(tmp_path / "t.parquet", {"m": kind})
+
+
+def test_a_fraction_in_a_json_list_is_not_cut_to_the_whole_numbers_before_it(tmp_path):
+    path = jsonl(tmp_path / "a.jsonl", [{"a": [1, 2]}, {"a": [1.5]}])
+    assert read(path, {"a": {"type": "category", "separator": "|"}}).values == {"a": ["1|2", "1.5"]}
+
+
+def test_decimals_with_many_places_are_the_categories_that_they_count(tmp_path):
+    column = pa.array(map(decimal.Decimal, ["0", "1", "0.0000001"]), pa.decimal128(38, 18))
+    found = read(parquet(tmp_path / "a.parquet", a=column), {"a": "category"}).values["a"]
+    assert tidy(pa.array(found)).to_pylist() == ["0", "1", "0.0000001"]
+
+
+@pytest.mark.parametrize("compression", ["uncompressed", "lz4", "zstd"])
+def test_an_arrow_file_is_read_in_small_pieces_with_its_views_and_tensors(tmp_path, compression):
+    tensors = np.arange(100 * 24).reshape(100, 2, 3, 4).transpose(0, 3, 1, 2)
+    texts = [str(number) for number in range(100)]
+    columns = {
+        "x": pa.array([text.encode() for text in texts], pa.binary_view()),
+        "coded": pa.DictionaryArray.from_arrays(range(100), pa.array(texts, pa.string_view())),
+        "listed": pa.array([[text] for text in texts], pa.large_list(pa.string_view())),
+        "t": pa.ExtensionArray.from_storage(
+            pa.fixed_shape_tensor(pa.int64(), [2, 3, 4], permutation=[2, 0, 1]),
+            pa.FixedSizeListArray.from_arrays(pa.array(range(2400)), 24),
+        ),
+    }
+    pyarrow.feather.write_feather(pa.table(columns), tmp_path / "a.arrow", compression, chunksize=40)
+    features = {"x": "number", "coded": "category", "listed": "category", "t": {"type": "tensor", "shape": [4, 2, 3]}}
+    table = read(tmp_path / "a.arrow", features, batch_bytes=2000, in_spans=True)
+    assert table.values == {"x": [*range(100)], "coded": texts, "listed": texts, "t": tensors.reshape(100, -1).tolist()}
+    assert table.lines == list(range(1, 101))
+
+
+def objects(*cells):
+    return pd.Series(cells, dtype=object)
+
+
+@pytest.mark.parametrize(
+    ("data", "expected"),
+    [
+        (np.ma.array([[1, -999]], mask=[[0, 1]]), [[1, None]]),
+        (np.array(["2024-01-01T10:00"], "datetime64[m]"), [datetime.datetime(2024, 1, 1, 10)]),
+        (np.array(["2024-01-01T10:00"], "datetime64[10s]"), [datetime.datetime(2024, 1, 1, 10)]),
+        (np.array(["a"], np.dtypes.StringDType()), ["a"]),
+        (pd.Series([1.0, 0.0], dtype="Sparse[float]"), [1, 0]),
+        (objects(datetime.date(2024, 1, 1), datetime.datetime(2024, 1, 1, 9)), ["2024-01-01", "2024-01-01 09:00:00"]),
+        (objects("a", 2**70, pd.NA), ["a", str(2**70), None]),
+        (objects(np.zeros((1, 2)), np.ones((2, 1)), None), [[[0, 0]], [[1], [1]], None]),
+        (objects(["a"], None, np.nan, []), [["a"], None, None, []]),
+        (objects(np.array(["a"]), None, np.nan, np.array([], str)), [["a"], None, None, []]),
+    ],
+)
+def test_data_from_python_keeps_its_values_and_its_gaps(data, expected):
+    source = Job(source={"data": {"x": data}}, features={"x": "number"}).source
+    assert table_of(source)["x"].to_pylist() == expected

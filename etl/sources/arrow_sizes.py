@@ -1,0 +1,97 @@
+"""The sizes that an Arrow file states for its batches, which pyarrow tells only after it has unpacked them.
+
+The numbers of the fields are those in Arrow's File.fbs and Message.fbs.
+"""
+
+import dataclasses
+import io
+import struct
+from typing import IO, Any
+
+_TAIL = struct.Struct("<i6s")  # the footer's length, and the file's magic word
+_VERSION_5 = 4
+
+
+class StoredBatch:
+    """A batch of rows, or a dictionary, of which only the header has been read."""
+
+    def __init__(self, stream: IO[bytes], block: tuple[int, int, int], is_dictionary: bool = False) -> None:
+        start, header_size, self.size = block
+        self._stream, self._body = stream, start + header_size
+        header = _read(stream, start, header_size).removeprefix(b"\xff" * 4)[4:]
+        message = _Table.root_of(header)
+        self._batch = message.table(2).table(1) if is_dictionary else message.table(2)
+        if self._batch.place_of(3) and message.number(0, "<h") < _VERSION_5:
+            # pyarrow writes such files, and reads their compressed bytes as values.
+            raise OSError("it is compressed and of metadata version 4, which do not go together")
+        self._is_compressed = bool(self._batch.place_of(3)) or b"ARROW:experimental_compression" in header
+        self.rows = self._batch.number(0, "<q")
+
+    def unpacked_size(self) -> int:
+        """0 where it is not compressed. Each compressed buffer begins with its size."""
+        starts = [start for start, size in self._batch.structs(2, "<qq") if size and self._is_compressed]
+        return sum(max(_unpack("<q", _read(self._stream, self._body + start, 8), 0), 0) for start in starts)
+
+
+class Footer:
+    def __init__(self, stream: IO[bytes]) -> None:
+        end = stream.seek(0, io.SEEK_END) - _TAIL.size
+        size, _ = _TAIL.unpack(_read(stream, end, _TAIL.size))
+        footer = _Table.root_of(_read(stream, end - size, size))
+        self._stream = stream
+        self._dictionaries, self._batches = footer.structs(2, "<qi4xq"), footer.structs(3, "<qi4xq")
+
+    def batch(self, number: int) -> StoredBatch:
+        return StoredBatch(self._stream, self._batches[number])
+
+    def dictionaries(self) -> list[StoredBatch]:
+        return [StoredBatch(self._stream, block, is_dictionary=True) for block in self._dictionaries]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Table:
+    """One of FlatBuffers."""
+
+    data: bytes
+    start: int
+
+    @classmethod
+    def root_of(cls, data: bytes) -> "_Table":
+        return cls(data, _unpack("<I", data, 0))
+
+    def place_of(self, field: int) -> int:
+        """0 where the field is left out."""
+        index, entry = self.start - _unpack("<i", self.data, self.start), 4 + 2 * field
+        offset = _unpack("<H", self.data, index + entry) if entry < _unpack("<H", self.data, index) else 0
+        return offset and self.start + offset
+
+    def number(self, field: int, layout: str) -> int:
+        return (place := self.place_of(field)) and _unpack(layout, self.data, place)
+
+    def table(self, field: int) -> "_Table":
+        return _Table(self.data, self._target(field))
+
+    def structs(self, field: int, layout: str) -> list[Any]:
+        if not self.place_of(field):
+            return []
+        start, size = self._target(field), struct.calcsize(layout)
+        count = _unpack("<I", self.data, start)
+        return list(struct.iter_unpack(layout, _unpack(f"{count * size}s", self.data, start + 4)))
+
+    def _target(self, field: int) -> int:
+        place = self.place_of(field)
+        return place + _unpack("<I", self.data, place)
+
+
+def _read(stream: IO[bytes], start: int, size: int) -> bytes:
+    if not 0 <= start <= start + size < 2**62:
+        raise OSError("it points outside itself")
+    stream.seek(start)
+    return stream.read(size)
+
+
+def _unpack(layout: str, data: bytes, place: int) -> Any:
+    try:
+        return struct.unpack_from(layout, data, place)[0]
+    except struct.error:
+        raise OSError("the header of a batch is damaged") from None
