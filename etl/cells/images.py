@@ -3,6 +3,7 @@
 import functools
 import io
 import math
+import struct
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -19,8 +20,9 @@ from transforms.lazy import tf
 from transforms.values import pixels
 
 # Pillow knows more, some of which it reads by running another program.
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
-_FAULTS = (OSError, ValueError, SyntaxError, EOFError)
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
+FAULTS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, struct.error)
+"""What Pillow raises for damaged pixels or EXIF tags."""
 _tracing = threading.Lock()
 
 
@@ -96,7 +98,7 @@ def _each_image(
 def _upright(content: bytes, whole: bool) -> bytes:
     """The content itself where the graph reads it as Pillow does. `whole` also checks that all of it decodes."""
     try:
-        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+        with Image.open(io.BytesIO(content), formats=FORMATS) as image:
             is_plain = image.format == "PNG" or (image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L"))
             if is_plain and image.getexif().get(ExifTags.Base.Orientation, 1) in (0, 1):
                 if whole:
@@ -107,7 +109,7 @@ def _upright(content: bytes, whole: bool) -> bytes:
         raise media.UnreadableError("it is not an image of a known format; for bare pixels, see `raw`") from None
     except Image.DecompressionBombError:
         raise media.UnreadableError(f"it has more than {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels") from None
-    except _FAULTS as error:
+    except FAULTS as error:
         raise media.UnreadableError(f"the image cannot be decoded: {str(error).split(' (')[0]}") from None
 
 

@@ -3,8 +3,8 @@
 import functools
 import io
 import math
-import struct
 import wave
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from transforms import limits
 from transforms.features.audio import AudioFeature
 from transforms.fields import Field
 
+_CONTAINERS: dict[bytes, tuple[str, Literal["little", "big"]]] = {b"RIFF": ("WAV", "little"), b"FORM": ("AIFF", "big")}
 _MAX_RATE = 1_000_000  # the filter for resampling grows with it
 _FILTER_SECONDS = 0.1  # read beyond the cut, so that resampling sees what follows it
 
@@ -26,7 +27,7 @@ def read_sounds(column: pa.Array, field: Field, listing: media.Listing) -> tuple
 
 
 def _as_wav(feature: AudioFeature, content: bytes) -> bytes:
-    _refuse_cut_wav(content)
+    _refuse_if_cut_short(content)
     try:
         with soundfile.SoundFile(io.BytesIO(content)) as sound:
             rate = sound.samplerate
@@ -57,9 +58,9 @@ def _as_wav(feature: AudioFeature, content: bytes) -> bytes:
     return buffer.getvalue()
 
 
-def _refuse_cut_wav(content: bytes) -> None:
-    """libsndfile would read what there is. Programs that stream a WAV leave a size of nearly 2 or 4 GB in it."""
-    if content.startswith(b"RIFF") and len(content) >= 8:
-        (size,) = struct.unpack_from("<I", content, 4)
-        if len(content) + 64 < size < 2**31 - 2**20:
-            raise media.UnreadableError("the WAV file is cut short")
+def _refuse_if_cut_short(content: bytes) -> None:
+    """libsndfile would read what there is. Programs that stream a sound leave a size of nearly 2 or 4 GB in it."""
+    if content[:4] in _CONTAINERS:
+        name, byte_order = _CONTAINERS[content[:4]]
+        if len(content) + 64 < int.from_bytes(content[4:8], byte_order) < 2**31 - 2**25:
+            raise media.UnreadableError(f"the {name} file is cut short")

@@ -11,6 +11,7 @@ import pyarrow as pa
 from etl.cells import media, numbers
 from etl.columns.arrays import Reasons, flags, simplified
 from etl.columns.nested import Nested
+from etl.sources.hdf5 import datasets_in
 from transforms import limits
 from transforms.errors import DataError, listed, quoted
 from transforms.fields import Field, Shape
@@ -72,7 +73,7 @@ def _array_in(field: Field, content: bytes) -> np.ndarray:
     options = field.media
     try:
         if options.decode:
-            array = np.asarray(options.decode(content))
+            array = np.asanyarray(options.decode(content))
         elif options.dtype:
             array = np.frombuffer(content, options.dtype)
         elif content.startswith(b"\x93NUMPY"):
@@ -83,7 +84,7 @@ def _array_in(field: Field, content: bytes) -> np.ndarray:
         raise media.UnreadableError(str(error).rstrip(".")) from None
     if array.dtype.kind not in "fiub":
         raise media.UnreadableError(f"it holds {array.dtype}, not numbers")
-    return array
+    return np.ma.filled(array.astype(np.float64), np.nan) if np.ma.is_masked(array) else np.asarray(array)
 
 
 def _npy_array(content: bytes) -> np.ndarray:
@@ -94,13 +95,8 @@ def _npy_array(content: bytes) -> np.ndarray:
 
 
 def _hdf5_array(content: bytes, key: str | None) -> np.ndarray:
-    import h5py
-
-    from etl.sources.hdf5 import datasets_in
-
     try:
-        with h5py.File(io.BytesIO(content)) as file:
-            datasets = datasets_in(file)
+        with datasets_in(io.BytesIO(content)) as datasets:
             name = key.strip("/") if key else next(iter(datasets)) if len(datasets) == 1 else None
             if name not in datasets:
                 raise ValueError(f"`key` is {key and quoted(key)}, and its HDF5 file has {listed(datasets, 8)}")
@@ -109,5 +105,5 @@ def _hdf5_array(content: bytes, key: str | None) -> np.ndarray:
             if limits.unpacks_too_far(datasets[name].nbytes, len(content)):
                 raise ValueError(f"its array unpacks to more than {limits.UNPACKED_RATIO:,} times its file's size")
             return np.asarray(datasets[name][()])
-    except OSError:
+    except (OSError, OverflowError):
         raise ValueError("it is not a whole .npy or HDF5 file; see `dtype` and `decode`") from None

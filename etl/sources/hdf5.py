@@ -2,13 +2,15 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
 from etl.files import streams
 from etl.sources.arrays import ArrayReader
 from transforms.files import storage
 
 _MAX_LINK_STEPS = 256
+_FAULTS = (RuntimeError, SystemError, KeyError, OverflowError, TypeError, ValueError)
+"""What h5py raises for a damaged file, besides OSError."""
 
 
 class Hdf5Reader(ArrayReader):
@@ -17,29 +19,38 @@ class Hdf5Reader(ArrayReader):
 
     @contextlib.contextmanager
     def open_arrays(self) -> Iterator[dict[str, Any]]:
-        import h5py
-
         path, compression = self.file.path, streams.compression_of(self.file.path)
         with contextlib.ExitStack() as stack:
             is_plain = not compression and not storage.is_url(path)
             source = path if is_plain else stack.enter_context(streams.open_seekable(path, compression))
-            yield datasets_in(stack.enter_context(h5py.File(source, "r")))
+            yield stack.enter_context(datasets_in(source))
 
 
-def datasets_in(file: Any) -> dict[str, Any]:
+@contextlib.contextmanager
+def datasets_in(source: str | IO[bytes]) -> Iterator[dict[str, Any]]:
     """By path. Links to other files are not followed, and data that lies in other files is left out."""
     import h5py
 
-    found = {}
+    found: dict[str, Any] = {}
 
-    def note(name: str, link: Any) -> None:
-        is_inside = isinstance(link, h5py.HardLink) or _stays_inside(file, name)
-        item = file.get(name) if is_inside else None
-        if isinstance(item, h5py.Dataset) and item.shape is not None and not (item.external or item.is_virtual):
-            found[name] = item
+    def note(name: str | bytes, link: Any) -> None:
+        is_inside = isinstance(name, str) and (isinstance(link, h5py.HardLink) or _stays_inside(file, name))
+        if is_inside and isinstance(item := file.get(name), h5py.Dataset) and _can_be_read(item):
+            found[str(name)] = item
 
-    file.visititems_links(note)
-    return found
+    with contextlib.ExitStack() as stack:
+        try:
+            file = stack.enter_context(h5py.File(source, "r"))
+            file.visititems_links(note)
+        except _FAULTS as error:
+            raise OSError(f"its list of arrays is damaged: {error.__cause__ or error}") from error
+        yield found
+
+
+def _can_be_read(dataset: Any) -> bool:
+    with contextlib.suppress(TypeError, ValueError):  # NumPy lacks some of HDF5's types
+        return dataset.dtype is not None and dataset.shape is not None and not (dataset.external or dataset.is_virtual)
+    return False
 
 
 def _stays_inside(file: Any, name: str) -> bool:

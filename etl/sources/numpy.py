@@ -87,6 +87,10 @@ class StreamedArray:
         if len(data) < count * self.dtype.itemsize:
             cause = f"is cut short: it should hold {list(self.shape)} of {self.dtype}"
             raise DataError(f"{storage.shown(self._path)} {cause}. Copy or write it again.")
+        # Reading past the end also makes a compressed stream compare its checksum.
+        if first + count == math.prod(self.shape) and self._stream.read(6) == np.lib.format.MAGIC_PREFIX:
+            cure = "Join them into one, or save each in a file of its own"
+            raise DataError(f"{storage.shown(self._path)} holds several arrays, one after the other. {cure}.")
         return np.frombuffer(data, self.dtype)
 
 

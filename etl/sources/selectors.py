@@ -22,13 +22,11 @@ class Selector:
     index: tuple[Any, ...]
 
     def apply(self, values: np.ndarray) -> np.ndarray:
-        return np.asarray((values[self.column] if self.column else values)[self.index])
+        return np.asanyarray((values[self.column] if self.column else values)[self.index])
 
     def by_rows(self, count: int) -> tuple[range, "Selector"]:
         """The rows that it takes, and what it takes of a batch of them."""
         first, *others = self.index or [slice(None)]
-        if first is Ellipsis:
-            return range(count), self
         if not isinstance(first, slice) or first.step not in (None, 1):
             raise IndexError("the first axis counts the examples, so its index must be `:` or a range")
         return range(count)[first], dataclasses.replace(self, index=(slice(None), *others))
@@ -48,9 +46,13 @@ def find_selector(text: str, user: str, arrays: Mapping[str, Any], path: str) ->
         names = [*arrays, *(column for array in arrays.values() for column in array.dtype.names or ())]
         cause = f"{storage.shown(path)} has no array {quoted(text)}, which {user} needs.{suggestion(name, names)}"
         raise MissingColumnError(f"{cause}\nIt has: {described(arrays)}. source.fields says where a field is.", text)
-    selector = Selector(name, column, () if index is None else _parse_index(index, text))
-    _check_bounds(selector, arrays[name], text, path)
-    return selector
+    dtype = arrays[name].dtype[column] if column else arrays[name].dtype
+    shape = (*arrays[name].shape, *getattr(dtype, "shape", ()))
+    parts = _without_ellipsis(() if index is None else _parse_index(index, text), len(shape))
+    if not _fits(parts, shape):
+        cause = f"{quoted(text)} does not fit {quoted(name)}, whose shape is {list(shape)}"
+        raise DataError(f"{storage.shown(path)}: {cause}. Mend the slice in source.fields.")
+    return Selector(name, column, parts)
 
 
 def described(arrays: Mapping[str, Any]) -> str:
@@ -78,20 +80,21 @@ def _parse_index(index: str, text: str) -> tuple[Any, ...]:
         raise JobError(f"source.fields: {quoted(text)} is not a NumPy slice. Write it like data[:, 0:42].") from None
 
 
-def _check_bounds(selector: Selector, array: Any, text: str, path: str) -> None:
+def _without_ellipsis(index: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
+    """So that the first part is that of the first axis, for which `...` need not stand."""
+    if Ellipsis not in index:
+        return index
+    at = index.index(Ellipsis)
+    return (*index[:at], *[slice(None)] * (rank - len(index) + 1), *index[at + 1 :])
+
+
+def _fits(index: tuple[Any, ...], shape: tuple[int, ...]) -> bool:
     """NumPy would quietly cut a range that runs past the end."""
-    shape = (*array.shape, *(array.dtype[selector.column] if selector.column else array.dtype).shape)
-    index = list(selector.index)
-    if Ellipsis in index:
-        at = index.index(Ellipsis)
-        index[at : at + 1] = [slice(None)] * (len(shape) - len(index) + 1)
-    fits = len(index) <= len(shape) and Ellipsis not in index
-    for part, size in zip(index, shape, strict=False) if fits else ():
-        if isinstance(part, slice):
-            fits &= all(abs(end or 0) <= size for end in (part.start, part.stop)) and part.step != 0
-            fits = fits and (len(range(size)[part]) > 0 or size == 0)
-        else:
-            fits &= -size <= part < size
-    if not fits:
-        cause = f"{quoted(text)} does not fit {quoted(selector.array)}, whose shape is {list(shape)}"
-        raise DataError(f"{storage.shown(path)}: {cause}. Mend the slice in source.fields.")
+
+    def fits_axis(part: slice | int, size: int) -> bool:
+        if not isinstance(part, slice):
+            return -size <= part < size
+        is_inside = all(abs(end or 0) <= size for end in (part.start, part.stop))
+        return is_inside and part.step != 0 and (len(range(size)[part]) > 0 or size == 0)
+
+    return len(index) <= len(shape) and Ellipsis not in index and all(map(fits_axis, index, shape))

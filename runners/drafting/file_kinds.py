@@ -12,11 +12,10 @@ import pyarrow as pa
 import soundfile
 from PIL import Image
 
-from etl.cells import media
+from etl.cells import images, media
 from etl.columns.arrays import WrongTypeError
 from etl.columns.nested import single_values
 from etl.sources import READERS
-from etl.sources.files import IMAGES
 from etl.sources.hdf5 import datasets_in
 from runners.drafting.array_kinds import image_options, tensor_options
 from runners.drafting.bare_bytes import bare_feature
@@ -79,9 +78,8 @@ def _as_text(cell: bytes) -> str:
 
 def _picture(content: bytes) -> tuple[int, int, bool] | None:
     """Its height and width, and whether it is grey."""
-    formats = [format_ for ending, format_ in Image.registered_extensions().items() if ending in IMAGES]
-    with contextlib.suppress(OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError):
-        image = Image.open(io.BytesIO(content), formats=formats)
+    with contextlib.suppress(*images.FAULTS, Image.DecompressionBombError):
+        image = Image.open(io.BytesIO(content), formats=images.FORMATS)
         return image.height, image.width, Image.getmodebase(image.mode) == "L"
     return None
 
@@ -110,10 +108,7 @@ def _array(content: bytes) -> tuple[tuple[int, ...], str | None] | None:
     with contextlib.suppress(OSError, ValueError, EOFError):
         if content.startswith(b"\x93NUMPY"):
             return np.load(io.BytesIO(content), allow_pickle=False).shape, None
-        import h5py
-
-        with h5py.File(io.BytesIO(content)) as file:
-            arrays = datasets_in(file)
+        with datasets_in(io.BytesIO(content)) as arrays:
             key = max(arrays, key=lambda name: arrays[name].size)
             return arrays[key].shape, key if len(arrays) > 1 else None
     return None

@@ -251,3 +251,30 @@ def test_the_shared_sequence_examples_equal_tensorflows_parse(shared):
         "s": ["|".join(row) for row in steps],
         "t": [list(map(float, row)) for row in steps],
     }
+
+
+def test_an_ellipsis_may_stand_for_no_axis(tmp_path):
+    path = npy(tmp_path / "a.npy", np.arange(10))
+    assert read(path, {"y": "number"}, batch_bytes=200, fields={"y": "data[..., 2:7]"}).values["y"] == [2, 3, 4, 5, 6]
+
+
+def test_arrays_that_were_saved_one_after_the_other_are_refused(tmp_path):
+    with pytest.raises(DataError, match="several arrays"):
+        read(write(tmp_path / "b.npy", npy(tmp_path / "a.npy", MATRIX).read_bytes() * 2), FEATURES, fields=FIELDS)
+
+
+def test_what_a_decoder_masks_is_missing(tmp_path):
+    def decode(content):
+        return np.ma.masked_equal([1, -999], -999)
+
+    path = write(tmp_path / "a.dat", "any")
+    whole = read(path, {"x": "tensor"}, decode=lambda content: {"x": decode(content)})
+    listed = read(write(tmp_path / "a.csv", "x\na.dat\n"), {"x": {"type": "tensor", "decode": decode}})
+    np.testing.assert_equal([whole.values["x"], listed.values["x"]], [[[1, np.nan]]] * 2)
+
+
+def test_an_hdf5_type_that_numpy_lacks_does_no_harm_to_other_arrays(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["table"] = np.array([(1,)], [("y", "i4")])
+        h5py.h5d.create(file.id, b"odd", h5py.h5t.UNIX_D32LE, h5py.h5s.create_simple((1,)))
+    assert read(tmp_path / "a.h5", {"y": "number"}).values == {"y": [1]}

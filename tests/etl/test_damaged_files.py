@@ -1,12 +1,16 @@
 """What benchmarks/fuzz.py has found, and a short run of it."""
 
+import gzip
 import io
 import random
 
+import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import soundfile
+from PIL import Image
 
 from benchmarks import fuzz
 from tests.support import read, write
@@ -46,3 +50,37 @@ def test_a_damaged_file_is_read_or_refused(tmp_path, name):
     assert outcomes <= {"read", "refused"}
     sound = fuzz.framed(content) if name.endswith(".tfrecord") else content
     assert fuzz.check(write(tmp_path / name, sound), features, 64) == "read"
+
+
+def test_a_changed_byte_in_a_compressed_array_fails_its_checksum(tmp_path):
+    np.save(buffer := io.BytesIO(), np.arange(10_000.0))
+    content = bytearray(gzip.compress(buffer.getvalue(), compresslevel=0))
+    content[1000] ^= 1
+    with pytest.raises(DataError, match="CRC"):
+        read(write(tmp_path / "a.npy.gz", bytes(content)), {"data": "number"})
+
+
+def test_an_hdf5_file_with_a_damaged_group_is_refused(tmp_path):
+    with h5py.File(buffer := io.BytesIO(), "w") as file:
+        file["x"] = [1.0]
+    with pytest.raises(DataError, match=r"a\.h5 cannot be read"):
+        read(write(tmp_path / "a.h5", buffer.getvalue().replace(b"SNOD", b"????")), {"x": "number"})
+
+
+def test_a_damaged_avif_and_a_cut_aiff_reject_their_rows(tmp_path):
+    Image.new("RGB", (8, 8)).save(image := io.BytesIO(), "AVIF")
+    head, mark, pixels = image.getvalue().partition(b"mdat")
+    write(tmp_path / "a.avif", head + mark + b"\xff" * len(pixels))
+    soundfile.write(sound := io.BytesIO(), np.zeros(8000), 8000, format="AIFF")
+    write(tmp_path / "a.aiff", sound.getvalue()[:4000])
+    for name, kind, reason in (("a.avif", "image", "cannot be decoded"), ("a.aiff", "audio", "cut short")):
+        assert reason in read(write(tmp_path / "a.csv", f"x\n{name}\n"), {"x": kind}).faults[2].reason
+
+
+def test_an_arrow_file_whose_compression_pyarrow_would_overlook_is_refused(tmp_path):
+    table = pa.table({"x": [1.0, 2.0]})
+    options = pa.ipc.IpcWriteOptions(metadata_version=pa.ipc.MetadataVersion.V4, compression="lz4")
+    with pa.ipc.new_file(tmp_path / "a.arrow", table.schema, options=options) as writer:
+        writer.write_table(table)
+    with pytest.raises(DataError, match="metadata version 4"):
+        read(tmp_path / "a.arrow", {"x": "number"})
