@@ -111,6 +111,9 @@ def test_an_encoder_that_is_not_there_is_named_with_the_cure(photos, tmp_path, m
         train("resnet_19")
     with pytest.raises(JobError, match=r"cannot be loaded.*must hold a keras-hub preset"):
         train(tmp_path)
+    monkeypatch.setattr("keras_hub.src.utils.preset_utils.huggingface_hub", None)
+    with pytest.raises(JobError, match=r"huggingface_hub.*pip install 'fullpass\[pretrained\]'"):
+        train("hf://timm/resnet18.a1_in1k")
     monkeypatch.setitem(sys.modules, "keras_hub", None)
     with pytest.raises(JobError, match=r"pip install 'fullpass\[pretrained\]'"):
         train("hf://timm/resnet18.a1_in1k")

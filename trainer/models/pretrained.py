@@ -1,7 +1,6 @@
 """Image encoders that were trained elsewhere, by way of keras-hub."""
 
 import contextlib
-import json
 import os
 import sys
 from collections.abc import Iterator
@@ -21,14 +20,14 @@ from transforms.job import Job
 
 _TUNED_SHARE = 0.3
 """Of the layers, the last ones. The first see edges and textures, which all photographs have, and cost the most."""
+_INSTALL = "Install it: pip install 'fullpass[pretrained]'"
 
 
 def import_keras_hub(feature: ImageFeature) -> Any:
     try:
         import keras_hub
     except ImportError:
-        cure = "Install it: pip install 'fullpass[pretrained]'"
-        raise JobError(f"{feature.place}.encoder needs the package keras-hub. {cure}.") from None
+        raise JobError(f"{feature.place}.encoder needs the package keras-hub. {_INSTALL}.") from None
     return keras_hub
 
 
@@ -87,12 +86,8 @@ def _load(feature: ImageFeature) -> tuple[keras.Model, tuple[Any, Any]]:
 
 def _normalization(hub: Any, preset: str, place: str) -> tuple[Any, Any]:
     """The scale and the offset for levels from 0 to 255."""
-    from keras_hub.src.utils.preset_utils import check_file_exists, get_file
-
     # keras-hub reads the weights of a Transformers model, but not how its images are normalized.
-    if check_file_exists(preset, "preprocessor_config.json"):
-        with open(get_file(preset, "preprocessor_config.json")) as file:
-            stated = json.load(file)
+    if stated := _preset_json(preset, "preprocessor_config.json"):
         mean, spread = (stated["image_mean"], stated["image_std"]) if stated.get("do_normalize", True) else (0, 1)
         factor = stated.get("rescale_factor", 1 / 255) if stated.get("do_rescale", True) else 1
         return np.divide(factor, spread).tolist(), (-np.divide(mean, spread)).tolist()
@@ -103,6 +98,16 @@ def _normalization(hub: Any, preset: str, place: str) -> tuple[Any, Any]:
     raise JobError(f"{place} does not say how its images are normalized. {cure}.")
 
 
+def _preset_json(preset: str, name: str) -> Any:
+    """None where there is no such file. keras-hub has no public way to fetch one from wherever a preset lies."""
+    from keras_hub.src.utils.preset_utils import get_file
+
+    try:
+        return storage.read_json(get_file(preset, name))
+    except FileNotFoundError:
+        return None
+
+
 @contextlib.contextmanager
 def _failure_explained(place: str, is_local: bool) -> Iterator[None]:
     """Each hub's client has errors of its own."""
@@ -110,6 +115,8 @@ def _failure_explained(place: str, is_local: bool) -> Iterator[None]:
         yield
     except FullpassError:
         raise
+    except ImportError as error:  # keras-hub itself does not bring Hugging Face's packages
+        raise JobError(f"{place} needs a package that is missing: {_first_line(error)}. {_INSTALL}.") from error
     except Exception as error:
         if is_local:
             cure = "It must hold a keras-hub preset, or a timm or Transformers model that keras-hub can convert"
