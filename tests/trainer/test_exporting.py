@@ -95,6 +95,7 @@ def test_examples_may_hold_floats_integers_or_text_and_lack_keys(shop, shop_metr
     expected = answers(shop.out / "export/1", fields)["up"]
     np.testing.assert_allclose(serve(examples=tf.constant(examples))["up"], expected, rtol=1e-6)
     np.testing.assert_allclose(serve(examples=tf.constant(examples[3:]))["up"], expected[3:], rtol=1e-6)
+    assert serve(examples=tf.constant([], tf.string))["up"].shape == [0]
     with pytest.raises(tf.errors.InvalidArgumentError, match="x needs a number"):
         serve(examples=tf.constant([example(x=b"many")]))
 

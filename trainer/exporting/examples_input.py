@@ -22,6 +22,9 @@ def fields_from_examples(
 
     All values of a tensor, or of a window, are one flat list.
     """
+    # `decode_proto` refuses an empty batch, which therefore gets an empty example.
+    count = tf.size(examples)
+    examples = tf.pad(examples, [[0, tf.maximum(1 - count, 0)]], constant_values="")
     found = _features_of(examples, [[name, spec.name, source_keys.get(name, name)] for name, spec in specs.items()])
     # Fields of one type and shape are read together: a graph for each would take minutes to trace for a wide table.
     groups: dict[Any, list[str]] = {}
@@ -44,7 +47,7 @@ def fields_from_examples(
             lists[key], names, spec.dtype, length * sizes[key], sizes[key] if varies and not has_steps else None
         )
         shaped = tf.reshape(flat, [tf.shape(examples)[0], len(names), *(size or length for size in spec.shape[1:])])
-        fields |= zip(names, tf.unstack(shaped, len(names), axis=1), strict=True)
+        fields |= zip(names, tf.unstack(shaped[:count], len(names), axis=1), strict=True)
     return {name: fields[name] for name in specs}
 
 
