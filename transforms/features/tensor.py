@@ -85,7 +85,7 @@ class TensorFeature(Feature):
         moments, (shape,), *logs = summary
         self.require_values(int(moments.count.sum()))
         sizes = shape if None in shape else (None, *shape)
-        kept = [sizes[axis] for axis in self._kept_axes(shape, len(sizes))]
+        kept: list[Any] = [sizes[axis] for axis in self._kept_axes(shape, len(sizes))]
         return moments.describe(kept) | {"shape": list(shape)} | scaling.log_stats(logs, kept)
 
     def transform(self, values: Tensor, stats: Stats) -> dict[str, Tensor]:
