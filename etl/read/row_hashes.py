@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.cells.texts import read_texts, tidy, without_last_zeros
+from etl.cells.texts import read_texts, tidy
 from transforms.values.spelling import as_text
 
 
@@ -30,8 +30,6 @@ def _as_bytes(column: pa.Array) -> pa.Array:
     column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
     if pa.types.is_nested(column.type):
         return pa.array([_nested_bytes(cell) for cell in column], pa.large_binary())
-    # Stored splits depend on a decimal being hashed as Arrow spells it, which may be 0E-10.
-    column = without_last_zeros(column.cast(pa.string())) if pa.types.is_decimal(column.type) else column
     return column if "binary" in str(column.type) else tidy(read_texts(column)[0])
 
 
