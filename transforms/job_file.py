@@ -35,16 +35,27 @@ def load_job(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Job
     mapping = reader.read(_decoded(content))
     if not isinstance(mapping, dict) or "version" not in mapping:
         raise JobError(f"{name}, line 1: a job file begins with `version: 1`, and goes on with source and features.")
-    overridden = [_override(mapping, override) for override in overrides]
+    return _checked(mapping, overrides, os.path.dirname(path), reader)
+
+
+def overridden(job: Job, overrides: Iterable[str]) -> Job:
+    """With no job file at hand, the paths in these start at the current folder."""
+    if not (overrides := list(overrides)):
+        return job
+    return _checked(_as_mapping(job), overrides, os.getcwd(), _YamlReader("--set"))
+
+
+def _checked(mapping: dict[str, Any], overrides: Iterable[str], folder: str, reader: "_YamlReader") -> Job:
+    changes = [_override(mapping, override) for override in overrides]
 
     def place(keys: KeyPath) -> str:
-        for changed in overridden:
+        for changed in changes:
             if keys[: len(changed)] == changed or (changed[: len(keys)] == keys and keys not in reader.lines):
                 return "--set"
         known = [keys[:length] for length in range(len(keys), 0, -1) if keys[:length] in reader.lines]
-        return f"{name}, line {reader.lines[known[0]]}" if known else name
+        return f"{reader.name}, line {reader.lines[known[0]]}" if known else reader.name
 
-    token = job_folder.set(os.path.dirname(path))
+    token = job_folder.set(folder)
     try:
         return Job(**mapping)
     except JobKeyError as error:
@@ -53,11 +64,15 @@ def load_job(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Job
         job_folder.reset(token)
 
 
+def _as_mapping(job: Job) -> dict[str, Any]:
+    return job.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+
 def store_job(job: Job, folder: str, name: str = "job.yaml") -> None:
     """Write the job as resolved into a folder, with a copy of the user's code."""
     token = copy_folder.set(folder)
     try:
-        mapping = job.model_dump(mode="json", by_alias=True, exclude_unset=True)
+        mapping = _as_mapping(job)
     finally:
         copy_folder.reset(token)
     text = yaml.safe_dump(mapping, sort_keys=False, allow_unicode=True)

@@ -12,7 +12,7 @@ from transforms.errors import DataError, JobError, StoreError, listed, quoted
 from transforms.files import storage
 from transforms.files.checksums import Checksum, damage_to
 from transforms.job import Job
-from transforms.job_file import load_job
+from transforms.job_file import load_job, overridden
 from transforms.statistics.profiles import Distribution
 
 FORMAT_VERSION = 1
@@ -72,12 +72,12 @@ class Prepared(Transform):
 
     @functools.cached_property
     def job(self) -> Job:
-        return self.job_with(())
-
-    def job_with(self, overrides: Iterable[str]) -> Job:
         if not storage.exists(path := self.path(self.manifest["job"])):
             raise DataError(f"{storage.shown(path)} is missing. Run `fullpass prepare` again.")
-        return load_job(path, overrides)
+        return load_job(path)
+
+    def job_with(self, overrides: Iterable[str]) -> Job:
+        return overridden(self.job, overrides)
 
     def examples(self, split: str) -> int:
         return self.manifest["splits"].get(split, {}).get("examples", 0)
