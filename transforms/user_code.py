@@ -27,6 +27,8 @@ copy_folder: contextvars.ContextVar[str | None] = contextvars.ContextVar("copy_f
 """Where code is copied to, while a job is being stored."""
 
 _PICKLED = "function.pickle"
+_OUR_IMPORT = re.compile(rb"(?m)^\s*(?:from|import)\s+(etl|runners|trainer|transforms)\b")
+_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__))
 _loading = threading.RLock()
 
 
@@ -115,7 +117,7 @@ class UserCode:
             refuse(f"{quoted(value)} does not name a function. Write it as file.py:name.")
         path = storage.absolute(match["path"], job_folder.get())
         if not storage.exists(path):
-            refuse(f"there is no file {storage.shown(path)}. Paths are relative to the job file.")
+            refuse(f"there is no file {storage.shown(path)}. Paths are relative to the job file, where one is given.")
         return cls(match["name"], path)
 
     @classmethod
@@ -171,6 +173,7 @@ def _load_module(path: str, files: dict[str, bytes]) -> types.ModuleType:
     name = f"fullpass_user_{hashlib.sha256(path.encode() + source).hexdigest()[:12]}"
     with _loading:
         if name not in sys.modules:
+            _refuse_hidden_imports(path, files)
             module = sys.modules[name] = types.ModuleType(name)
             module.__file__ = path
             if not os.path.isfile(path):
@@ -184,6 +187,16 @@ def _load_module(path: str, files: dict[str, bytes]) -> types.ModuleType:
                 place = f"{storage.shown(path)} cannot be imported{_line_of(error, path)}"
                 raise JobError(f"{place}: {type(error).__name__}: {error}") from error
         return sys.modules[name]
+
+
+def _refuse_hidden_imports(path: str, files: dict[str, bytes]) -> None:
+    """Such an import would give our package, where the user means a module of their own."""
+    folder = os.path.dirname(path)
+    for file, source in files.items() if folder != _OUR_FOLDER else ():
+        for name in map(bytes.decode, _OUR_IMPORT.findall(source)):
+            if f"{name}.py" in files.keys() - {file} or glob.glob(f"{name}/*.py", root_dir=folder):
+                cause = f"{storage.shown(f'{folder}/{file}')} imports {name}, and fullpass has a package of that name"
+                raise JobError(f"{cause}, which hides yours. Rename yours, for example to my_{name}.")
 
 
 class _CarriedModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):

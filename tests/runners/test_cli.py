@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -21,8 +22,10 @@ def job(tmp_path):
 
 def test_run_prints_a_summary_and_no_noise_beside_the_users_own_trainer_py(job):
     write(job.parent / "trainer.py", "raise SystemExit('the wrong trainer')")
+    write(job.parent / "transforms/__init__.py", "raise SystemExit('the wrong transforms')")
     command = [FULLPASS, "run", "job.yaml", "--out", "out", "--epochs", "2", "--runner=DirectRunner", "--workers", "2"]
-    done = subprocess.run(command, cwd=job.parent, capture_output=True, text=True, check=True)
+    settings = os.environ | {"PYTHONPATH": "."}
+    done = subprocess.run(command, cwd=job.parent, env=settings, capture_output=True, text=True, check=True)
     assert done.stderr == "note: heads.y: 'small' is the positive class; `positive` names another\n"
     lines = done.stdout.splitlines()
     assert lines[0].startswith("Prepared 100 rows in out/data: ")
@@ -76,3 +79,11 @@ def test_errors_have_their_exit_code_no_traceback_and_leave_nothing(job, monkeyp
     assert message in printed.err
     assert "Traceback" not in printed.err
     assert (printed.out, Path("out").exists()) == ("", False)
+
+
+@pytest.mark.parametrize(("own", "name"), [("trainer.py", "trainer"), ("transforms/text.py", "transforms.text")])
+def test_an_import_that_one_of_our_packages_hides_is_refused(job, capfd, own, name):
+    write(job.parent / own, "def helper(): ...")
+    write(job.parent / "mine.py", f"from {name} import helper\ndef build(inputs, heads): ...")
+    assert cli.run(["run", str(job), "--out", str(job.parent / "out"), "--set", "model.build=mine.py:build"]) == 2
+    assert "which hides yours. Rename yours" in capfd.readouterr().err
