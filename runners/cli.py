@@ -20,7 +20,7 @@ def main() -> NoReturn:
 
 
 def run(argv: list[str]) -> int:
-    parser = _parser()
+    parser = make_parser()
     try:
         arguments, unknown = parser.parse_known_args(argv)
         if unknown and not hasattr(arguments, "runner"):
@@ -31,7 +31,7 @@ def run(argv: list[str]) -> int:
     return console.run_command(arguments.command, arguments)
 
 
-def _parser() -> argparse.ArgumentParser:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "fullpass",
         description="From raw data to a served Keras model, with Apache Beam and tf.Transform.",
