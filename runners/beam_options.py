@@ -13,8 +13,7 @@ def beam_options(runner: str | None, workers: int | None, flags: list[str]) -> A
     """Beam only warns of a flag that it does not know, so a misspelt one is refused here."""
     if not (runner or workers or flags):
         return None
-    from apache_beam.options.pipeline_options import PipelineOptions
-    from apache_beam.runners.runner import StandardOptions
+    from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 
     known = _beam_flags(PipelineOptions)
     for index, flag in enumerate(flags):
@@ -33,7 +32,8 @@ def beam_options(runner: str | None, workers: int | None, flags: list[str]) -> A
             raise JobError(f"--runner {quoted(runner)} is not a Beam runner.{suggestion(runner.lower(), names)}")
         flags = [*flags, f"--runner={full_name}"]
     if workers:
-        flags = [*flags, *(f"{flag}={workers}" for flag in _WORKER_FLAGS.get(full_name, ["--direct_num_workers"]))]
+        worker_flags = _WORKER_FLAGS.get(full_name.rpartition(".")[2], ["--direct_num_workers"])
+        flags = [*flags, *(f"{flag}={workers}" for flag in worker_flags)]
     return PipelineOptions(flags)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -28,6 +29,8 @@ class Engine(contextlib.ExitStack):
     def __init__(self, options: PipelineOptions | None, scratch: Scratch) -> None:
         super().__init__()
         self.options = options or PipelineOptions([])
+        # `PipelineOptions()` takes its flags from the script's command line.
+        self.flags = list(sys.argv[1:] if self.options._flags is None else self.options._flags)
         self.scratch = scratch
 
     @classmethod
@@ -53,7 +56,7 @@ class Engine(contextlib.ExitStack):
     def options_with(self, **settings: Any) -> PipelineOptions:
         """A copy of the user's options. Flags that only a runner's Java side knows are kept."""
         stated = {name: value for name, value in self.options._all_options.items() if name != "runner"}
-        return PipelineOptions(list(self.options._flags or []), **copy.deepcopy(stated) | {"runner": None} | settings)
+        return PipelineOptions(self.flags, **copy.deepcopy(stated) | {"runner": None} | settings)
 
     def spread(self, pipeline: beam.Pipeline, name: str, items: Sequence[Any]) -> beam.PCollection:
         """Work items, dealt to the workers."""

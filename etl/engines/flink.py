@@ -8,9 +8,11 @@ import shutil
 import sysconfig
 import time
 import uuid
+from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
+import grpc
 from apache_beam.options.pipeline_options import (
     DebugOptions,
     FlinkRunnerOptions,
@@ -95,7 +97,7 @@ class FlinkEngine(Engine):
                 # eight places at once. No data of ours branches and meets again, so it need not spill at all.
                 self._java_settings = {"execution_mode_for_batch": "PIPELINED_FORCED"}
                 log.warning(f"Flink is short of network memory, so the {name} pass is submitted again without spills")
-            elif (lost := lost + 1) < _ATTEMPTS and _may_pass(failure):
+            elif (lost := lost + 1) < _ATTEMPTS and _may_succeed_again(failure):
                 log.warning(f"Flink lost the {name} pass, so it is submitted again: {cause.splitlines()[0]}")
             else:
                 logs = f" The task managers' logs at {self._api.url} have more." if self._api else ""
@@ -112,9 +114,9 @@ class FlinkEngine(Engine):
 
         def cancel(result: Any) -> None:
             if self._api:
-                self._api.cancel(job_name, lambda: PipelineState.is_terminal(result.state))
+                self._api.cancel(job_name, lambda: _has_ended(result))
 
-        with submitted(lambda: pipeline.run(test_runner_api=False), cancel) as result:
+        with self._job_server_explained(), submitted(lambda: pipeline.run(test_runner_api=False), cancel) as result:
             end = follow(name, self.scratch, state, longest_pause=1)
         if end == _STARVED:
             cancel(result)
@@ -126,6 +128,15 @@ class FlinkEngine(Engine):
                 raise RunnerError(f"the Flink job {job_name} was cancelled on the cluster.") from None
             return str(error).partition("FAILED: ")[2] or str(error)
         return None
+
+    @contextlib.contextmanager
+    def _job_server_explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (grpc.RpcError, grpc.FutureTimeoutError) as error:
+            cause = cause_in(error.details() or "") if isinstance(error, grpc.Call) else "nothing answers there"
+            cure = "Check --job_endpoint" if self._portable.job_endpoint else "Run the command again"
+            raise RunnerError(f"Beam's job server at {self._endpoint} failed: {cause}. {cure}.") from error
 
     def _waits_for_lost_slots(self, job_name: str, slots: int) -> bool:
         with contextlib.suppress(RunnerError):
@@ -152,7 +163,7 @@ class FlinkEngine(Engine):
 
     def _states(self, option: str) -> bool:
         return option in self.options.get_all_options(drop_default=True) or any(
-            flag.startswith(f"--{option}") for flag in self.options._flags or ()
+            flag.startswith(f"--{option}") for flag in self.flags
         )
 
     @property
@@ -184,7 +195,15 @@ class FlinkEngine(Engine):
             raise RunnerError(f"Flink cannot start a Python worker: {cause}. {cure} with {flag}.")
 
 
-def _may_pass(failure: str) -> bool:
+def _has_ended(result: Any) -> bool:
+    """A job server that is gone will submit nothing more."""
+    try:
+        return PipelineState.is_terminal(result.state)
+    except grpc.RpcError:
+        return True
+
+
+def _may_succeed_again(failure: str) -> bool:
     """Whether a machine or a store may be to blame, as opposed to the pipeline or its code."""
     if "Traceback" in failure:
         return "StoreError" in failure

@@ -40,9 +40,11 @@ class FlinkApi:
         uploaded is not listed yet, so this goes on until the job server has seen it end."""
         deadline = time.monotonic() + _CANCEL_SECONDS
         with contextlib.suppress(RunnerError):
-            while not has_ended() and time.monotonic() < deadline:
+            while time.monotonic() < deadline:
                 for job in self.running_jobs(name):
                     self._request("PATCH", f"jobs/{job}?mode=cancel")
+                if has_ended():
+                    return
                 time.sleep(0.5)
 
     def _request(self, method: str, path: str) -> Any:

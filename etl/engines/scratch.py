@@ -54,7 +54,7 @@ class Scratch:
         except StoreError:
             raise  # which another attempt may not meet
         except FullpassError as error:
-            with contextlib.suppress(OSError):  # which would hide the error itself
+            with contextlib.suppress(OSError, StoreError):  # which would hide the error itself
                 self.save("error", error)
             raise
 

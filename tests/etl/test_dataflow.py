@@ -169,6 +169,12 @@ def test_what_cannot_work_is_refused_before_anything_is_sent(tmp_path, monkeypat
     assert not (tmp_path / "out").exists()
 
 
+def test_a_missing_extra_is_named_with_its_command(tmp_path, monkeypatch, capfd):
+    monkeypatch.setitem(sys.modules, "google.cloud.dataflow", None)
+    assert cli.run(["prepare", str(runner_jobs.table(tmp_path)), "--out", str(tmp_path), "--runner=dataflow"]) == 2
+    assert "pip install 'fullpass[gcp]'" in capfd.readouterr().err
+
+
 def test_the_image_is_of_the_pinned_beam():
     (pinned,) = re.findall(r"(?m)^apache-beam==(\S+)", (ROOT / "constraints.txt").read_text())
     assert f"ARG BEAM={pinned}\n" in (ROOT / "Dockerfile").read_text()

@@ -3,7 +3,9 @@ import glob
 import shutil
 import threading
 import time
+from types import SimpleNamespace
 
+import grpc
 import pandas as pd
 import psutil
 import pytest
@@ -12,10 +14,12 @@ from apache_beam.options.pipeline_options import PipelineOptions
 import etl
 import transforms
 from benchmarks.flink import tasks_by_manager
+from etl.engines import open_engine
 from etl.engines.flink_api import FlinkApi
 from etl.engines.scratch import Scratch
 from etl.engines.servers import free_port
 from runners import cli
+from runners.beam_options import beam_options
 from runners.flink_cluster import flink_cluster
 from runners.prediction.predicting import predict_file
 from tests import runner_jobs
@@ -157,6 +161,45 @@ def test_a_cluster_that_is_not_there_and_missing_programs_are_named(tmp_path, mo
     with pytest.raises(RunnerError, match=r"needs Java \(`java`\) and Maven \(`mvn`\)"), flink_cluster():
         pass
     assert not (tmp_path / "out").exists()
+
+
+def test_a_job_server_that_is_not_there_is_named(tmp_path):
+    flags = [f"--job_endpoint=127.0.0.1:{free_port()}", "--job_server_timeout=1"]
+    engine = open_engine(beam_options("flink", 1, flags), str(tmp_path))
+    with pytest.raises(RunnerError, match=r"nothing answers there\. Check --job_endpoint"), engine as opened:
+        opened.run_tasks("work", [SimpleNamespace(key="0")], str)
+
+
+def test_a_job_is_cancelled_on_the_cluster_when_the_job_server_dies(tmp_path, monkeypatch):
+    class Orphan:
+        @property
+        def state(self):
+            raise grpc.RpcError
+
+    answers = {
+        "overview": {"flink-version": "1.20.3", "slots-total": 1, "slots-available": 1},
+        "taskmanagers": {"taskmanagers": []},
+        "jobs/overview": {"jobs": []},
+    }
+
+    def submit(pipeline, **_):
+        name = pipeline.options.get_all_options()["job_name"]
+        answers["jobs/overview"]["jobs"].append({"jid": "a1", "name": name, "state": "RUNNING"})
+        return Orphan()
+
+    asked = []
+    monkeypatch.setattr(FlinkApi, "_request", lambda _, *request: asked.append(request) or answers.get(request[1]))
+    monkeypatch.setattr("apache_beam.Pipeline.run", submit)
+    flags = [f"--flink_master=127.0.0.1:{free_port()}", f"--job_endpoint=127.0.0.1:{free_port()}"]
+    engine = open_engine(beam_options("flink", 1, flags), str(tmp_path))
+    with pytest.raises(RunnerError, match="job server"), engine as opened:
+        opened.run_tasks("work", [SimpleNamespace(key="0")], str)
+    assert asked[-1] == ("PATCH", "jobs/a1?mode=cancel")
+
+
+def test_workers_are_slots_however_the_runner_is_spelt():
+    for runner in ("flink", "apache_beam.runners.portability.flink_runner.FlinkRunner"):
+        assert beam_options(runner, 3, []).get_all_options()["parallelism"] == 3
 
 
 def test_a_worker_that_cannot_see_the_folder_or_has_other_versions_says_so(tmp_path):
