@@ -32,7 +32,10 @@ class GcsStore(Store):
 
     def copy(self, url: str, target: str) -> None:
         source, copied = self._blob(url), self._blob(target)
-        source.bucket.copy_blob(source, copied.bucket, copied.name)
+        from google.cloud.storage.retry import DEFAULT_RETRY
+
+        # Unlike its other requests, the client does not try this one again unless it is told to.
+        source.bucket.copy_blob(source, copied.bucket, copied.name, retry=DEFAULT_RETRY)
 
     def list(self, prefix: str, deep: bool) -> Iterator[tuple[str, FileState]]:
         bucket, key = bucket_and_key(prefix)
