@@ -16,7 +16,7 @@ from transforms.statistics import summary_files
 from transforms.terminal.console import plain
 from transforms.terminal.progress import log
 
-FOLDER = "summaries"
+_FOLDER = "summaries"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,13 +36,14 @@ class Basis:
     job: Job
     inputs: Inputs
     reading: Reading
+    limit: int | None
 
     @property
     def may_grow(self) -> bool:
         """Not a file that is named alone: in a list or a glob, its rows would fall in other splits."""
-        return any(file.identity for file in self.inputs.files)
+        return self.limit is None and any(file.identity for file in self.inputs.files)
 
-    def obstacle(self) -> str | None:
+    def _obstacle(self) -> str | None:
         """Why the summaries of some files cannot be added to those of others."""
         job = self.job
         if job.order_by or (job.window and not job.split.by):
@@ -53,9 +54,13 @@ class Basis:
             return "`preprocess` has an analyzer"
         return None if self._settings() else "the job holds a Python callable, which may have changed"
 
+    def summaries_folder(self, run: str) -> str | None:
+        """Where the analysis is to keep them, if a later run could add to them."""
+        return storage.make_folder(f"{run}/{_FOLDER}") if self.may_grow and not self._obstacle() else None
+
     def keep(self, run: str, staged: list[StagedFile]) -> None:
         """Record it beside the summaries."""
-        folder = storage.make_folder(f"{run}/{FOLDER}")
+        folder = storage.make_folder(f"{run}/{_FOLDER}")
         storage.remove_partial(folder)
         names = storage.names_in(folder)
         sums = storage.for_each(lambda name: dataclasses.asdict(Checksum.of(f"{folder}/{name}")), names)
@@ -73,7 +78,7 @@ class Basis:
         if not self.may_grow or current_id(out) is None:
             return None
         earlier = Prepared(out)
-        folder = earlier.path(f"{earlier.manifest['id']}/{FOLDER}")
+        folder = earlier.path(f"{earlier.manifest['id']}/{_FOLDER}")
         try:
             record = read_versioned(f"{folder}/index.json")
         except (OSError, DataError):
@@ -81,7 +86,7 @@ class Basis:
         now = self._files()
         if not (now.keys() - record["files"].keys() and now.keys() & record["files"].keys()):
             return None
-        if reason := self.obstacle() or self._outdated(earlier, folder, record, now):
+        if reason := self._obstacle() or self._outdated(earlier, folder, record, now):
             analyzing_all(reason)
             return None
         return Increment(folder, frozenset(record["files"]), record["rows"])

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-import io
 from typing import Any
 
 import pyarrow as pa
@@ -14,6 +13,7 @@ from etl.publishing import is_ours
 from etl.read.in_memory import serialize, table_of
 from transforms.errors import DataError
 from transforms.files import storage
+from transforms.files.checksums import Tee
 from transforms.sections import Source
 
 _HASHED_BYTES = 2**28
@@ -40,14 +40,14 @@ class Inputs:
 
     def digest(self) -> str | None:
         """Of the content where that is quick to read, so that a file which is saved again counts as unchanged."""
-        sink = _Hashing()
+        digest = hashlib.sha256()
         if self.table is not None:
-            serialize(self.table, sink)
+            serialize(self.table, Tee(digest.update))
         elif not self.files:
             return None
         for file in self.files:
-            sink.write(ascii((file.path, self.fingerprints(file)[-1])).encode())
-        return sink.hash.hexdigest()[:32]
+            digest.update(ascii((file.path, self.fingerprints(file)[-1])).encode())
+        return digest.hexdigest()[:32]
 
     def fingerprints(self, file: InputFile) -> list[str]:
         """By its state, and then by its content where that is known. It is unchanged if either is."""
@@ -75,18 +75,6 @@ class Inputs:
     @property
     def _all_files(self) -> list[InputFile]:
         return [each for file in self.files for each in (file, *file.partners)]
-
-
-class _Hashing(io.RawIOBase):
-    def __init__(self) -> None:
-        self.hash = hashlib.sha256()
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        self.hash.update(data)
-        return len(data)
 
 
 def _content_hash(path: str) -> str:

@@ -105,8 +105,8 @@ class _Run:
     def _passes(self, engine: Callable[[], "Engine"], out: str, folder: str) -> Findings:
         job, files = _source_files(self.job, self.inputs, f"{folder}/scratch", engine)
         reading = _look_at_source(job, files, self.lender)
-        basis = None if self.limit or self.lender else Basis(job, self.inputs, reading)
-        increment = basis.increment_on(out) if basis and not self.force else None
+        basis = Basis(job, self.inputs, reading, self.limit)
+        increment = None if self.force or self.lender else basis.increment_on(out)
         runner = engine()
         # Reading sounds imports SciPy, as TensorFlow does, and two threads that do so at once can deadlock.
         if all(field.form != "audio" for field in reading.fields.values()):
@@ -124,7 +124,7 @@ class _Run:
             stats, provenance = borrowing.borrow_transform(self.lender, graph), Provenance(lender=self.lender)
         else:
             increment = _if_still_valid(increment, staged)
-            stats = _analyze(job, reading, staged, splitter, runner, folder, basis, increment)
+            stats = _analyze(basis, increment, staged, splitter, runner, folder)
             provenance = Provenance(len(self.inputs.files), len(increment.paths) if increment else 0)
 
         maker, profiler = ExampleMaker(job, reading.fields, splitter, graph), Profiler.of(job, stats, reading.derived)
@@ -181,22 +181,13 @@ def _if_still_valid(increment: Increment | None, staged: Staged) -> Increment | 
 
 
 def _analyze(
-    job: Job,
-    reading: Reading,
-    staged: Staged,
-    splitter: Splitter,
-    engine: "Engine",
-    folder: str,
-    basis: Basis | None,
-    increment: Increment | None,
+    basis: Basis, increment: Increment | None, staged: Staged, splitter: Splitter, engine: "Engine", folder: str
 ) -> dict[str, Stats]:
     from etl.analyze.analysis import SummaryFolders, analyze
 
-    is_worth_keeping = basis and basis.may_grow and not basis.obstacle()
-    kept = storage.make_folder(f"{folder}/{increments.FOLDER}") if is_worth_keeping else None
-    folders = SummaryFolders(increment.summaries if increment else None, kept)
+    folders = SummaryFolders(increment.summaries if increment else None, basis.summaries_folder(folder))
     files = [file for file in staged.training if not (increment and file.path in staged.known)]
-    stats = analyze(job, reading.fields, files, splitter, engine, f"{folder}/transform_graph", folders)
-    if basis and basis.may_grow:
+    stats = analyze(basis.job, basis.reading.fields, files, splitter, engine, f"{folder}/transform_graph", folders)
+    if basis.may_grow:
         basis.keep(folder, staged.files)
     return stats

@@ -20,7 +20,7 @@ from etl.write.examples import ExampleMaker, Transformed, at_a_time
 from etl.write.records import Records
 from transforms.features.base import WINDOW_MASK
 from transforms.files import storage
-from transforms.files.checksums import Checksum, SummingWriter
+from transforms.files.checksums import Checksum, Tee
 from transforms.heads.base import LABELLED, NO_LABEL
 from transforms.lazy import Tensor, tf
 from transforms.sections import SPLITS
@@ -104,8 +104,8 @@ class ShardWriter:
         return {}
 
     def _create(self, name: str, stack: contextlib.ExitStack, written: Written) -> Any:
-        file: Any = SummingWriter(stack.enter_context(storage.create(f"{self.folder}/{name}")))
-        written.checksums[name] = file.checksum
+        checksum = written.checksums[name] = Checksum()
+        file = Tee(checksum.add, stack.enter_context(storage.create(f"{self.folder}/{name}")).write)
         if self.maker.job.output.compression == "gzip":
             return stack.enter_context(gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0))
         return file

@@ -1,8 +1,10 @@
 """Tells whether a file is still as it was written."""
 
 import dataclasses
+import io
 import zlib
-from typing import IO, Any
+from collections.abc import Callable
+from typing import Any
 
 from transforms.files import storage
 
@@ -26,14 +28,19 @@ class Checksum:
         self.bytes, self.crc32 = self.bytes + memoryview(data).nbytes, zlib.crc32(data, self.crc32)
 
 
-class SummingWriter:
-    def __init__(self, file: IO[bytes]) -> None:
-        self.checksum = Checksum()
-        self._file = file
+class Tee(io.RawIOBase):
+    """A file that hands what is written to each of these functions."""
+
+    def __init__(self, *takers: Callable[[Any], object]) -> None:
+        self._takers = takers
+
+    def writable(self) -> bool:
+        return True
 
     def write(self, data: Any) -> int:
-        self.checksum.add(data)
-        return self._file.write(data)
+        for take in self._takers:
+            take(data)
+        return memoryview(data).nbytes
 
 
 def damage_to(path: str, expected: Checksum, by_content: bool) -> str | None:

@@ -36,25 +36,31 @@ def no_writer(folder: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _system_lock(folder: str, name: str, mode: int) -> Iterator[Callable[[], None]]:
-    """The system frees it if this run is killed."""
+def locked(folder: str, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
+    """Raises `BlockingIOError` where another process has the lock. The system frees it if this one is killed."""
+    handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        handle = os.open(storage.make_folder(folder), os.O_RDONLY)
-    except OSError as error:
-        raise DataError(f"{name} cannot be written: {error.strerror}. Choose another folder.") from None
-    try:
-        try:
-            fcntl.flock(handle, mode | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise _taken(name) from None
-        except OSError:
-            log.warning(f"{name} is on a file system with no locks, so see that no other run uses it")
-        # The run before may have removed the folder between the two calls above.
+        fcntl.flock(handle, mode | fcntl.LOCK_NB)
+        # Its last holder may have removed the folder between the two calls above.
         if not os.path.isdir(folder) or not os.path.samestat(os.fstat(handle), os.stat(folder)):
-            raise _taken(name)
-        yield lambda: None
+            raise BlockingIOError
+        yield
     finally:
         os.close(handle)
+
+
+@contextlib.contextmanager
+def _system_lock(folder: str, name: str, mode: int) -> Iterator[Callable[[], None]]:
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(locked(storage.make_folder(folder), mode))
+        except BlockingIOError:
+            raise _taken(name) from None
+        except OSError as error:
+            if error.filename:
+                raise DataError(f"{name} cannot be written: {error.strerror}. Choose another folder.") from None
+            log.warning(f"{name} is on a file system with no locks, so see that no other run uses it")
+        yield lambda: None
 
 
 @contextlib.contextmanager

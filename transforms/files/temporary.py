@@ -1,13 +1,13 @@
 """A temporary folder for each process, so that nothing of ours or of a library's piles up in the system's."""
 
 import contextlib
-import fcntl
 import os
 import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+
+from transforms.files.locks import locked
 
 _NAME = re.compile(r"fullpass-run-[0-9a-f]{16}")
 _held = contextlib.ExitStack()
@@ -18,10 +18,10 @@ def use_own_folder() -> None:
     with contextlib.suppress(OSError):  # where none can be made, whatever needs one says what is wrong
         parent = tempfile.gettempdir()
         for name in filter(_NAME.fullmatch, os.listdir(parent)):
-            with contextlib.suppress(OSError), _locked(f"{parent}/{name}"):
+            with contextlib.suppress(OSError), locked(f"{parent}/{name}"):
                 shutil.rmtree(f"{parent}/{name}")
         # It gets its name only once it is locked.
-        _held.enter_context(_locked(unnamed := tempfile.mkdtemp()))
+        _held.enter_context(locked(unnamed := tempfile.mkdtemp()))
         os.rename(unnamed, folder := f"{parent}/fullpass-run-{uuid.uuid4().hex[:16]}")
         _held.callback(shutil.rmtree, folder, ignore_errors=True)
         tempfile.tempdir = folder
@@ -29,13 +29,3 @@ def use_own_folder() -> None:
 
 def remove_own_folder() -> None:
     _held.close()
-
-
-@contextlib.contextmanager
-def _locked(folder: str) -> Iterator[None]:
-    handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
-    finally:
-        os.close(handle)
