@@ -1,7 +1,7 @@
 """A small Flink cluster on loopback, to try things on.
 
-`python -m runners.flink_cluster COMMAND...` starts one, runs the command with `--runner flink --flink_master ADDRESS`
-after it, and stops the cluster. With no command it serves until Ctrl-C.
+`python -P -m runners.flink_cluster COMMAND...` starts one, runs the command with `--runner flink` and its
+`--flink_master`, and stops the cluster. With no command it serves until Ctrl-C.
 """
 
 import argparse
@@ -138,7 +138,7 @@ def _run(arguments: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser("python -m runners.flink_cluster", description=__doc__)
+    parser = argparse.ArgumentParser("python -P -m runners.flink_cluster", description=__doc__)
     parser.add_argument("--task-managers", type=console.positive, default=2, metavar="N")
     parser.add_argument("--port", type=console.positive, help="of the REST interface; by default a free one")
     console.add_common_flags(parser, job=False)
