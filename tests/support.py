@@ -3,10 +3,14 @@
 import dataclasses
 import json
 import os
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import requests
 
 import etl
 import transforms
@@ -140,3 +144,14 @@ def answers(folder, fields):
         name: value.numpy()
         for name, value in serve(**{k: tf.constant(v, specs[k].dtype) for k, v in fields.items()}).items()
     }
+
+
+def served(serve, route, body):
+    """What the command `serve`, as a process of its own, replies to one request."""
+    command = [Path(sys.executable).with_name("fullpass"), *serve, "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            address = re.search(r"http://[\d.:]+", server.stdout.readline())[0]
+            return requests.post(address + route, body, timeout=60).json()
+        finally:
+            server.terminate()

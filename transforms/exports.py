@@ -6,10 +6,9 @@ import os
 from transforms.errors import DataError
 from transforms.files import storage
 from transforms.files.local_copies import LocalCopy
-from transforms.graph import MODEL_FILE
+from transforms.graph import MODEL_FILE, load_saved_model
 from transforms.job import Job
 from transforms.job_file import load_job
-from transforms.lazy import tf
 from transforms.prepared import Transform, read_versioned
 
 NOTES_FOLDER = "assets.extra"
@@ -52,7 +51,7 @@ class LoadedExport:
         self._files = LocalCopy(export.folder)
         self.path = self._files.path
         try:
-            self.root = tf.saved_model.load(self.path)
+            self.root = load_saved_model(self.path)
         except Exception as error:  # of many kinds, depending on which of its files is damaged
             cause = f"{storage.shown(export.folder)} cannot be loaded: {str(error).strip().splitlines()[0].rstrip('.')}"
             raise DataError(f"{cause}. Copy it again, or run `fullpass train` again.") from error

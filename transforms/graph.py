@@ -1,5 +1,6 @@
 """Applies the saved transform graph, with TensorFlow alone."""
 
+import logging
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -14,12 +15,22 @@ from transforms.preprocessing import rows_in
 MODEL_FILE = "saved_model.pb"
 
 
+def load_saved_model(path: str) -> Any:
+    logging.getLogger("absl").addFilter(_is_not_about_gradients)
+    return tf.saved_model.load(path)
+
+
+def _is_not_about_gradients(record: logging.LogRecord) -> bool:
+    """An export is for answers, and has no custom gradients on purpose."""
+    return "unsaved custom gradients" not in str(record.msg)
+
+
 class TransformGraph:
     def __init__(self, folder: str) -> None:
         """From a folder as tf.Transform lays it out, or from an export."""
         is_export = storage.exists(f"{folder}/{MODEL_FILE}")
         self._files = LocalCopy(folder if is_export else f"{folder}/transform_fn")
-        self._root = tf.saved_model.load(self._files.path)
+        self._root = load_saved_model(self._files.path)
         self.saved = self._root.transform if is_export else self._root
         (self.input_specs,), _ = self.saved.transform_fn.structured_input_signature
 

@@ -28,7 +28,7 @@ def read_texts(array: pa.Array, separator: str | None = None) -> tuple[pa.Array,
         return pa.array(names, pa.string()).take(distinct.indices).fill_null(""), []
     texts = array.cast(pa.string()).fill_null("")
     if pa.types.is_decimal(kind):
-        texts = without_last_zeros(_without_exponents(texts))
+        texts = _without_last_zeros(_without_exponents(texts))
     if (is_long := flags(pc.greater(pc.binary_length(texts), limits.CELL_BYTES))).any():
         reason = f"longer than {limits.in_units(limits.CELL_BYTES)}"
         return composed(pc.if_else(is_long, "", texts)), [(is_long, reason)]
@@ -40,7 +40,7 @@ def tidy(texts: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(pc.utf8_trim_whitespace(texts), WHOLE_WITH_POINT, r"\1")
 
 
-def without_last_zeros(decimals: pa.Array) -> pa.Array:
+def _without_last_zeros(decimals: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(decimals, r"(\.\d*[1-9])0+$", r"\1")
 
 

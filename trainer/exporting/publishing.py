@@ -21,7 +21,7 @@ from transforms.exports import NOTES_FOLDER, export_numbers
 from transforms.files import storage
 from transforms.files.local_copies import LocalCopy, draft_folder
 from transforms.files.locks import sole_writer
-from transforms.graph import MODEL_FILE, TransformGraph, export_shape, export_tensor
+from transforms.graph import MODEL_FILE, TransformGraph, export_shape, export_tensor, load_saved_model
 from transforms.job_file import store_job
 from transforms.lazy import Tensor
 from transforms.prepared import FORMAT_VERSION, Prepared
@@ -192,7 +192,7 @@ def _refuse_python_calls(folder: str) -> None:
 
 def _check(folder: str, fields: dict[str, Tensor], expected: dict[str, Tensor]) -> None:
     """The export, loaded afresh, must answer raw rows as the model answers the stored records of those rows."""
-    loaded = tf.saved_model.load(folder)
+    loaded = load_saved_model(folder)
     served = loaded.signatures["serving_default"](**fields)
     for name, values in expected.items():
         # A class name may flip on a rounding error; the probabilities behind it are compared.

@@ -1,0 +1,94 @@
+"""What each format version stored still opens. Stock TensorFlow, on the stored export, says what the answers are."""
+
+import base64
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+
+import etl
+import trainer
+import transforms
+from runners import cli
+from tests.support import ROOT, Run, answers, served, snapshot
+from transforms.prepared import FORMAT_VERSION
+
+GOLDEN = ROOT / "tests/golden"
+
+
+@pytest.fixture(params=[f"v{version}" for version in range(1, FORMAT_VERSION + 1)])
+def golden(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(GOLDEN / request.param, tmp_path / "golden"))
+    return tmp_path / "golden"
+
+
+def manifest(out):
+    return json.loads((out / "data/manifest.json").read_text())
+
+
+def fields_of(out, rows):
+    """As the export takes them. With windows, the rows are one window."""
+    fields = {name: rows[name].tolist() for name in manifest(out)["signature_names"]}
+    fields = {name: np.array(values).tolist() if name == "profile" else values for name, values in fields.items()}
+    return {name: [values] for name, values in fields.items()} if out.name == "windows" else fields
+
+
+@pytest.mark.parametrize("name", ["mixed", "windows"])
+def test_the_model_loads_and_predicts_as_its_export_does(golden, name):
+    rows = pd.read_parquet("rows.parquet")[:3]
+    expected = answers(golden / name / "export/1", fields := fields_of(golden / name, rows))
+
+    model, inputs = trainer.load_model(name), trainer.load_transform(name)(fields)
+    predicted = model({key: inputs[key] for key in model.input})
+    np.testing.assert_allclose(np.ravel(predicted["sold"]), expected["sold_probability"], atol=1e-5)
+
+    assert cli.run(["predict", name, "rows.parquet", "--output", "p.csv"]) == 0
+    np.testing.assert_allclose(pd.read_csv("p.csv").price[:3], expected["price"].ravel(), rtol=1e-5, atol=1e-5)
+
+
+def test_the_export_is_served(golden):
+    fields = fields_of(golden / "mixed", pd.read_parquet("rows.parquet")[:3])
+    files = {name: [{"b64": base64.b64encode(each).decode()} for each in fields[name]] for name in ("photo", "sound")}
+    reply = served(["serve", "mixed"], "/v1/models/model:predict", json.dumps({"inputs": fields | files}))
+    expected = answers(golden / "mixed/export/1", fields)
+    for name in ("price", "sold_probability", "grade_probabilities", "tags_probabilities"):
+        np.testing.assert_allclose(reply["outputs"][name], expected[name], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "flags"), [("mixed", []), ("windows", ["--start-from", "windows"])])
+def test_the_data_is_trained_on(golden, name, flags):
+    assert cli.run(["train", name, "--epochs", "1", *flags]) == 0
+    assert (golden / name / "export/2").is_dir()
+    assert (golden / name / "report.html").is_file()
+
+
+def test_the_same_rows_fall_in_the_same_splits_as_then(golden):
+    then = Run(golden / "mixed", manifest(golden / "mixed"))
+    now = Run(golden / "now", etl.prepare(transforms.load_job("mixed.yaml"), "now"))
+    for split in ("train", "validation", "test"):
+        old, new = (tf.sort(run.records(split)["label/price"], axis=0) for run in (then, now))
+        np.testing.assert_allclose(new, old, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("file", "command"),
+    [
+        ("data/manifest.json", "train mixed"),
+        ("data/manifest.json", "inspect mixed"),
+        ("data/manifest.json", "prepare mixed.yaml --out mixed --force"),
+        ("model/training.json", "train mixed --start-from mixed"),
+        ("export/1/assets.extra/export.json", "predict mixed rows.parquet --output p.csv"),
+        ("export/1/assets.extra/export.json", "serve mixed --port 0"),
+    ],
+)
+def test_a_newer_format_is_refused_and_left_as_it_is(golden, capfd, file, command):
+    path = golden / "mixed" / file
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": FORMAT_VERSION + 1}))
+    before = snapshot(golden)
+    assert cli.run(command.split()) == 1
+    assert f"has format version {FORMAT_VERSION + 1}" in (message := capfd.readouterr().err)
+    assert "Upgrade fullpass" in message
+    assert snapshot(golden) == before
