@@ -56,9 +56,8 @@ def jobs_on(cluster):
     return [(job["name"].split("-")[1], job["state"]) for job in jobs]
 
 
-@pytest.mark.parametrize(
-    "killed_in", ["write", pytest.param("read", marks=large), pytest.param("analyze", marks=large)]
-)
+@large
+@pytest.mark.parametrize("killed_in", ["read", "analyze", "write"])
 def test_a_table_is_prepared_as_locally_though_a_task_manager_is_killed(cluster, tmp_path, monkeypatch, killed_in):
     cut_small(monkeypatch, 2000)
     monkeypatch.setattr("etl.staged.shuffling._WRITER_BYTES", 1)
