@@ -11,6 +11,8 @@ from etl.columns.arrays import WrongTypeError
 from etl.columns.nested import from_numpy
 from etl.files import streams
 from etl.sources.base import Fault, ListedColumn, Reader, Rows
+from etl.sources.text import TextReader
+from etl.text.encoding import DAMAGE, whole_text
 from transforms import limits
 from transforms.errors import DataError, JobError, quoted
 from transforms.files import storage
@@ -19,9 +21,13 @@ IMAGES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".a
 SOUNDS = (".wav", ".flac", ".ogg", ".mp3", ".aiff", ".aif", ".opus", ".oga")
 
 
+class _NoTextError(Exception):
+    """Why one file is rejected."""
+
+
 class FilesReader(Reader):
     extensions = (*IMAGES, *SOUNDS)
-    options = ("decode",)
+    options = ("decode", "encoding")
 
     def list_columns(self) -> list[ListedColumn]:
         """Without `path`, which says nothing of what a file holds, and without what only `decode` can tell."""
@@ -35,8 +41,12 @@ class FilesReader(Reader):
         if why := limits.too_large(self.file.size):
             yield self._rejected(f"the file {why}")
             return
-        with streams.explained(path):
-            content = storage.read_bytes(path)
+        try:
+            with streams.explained(path):
+                content = self._text() if not decode and self._holds_text() else storage.read_bytes(path)
+        except _NoTextError as error:
+            yield self._rejected(str(error))
+            return
         cells: dict[str, Any] = {"content": content, "path": os.fsencode(path).decode(errors="replace")}
         try:
             decoded = decode(content) if decode else {}
@@ -51,6 +61,21 @@ class FilesReader(Reader):
         yield Rows(
             {name: self._column(name, cells[names[place]]) for name, place in places.items()}, np.ones(1, np.int64)
         )
+
+    def _holds_text(self) -> bool:
+        request = self.request
+        forms = {field.form for field in request.fields.values() if request.column_of(field) == "content"}
+        return "text" in forms or (forms == {"raw"} and self.file.path.lower().endswith(TextReader.extensions))
+
+    def _text(self) -> str:
+        with streams.open_plain(self.file.path, streams.compression_of(self.file.path)) as plain:
+            content = plain.read(limits.CELL_BYTES + 1)
+        if len(content) > limits.CELL_BYTES:
+            raise _NoTextError(f"longer than {limits.in_units(limits.CELL_BYTES)}")
+        text = whole_text(content, self.file.path, self.request.source.encoding)
+        if DAMAGE in text or "\0" in text:
+            raise _NoTextError("it is not valid text; see `encoding`")
+        return text
 
     def _rejected(self, reason: str) -> Rows:
         blanks = dict.fromkeys(self.request.columns, pa.nulls(1))

@@ -70,5 +70,12 @@ def ensure_utf8(data: bytes, path: str, may_guess: bool) -> tuple[bytes, str]:
     return b"".join(decoded), "windows-1252"
 
 
+def whole_text(content: bytes, path: str, stated: str | None) -> str:
+    """A small file's text, without a byte order mark."""
+    encoding = stated or declared_encoding(content)
+    text = content.decode(encoding, "fullpass.mark") if encoding else ensure_utf8(content, path, True)[0].decode()
+    return text.removeprefix("\ufeff")
+
+
 def _is_utf8(line: bytes) -> bool:
     return line.decode(errors="ignore").encode() == line

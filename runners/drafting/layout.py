@@ -2,11 +2,12 @@
 
 import dataclasses
 import os
+import statistics
 from typing import Any
 
 from etl.columns.names import MissingColumnError
 from etl.files.listing import InputFile, match_files
-from etl.files.path_fields import pattern_names
+from etl.files.path_fields import fields_in_path, pattern_names
 from etl.sources import READERS
 from etl.sources.base import ListedColumn, Reader
 from runners.drafting import array_fields
@@ -20,6 +21,7 @@ from transforms.errors import DataError, listed
 from transforms.files import storage
 
 _EMPTY_FILES_PASSED = 20
+_DOCUMENTS_IN_A_CLASS, _DOCUMENT_BYTES = 10, 2**16
 
 
 @dataclasses.dataclass
@@ -88,6 +90,8 @@ def _alike(files: list[InputFile], inputs: list[str], predict: str, stated: dict
         splits, keys["pattern"] = in_folders
     in_path = pattern_names(keys.get("pattern"))
     if as_table and set(labels) <= set(in_path):
+        if _are_documents(splits["train"], keys["pattern"], labels):
+            format_ = keys["format"] = "files"
         reader = opened(reader.file, keys)
     else:
         keys |= table_keys
@@ -102,6 +106,14 @@ def _alike(files: list[InputFile], inputs: list[str], predict: str, stated: dict
     source = {"path": path_of(splits, inputs, keys.get("pattern"))} | keys
     is_one_each = format_ == "files" or keys.get("example") == "file"
     return Layout([source], columns, labels, all_files(splits), is_one_each)
+
+
+def _are_documents(files: list[InputFile], pattern: str, labels: list[str]) -> bool:
+    """With many small files to a class, each is one text. Its lines would otherwise fall in several splits."""
+    classes = {tuple(map(fields_in_path(pattern, file.path).get, labels)) for file in files}
+    are_plain = all(file.path.lower().endswith(READERS["text"].extensions) for file in files)
+    is_small = statistics.median(file.size for file in files) < _DOCUMENT_BYTES
+    return are_plain and is_small and len(files) >= _DOCUMENTS_IN_A_CLASS * len(classes)
 
 
 def _first_with_columns(

@@ -25,7 +25,7 @@ from etl.sources.tfrecord import masked_crc
 from runners import cli
 from runners.drafting import opening, sampling
 from tests.editor import as_an_editor_reads, schema_faults
-from tests.support import write
+from tests.support import read, write
 
 ROWS = 300
 
@@ -404,6 +404,20 @@ def test_lines_of_text_in_folders(init, rng):
         write(Path(f"d/{mood}/all.txt"), "\n".join(lines))
     assert init("d", "--predict", "mood")["features"] == {"line": "text"}
     assert rows_read() == (100, 0)
+
+
+def test_many_small_text_files_are_one_text_each_in_any_encoding(init, rng):
+    texts = {}
+    for number, encoding in enumerate(["utf-8", "utf-8-sig", "utf-16", "cp1252"] * 6):
+        words = rng.choice(["so", "very,", "café", "a", "film"], (3, 5))
+        texts[path := f"d/{'good' if number % 2 else 'bad'}/{number}.txt"] = "\n".join(map(" ".join, words))
+        write(Path(path), texts[path].encode(encoding))
+    job = init("d", "--predict", "mood")
+    assert (job["source"]["format"], job["features"]) == ("files", {"content": "text"})
+    write(Path("d/good/z.txt"), b"cut\0\0\0\0")
+    table = read("d/*/*.txt", {"content": "text"}, format="files")
+    assert table.values["content"] == [texts[path] for path in sorted(texts)]
+    assert "not valid text" in table.faults[1].reason
 
 
 def test_a_table_that_lists_files(init, rng):
