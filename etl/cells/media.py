@@ -12,6 +12,7 @@ from etl.columns.arrays import Reasons, WrongTypeError
 from etl.columns.nested import single_values
 from etl.files.listing import spellings
 from transforms import limits
+from transforms.errors import JobError
 from transforms.files import storage
 from transforms.files.stores.base import FileState
 
@@ -32,7 +33,10 @@ class Listing:
 
     def read(self, relative: str) -> bytes:
         for path in (storage.absolute(spelling, self._folder) for spelling in spellings(relative)):
-            self.seen[path] = state = storage.state_if_any(path)
+            try:
+                self.seen[path] = state = storage.state_if_any(path)
+            except JobError as error:
+                raise UnreadableError(str(error).removeprefix(f"{path}: ").rstrip(".")) from None
             if state is None:
                 continue
             if why := limits.too_large(state.size):

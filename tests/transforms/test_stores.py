@@ -1,5 +1,6 @@
 import gzip
 import io
+import sys
 import threading
 
 import h5py
@@ -162,3 +163,11 @@ def test_a_second_writer_is_refused_and_a_killed_one_is_replaced(s3, monkeypatch
         storage.write_bytes(f"{s3}/data/.writer", b"a run that took over")
         with pytest.raises(DataError, match="another run"):
             confirm()
+
+
+@pytest.mark.parametrize("command", ["inspect s3://b/out", "init s3://b/t.csv --predict y", "train s3://b/out"])
+def test_a_missing_client_is_named_and_not_taken_for_a_missing_file(command, monkeypatch, capfd):
+    monkeypatch.setitem(sys.modules, "boto3", None)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    assert cli.run(command.split()) == 2
+    assert "pip install 'fullpass[aws]'" in capfd.readouterr().err

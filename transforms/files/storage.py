@@ -12,6 +12,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, TypeVar
 
+from transforms.errors import JobError
 from transforms.files.stores import store_of
 from transforms.files.stores.base import FileState
 from transforms.files.stores.ranged_file import RangedFile
@@ -110,6 +111,8 @@ def state_of(path: str) -> FileState:
 def state_if_any(path: str) -> FileState | None:
     try:
         return None if is_url(path) and path.count("/") <= 2 else state_of(path)
+    except JobError:  # the store's client is not installed, which says nothing of the file
+        raise
     except (OSError, ValueError):
         return None
 

@@ -6,6 +6,7 @@ import gc
 import io
 import logging
 import os
+import select
 import sys
 import tempfile
 import traceback
@@ -40,6 +41,8 @@ def run_command(command: Callable[[argparse.Namespace], int | None], arguments: 
         with terminated_as_interrupted(), _verbose() if arguments.verbose else quiet():
             return command(arguments) or 0
     except (FullpassError, OSError) as error:
+        if isinstance(error, BrokenPipeError) and _has_no_reader():
+            return 1
         if arguments.verbose:
             traceback.print_exc()
         print("error:", "\n".join(map(plain, str(error).expandtabs(4).splitlines())), file=sys.stderr)
@@ -50,6 +53,12 @@ def run_command(command: Callable[[argparse.Namespace], int | None], arguments: 
     except Exception:
         traceback.print_exc()
         return 1
+
+
+def _has_no_reader() -> bool:
+    """Whether standard output is a pipe to a command like `head`, which has all that it wants."""
+    (watch := select.poll()).register(1, select.POLLERR)
+    return bool(watch.poll(0))
 
 
 def run_process(main: Callable[[list[str]], int]) -> NoReturn:
