@@ -58,7 +58,7 @@ def image(**options):
 def test_the_encoder_gets_its_own_normalization_whatever_the_feature_has(preset, scale, channels):
     feature = image(encoder=str(preset[0]), scale=scale)
     stats = {"shape": [16, 16, channels], "mean": [90.0, 100.0, 110.0, 5.0][:channels], "std": [40.0, 50.0, 60.0]}
-    levels = np.random.default_rng(0).integers(0, 256, (2, 16, 16, channels)).astype(np.float32)
+    levels = np.random.default_rng(0).integers(0, 256, (37, 16, 16, channels)).astype(np.float32)
     expected = np.mean(preset[1](levels[..., :3] * SCALE + OFFSET), axis=(1, 2))
     np.testing.assert_allclose(
         pretrained_encoder(feature, stats)(feature.normalized(levels, stats)), expected, atol=1e-4

@@ -4,7 +4,10 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import ops
+
+_IMAGES_AT_A_TIME = 16
 
 
 @keras.saving.register_keras_serializable("fullpass")
@@ -127,7 +130,25 @@ class Pretrained(keras.layers.Layer):
         super().__init__(**options)
         self.backbone = backbone
 
-    def call(self, images: Any) -> Any:
+    def call(self, images: Any, training: bool = False) -> Any:
+        """Outside training, a batch is sized by its stored bytes, of which a backbone makes a thousand times more."""
+        if training:
+            return self._seen(images)
+
+        def with_next(start: Any, seen: Any) -> tuple[Any, Any]:
+            stop = start + _IMAGES_AT_A_TIME
+            return stop, tf.concat([seen, self._seen(images[start:stop])], axis=0)
+
+        width = keras.tree.flatten(self.backbone.output)[-1].shape[-1]
+        return tf.while_loop(
+            lambda start, _: start < tf.shape(images)[0],
+            with_next,
+            (0, tf.zeros([0, width], self.compute_dtype)),
+            shape_invariants=(tf.TensorShape([]), tf.TensorShape([None, width])),
+            parallel_iterations=1,
+        )[1]
+
+    def _seen(self, images: Any) -> Any:
         seen = self.backbone(keras.tree.pack_sequence_as(self.backbone.input, [images]), training=False)
         seen = keras.tree.flatten(seen)[-1]
         return ops.mean(seen, axis=tuple(range(1, len(seen.shape) - 1)))

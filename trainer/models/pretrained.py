@@ -77,6 +77,9 @@ def _load(feature: ImageFeature) -> tuple[keras.Model, tuple[Any, Any]]:
         raise JobError(f"{place} is neither a folder nor one of keras-hub's presets. {cure}.")
     with _failure_explained(place, is_local=os.path.isdir(preset)), contextlib.redirect_stdout(sys.stderr):
         backbone = hub.models.Backbone.from_preset(preset)
+        if hasattr(backbone, "position_embedding_shape") and (crop := _preprocessor(preset).get("crop_size")):
+            # DINOv2 stores positions for 518 pixels, and is meant to run on far fewer.
+            backbone = hub.models.Backbone.from_preset(preset, image_shape=(crop["height"], crop["width"], 3))
         backbone = getattr(backbone, "vision_encoder", None) or backbone
         shapes = [each.shape for each in backbone.inputs]
         if len(shapes) != 1 or len(shapes[0]) != 4 or shapes[0][-1] != 3:
@@ -87,7 +90,7 @@ def _load(feature: ImageFeature) -> tuple[keras.Model, tuple[Any, Any]]:
 def _normalization(hub: Any, preset: str, place: str) -> tuple[Any, Any]:
     """The scale and the offset for levels from 0 to 255."""
     # keras-hub reads the weights of a Transformers model, but not how its images are normalized.
-    if stated := _preset_json(preset, "preprocessor_config.json"):
+    if stated := _preprocessor(preset):
         mean, spread = (stated["image_mean"], stated["image_std"]) if stated.get("do_normalize", True) else (0, 1)
         factor = stated.get("rescale_factor", 1 / 255) if stated.get("do_rescale", True) else 1
         return np.divide(factor, spread).tolist(), (-np.divide(mean, spread)).tolist()
@@ -98,14 +101,14 @@ def _normalization(hub: Any, preset: str, place: str) -> tuple[Any, Any]:
     raise JobError(f"{place} does not say how its images are normalized. {cure}.")
 
 
-def _preset_json(preset: str, name: str) -> Any:
-    """None where there is no such file. keras-hub has no public way to fetch one from wherever a preset lies."""
+def _preprocessor(preset: str) -> dict[str, Any]:
+    """That of a Transformers model, else nothing. keras-hub has no public way to fetch a preset's file."""
     from keras_hub.src.utils.preset_utils import get_file
 
     try:
-        return storage.read_json(get_file(preset, name))
+        return storage.read_json(get_file(preset, "preprocessor_config.json"))
     except FileNotFoundError:
-        return None
+        return {}
 
 
 @contextlib.contextmanager
