@@ -25,7 +25,7 @@ def starter_program(prepared: Prepared) -> str:
             *(f"    keras.layers.{layer}," for layer in layers),
             "])",
             f"model.compile('adam', {loss!r})",
-            f"model.fit(trainer.load_dataset({out!r}, 'train', **form), epochs=5)",
+            f"model.fit(trainer.load_dataset({out!r}, 'train', **form), epochs=5, shuffle=False)",
             f"trainer.export(model, {out!r}, **form)",
         ]
     )

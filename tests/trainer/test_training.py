@@ -1,3 +1,4 @@
+import copy
 import json
 import shutil
 
@@ -56,7 +57,7 @@ def test_labels_reach_their_own_output_where_two_heads_have_one_shape(shop_metri
 
 def test_metrics_equal_scikit_learns_on_labelled_rows_in_the_datas_units(shop, shop_metrics):
     assert json.loads((shop.out / "model/metrics.json").read_text()) == shop_metrics
-    rows, train, found = shop.rows("test"), shop.rows("train"), shop_metrics["test"]
+    rows, train, found = shop.rows("test"), shop.rows("train"), copy.deepcopy(shop_metrics["test"])
     ((inputs, _, _),) = trainer.load_dataset(shop.out, "test", 5000)
     predicted = {name: values.numpy() for name, values in trainer.load_model(shop.out)(inputs).items()}
 
