@@ -86,6 +86,7 @@ def test_image_records_named_outputs_with_one_hot_labels(tmp_path):
         assert_same_rows(served[f"{name}_probabilities"], expected[name])
 
 
+@pytest.mark.large
 def test_frames_a_list_of_outputs_and_a_time_axis_of_any_length(tmp_path):
     run = prepare_example("frames", tmp_path, ["window.length=2000"], frames=10_000)
     assert {name: split["examples"] for name, split in run.manifest["splits"].items()} == {"train": 4}

@@ -12,13 +12,14 @@ from etl.sources.base import Request
 from runners import cli
 
 
-def run_job(shared, name, out, *flags):
-    assert cli.run(["run", str(shared / "jobs" / f"{name}.yaml"), "--out", str(out), *flags]) == 0
+def run_job(shared, name, out):
+    assert cli.run(["run", str(shared / "jobs" / f"{name}.yaml"), "--out", str(out)]) == 0
     return json.loads((out / "model/metrics.json").read_text())["test"]
 
 
+@pytest.mark.large
 def test_census_and_predict_on_its_test_file_with_labels_and_without(shared, tmp_path):
-    income = run_job(shared, "census", tmp_path, "--epochs", "3")["income"]
+    income = run_job(shared, "census", tmp_path)["income"]
     assert income["accuracy"] >= 0.85
     assert income["auc"] >= 0.90
 

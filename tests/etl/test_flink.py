@@ -95,8 +95,9 @@ def test_a_table_is_prepared_as_locally_though_a_task_manager_is_killed(cluster,
         assert first == pytest.approx(second, abs=1)
 
 
-@large
-@pytest.mark.parametrize("make", [runner_jobs.table, runner_jobs.windows, runner_jobs.images])
+@pytest.mark.parametrize(
+    "make", [runner_jobs.table, *(pytest.param(job, marks=large) for job in (runner_jobs.windows, runner_jobs.images))]
+)
 def test_jobs_give_the_same_data_as_locally(cluster, tmp_path, monkeypatch, make):
     cut_small(monkeypatch, 8000)
     job = transforms.load_job(make(tmp_path))

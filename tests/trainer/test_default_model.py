@@ -128,6 +128,7 @@ def test_a_value_that_most_rows_have_leaves_the_knots_to_the_others():
     assert np.diff(knots).max() <= 9
 
 
+@pytest.mark.large
 def test_the_same_seed_gives_the_same_model_in_another_process(tmp_path):
     rng, rows = np.random.default_rng(0), 300
     frame = pd.DataFrame({"x": rng.random(rows), "c": rng.choice(list("abc"), rows), "y": rng.random(rows)})
