@@ -48,7 +48,8 @@ def from_cells(cells: Sequence[Any] | np.ndarray) -> pa.Array:
     """Rows that are arrays of any length, and alike in their other axes."""
     arrays = [None if cell is None else np.atleast_1d(cell) for cell in cells]
     offsets = np.cumsum([0, *(0 if array is None else len(array) for array in arrays)])
-    steps = np.concatenate([array for array in arrays if array is not None and len(array)] or [np.empty(0)])
+    filled = [array for array in arrays if array is not None and len(array)] or [np.empty(0)]
+    steps = np.ma.concatenate(filled) if any(map(np.ma.isMaskedArray, filled)) else np.concatenate(filled)
     is_missing = pa.array([array is None for array in arrays], pa.bool_())
     return pa.LargeListArray.from_arrays(offsets, from_numpy(steps), mask=is_missing)
 

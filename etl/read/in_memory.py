@@ -1,6 +1,7 @@
 """`source.data`: a dict of arrays or a data frame, written to a file that workers can read."""
 
 import contextlib
+import datetime
 from collections.abc import Mapping
 from typing import Any
 
@@ -52,6 +53,8 @@ def _as_array(values: Any) -> Any:
     if hasattr(values, "to_frame"):
         return values
     try:
+        if isinstance(values, list) and any(map(np.ma.isMaskedArray, values)):
+            return np.ma.stack(values)
         is_mixed = isinstance(values, list) and any(isinstance(cell, str | bytes) for cell in values)
         return np.atleast_1d(np.array(values, object) if is_mixed else values)
     except ValueError:
@@ -84,8 +87,10 @@ def _column_of_objects(values: np.ndarray) -> pa.Array:
 def column_of_cells(cells: list[Any]) -> pa.Array:
     """One value from each row. Where their kinds are mixed, they all become text."""
     kinds = set(map(type, cells)) - {type(None)}
+    if any(issubclass(kind, datetime.datetime) for kind in kinds) and _differ_in_having_a_zone(cells):
+        return _as_texts(cells)
     with contextlib.suppress(WrongTypeError, ValueError, TypeError, OverflowError):
-        if np.ndarray in kinds:
+        if any(issubclass(kind, np.ndarray) for kind in kinds):
             return from_cells(cells)
         # Left to itself, Arrow would take True for 1.0, and round a large integer or a time among others.
         if len(kinds) <= 1 or kinds == {int, float}:
@@ -94,6 +99,11 @@ def column_of_cells(cells: list[Any]) -> pa.Array:
         lists = [cell if cell is None else _as_texts(np.array(cell, object).ravel()).to_pylist() for cell in cells]
         return pa.array(lists, pa.list_(pa.string()))
     return _as_texts(cells)
+
+
+def _differ_in_having_a_zone(cells: list[Any]) -> bool:
+    """Arrow would take all of these times as it takes the first."""
+    return len({cell.tzinfo is None for cell in cells if isinstance(cell, datetime.datetime)}) > 1
 
 
 def _as_texts(cells: Any) -> pa.Array:

@@ -10,8 +10,10 @@ import tensorflow as tf
 
 import etl
 import transforms
+from etl.read.in_memory import table_of
 from tests.support import read, write
 from transforms import DataError, JobError
+from transforms.sections import Source
 
 MATRIX = np.arange(60, dtype=np.float32).reshape(10, 6)
 FEATURES = {"x": "tensor", "y": "number"}
@@ -271,6 +273,19 @@ def test_what_a_decoder_masks_is_missing(tmp_path):
     whole = read(path, {"x": "tensor"}, decode=lambda content: {"x": decode(content)})
     listed = read(write(tmp_path / "a.csv", "x\na.dat\n"), {"x": {"type": "tensor", "decode": decode}})
     np.testing.assert_equal([whole.values["x"], listed.values["x"]], [[[1, np.nan]]] * 2)
+
+
+@pytest.mark.parametrize("second", [[3, 4], [3, 4, 5]])
+@pytest.mark.parametrize("holder", [list, pd.Series])
+def test_what_is_masked_in_a_row_in_memory_is_missing(holder, second):
+    rows = holder([np.ma.masked_equal([1, -999], -999), np.ma.masked_equal(second, -999)])
+    assert table_of(Source(data={"x": rows}))["x"].to_pylist() == [[1, None], second]
+
+
+def test_times_in_memory_keep_their_zone_or_their_lack_of_one():
+    times = [pd.Timestamp("2024-01-01 10:00"), pd.Timestamp("2024-01-01 10:00+05:00"), None]
+    column = table_of(Source(data={"at": times}))["at"]
+    assert column.to_pylist() == ["2024-01-01 10:00:00", "2024-01-01 10:00:00+05:00", None]
 
 
 def test_an_hdf5_type_that_numpy_lacks_does_no_harm_to_other_arrays(tmp_path):
