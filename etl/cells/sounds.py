@@ -4,19 +4,18 @@ import functools
 import io
 import math
 import wave
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import soundfile
 
 from etl.cells import media
+from etl.cells.cut_sounds import refuse_if_cut_short
 from etl.columns.arrays import Reasons
 from transforms import limits
 from transforms.features.audio import AudioFeature
 from transforms.fields import Field
 
-_CONTAINERS: dict[bytes, tuple[str, Literal["little", "big"]]] = {b"RIFF": ("WAV", "little"), b"FORM": ("AIFF", "big")}
 _MAX_RATE = 1_000_000  # the filter for resampling grows with it
 _FILTER_SECONDS = 0.1  # read beyond the cut, so that resampling sees what follows it
 
@@ -27,7 +26,7 @@ def read_sounds(column: pa.Array, field: Field, listing: media.Listing) -> tuple
 
 
 def _as_wav(feature: AudioFeature, content: bytes) -> bytes:
-    _refuse_if_cut_short(content)
+    refuse_if_cut_short(content)
     try:
         with soundfile.SoundFile(io.BytesIO(content)) as sound:
             rate = sound.samplerate
@@ -56,11 +55,3 @@ def _as_wav(feature: AudioFeature, content: bytes) -> bytes:
         file.setparams((levels.shape[1], 2, feature.rate, len(levels), "NONE", ""))
         file.writeframes(levels.tobytes())
     return buffer.getvalue()
-
-
-def _refuse_if_cut_short(content: bytes) -> None:
-    """libsndfile would read what there is. Programs that stream a sound leave a size of nearly 2 or 4 GB in it."""
-    if content[:4] in _CONTAINERS:
-        name, byte_order = _CONTAINERS[content[:4]]
-        if len(content) + 64 < int.from_bytes(content[4:8], byte_order) < 2**31 - 2**25:
-            raise media.UnreadableError(f"the {name} file is cut short")

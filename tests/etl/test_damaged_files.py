@@ -77,6 +77,17 @@ def test_a_damaged_avif_and_a_cut_aiff_reject_their_rows(tmp_path):
         assert reason in read(write(tmp_path / "a.csv", f"x\n{name}\n"), {"x": kind}).faults[2].reason
 
 
+@pytest.mark.parametrize(("format_", "subtype"), [("MP3", None), ("OGG", "VORBIS"), ("OGG", "OPUS")])
+def test_a_compressed_sound_that_is_cut_short_rejects_its_row(tmp_path, capfd, format_, subtype):
+    soundfile.write(sound := io.BytesIO(), np.sin(np.arange(48_000) ** 1.1), 16_000, format=format_, subtype=subtype)
+    tag = b"ID3\3\0\0\0\0\1\2" + bytes(130) if format_ == "MP3" else b""
+    write(tmp_path / "whole", content := tag + sound.getvalue())
+    write(tmp_path / "cut", content[: len(content) * 4 // 5])
+    table = read(write(tmp_path / "a.csv", "x\nwhole\ncut\n"), {"x": "audio"})
+    assert (table.lines, capfd.readouterr().err) == ([2], "")
+    assert "cut short" in table.faults[3].reason
+
+
 def test_an_arrow_file_whose_compression_pyarrow_would_overlook_is_refused(tmp_path):
     table = pa.table({"x": [1.0, 2.0]})
     options = pa.ipc.IpcWriteOptions(metadata_version=pa.ipc.MetadataVersion.V4, compression="lz4")
