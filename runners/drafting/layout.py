@@ -132,7 +132,8 @@ def _first_with_columns(
 def _has(file: InputFile, keys: dict[str, Any], labels: list[str]) -> bool:
     """A test set is often published without its labels."""
     try:
-        opened(file, keys, labels)
+        if labels:
+            opened(file, keys, labels)
     except MissingColumnError:
         return False
     return True

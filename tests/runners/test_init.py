@@ -3,6 +3,7 @@
 import dataclasses
 import gzip
 import io
+import itertools
 import json
 import re
 import struct
@@ -404,6 +405,13 @@ def test_lines_of_text_in_folders(init, rng):
         write(Path(f"d/{mood}/all.txt"), "\n".join(lines))
     assert init("d", "--predict", "mood")["features"] == {"line": "text"}
     assert rows_read() == (100, 0)
+
+
+def test_documents_in_folders_for_each_split(init):
+    for split, mood, number in itertools.product(("train", "test"), ("good", "bad"), range(12)):
+        write(Path(f"d/{split}/{mood}/{number}.txt"), f'"So {mood}, a film\nof {number} parts' if number else b"\0\1")
+    source = init("d", "--predict", "mood")["source"]
+    assert (source["format"], set(source["path"])) == ("files", {"train", "test"})
 
 
 def test_many_small_text_files_are_one_text_each_in_any_encoding(init, rng):
