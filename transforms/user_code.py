@@ -27,7 +27,8 @@ copy_folder: contextvars.ContextVar[str | None] = contextvars.ContextVar("copy_f
 """Where code is copied to, while a job is being stored."""
 
 _PICKLED = "function.pickle"
-_OUR_IMPORT = re.compile(rb"(?m)^\s*(?:from|import)\s+(etl|runners|trainer|transforms)\b")
+OUR_PACKAGES = ("etl", "runners", "trainer", "transforms")
+_OUR_IMPORT = re.compile(rf"(?m)^\s*(?:from|import)\s+({'|'.join(OUR_PACKAGES)})\b".encode())
 _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__))
 _loading = threading.RLock()
 

@@ -9,7 +9,8 @@ import zipfile
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-_PACKAGES = ("etl", "runners", "trainer", "transforms")
+from transforms.user_code import OUR_PACKAGES
+
 _SUFFIXES = (".py", ".html", ".css")
 _WORKERS_PLATFORM = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": "x86_64"}
 _WHEEL = "Wheel-Version: 1.0\nGenerator: fullpass\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
@@ -18,7 +19,7 @@ _WHEEL = "Wheel-Version: 1.0\nGenerator: fullpass\nRoot-Is-Purelib: true\nTag: p
 def write_wheel(folder: str) -> str:
     """A wheel of the code that is running, however that was installed. It takes no source tree and no network."""
     root, installed = pathlib.Path(__file__).parents[2], importlib.metadata.distribution("fullpass")
-    sources = sorted(path for package in _PACKAGES for path in (root / package).rglob("*") if path.suffix in _SUFFIXES)
+    sources = sorted(path for name in OUR_PACKAGES for path in (root / name).rglob("*") if path.suffix in _SUFFIXES)
     files = {path.relative_to(root).as_posix(): path.read_bytes() for path in sources}
     about = f"fullpass-{installed.version}.dist-info"
     scripts = [f"{script.name} = {script.value}" for script in installed.entry_points.select(group="console_scripts")]
