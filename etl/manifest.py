@@ -136,7 +136,7 @@ def _splits(found: Findings, run: str) -> dict[str, Any]:
                 "files": [f"{run}/{name}" for name in shards],
                 "bytes": sum(written.sizes[split] for written in found.written),
                 "labels": {
-                    name: {state: labels[split, name, state] for state in ("missing", "unseen")}
+                    name: {state: labels[split, name, state] for state in ("present", "missing", "unseen")}
                     for name in found.job.heads
                 },
             }
@@ -166,6 +166,8 @@ def _notes(found: Findings, splits: dict[str, Any]) -> list[str]:
                 f"{split} has {share:.0%} of the rows, since many share a value of {quoted(job.split.order_by)}"
             )
         for name, labels in splits[split]["labels"].items():
+            if not labels["present"]:
+                notes.append(f"heads.{name}: no row in {split} has a label")
             if count := labels["unseen"]:
                 rows = "1 row" if count == 1 else f"{count:,} rows"
                 notes.append(f"heads.{name}: {rows} in {split} with a label outside its classes, scored as wrong")

@@ -82,6 +82,12 @@ class Prepared(Transform):
     def examples(self, split: str) -> int:
         return self.manifest["splits"].get(split, {}).get("examples", 0)
 
+    @property
+    def validates(self) -> bool:
+        """Whether there are validation rows with a label to judge a model by."""
+        labels = self.manifest["splits"].get("validation", {}).get("labels", {})
+        return any(counts["present"] for counts in labels.values())
+
     def require_split(self, split: str) -> None:
         if not self.examples(split):
             present = listed(name for name in self.manifest["splits"] if self.examples(name))
@@ -147,10 +153,10 @@ def read_versioned(path: str) -> dict[str, Any]:
     """A JSON file of ours, in a format version that this release reads."""
     try:
         content = storage.read_json(path)
-        version = content["format_version"]
+        is_newer = (version := content["format_version"]) > FORMAT_VERSION
     except (ValueError, KeyError, TypeError):
         raise DataError(f"{storage.shown(path)} is damaged, or was not written by fullpass.") from None
-    if version != FORMAT_VERSION:
+    if is_newer:
         cause = f"has format version {version}, and this fullpass reads version {FORMAT_VERSION}"
         raise DataError(f"{storage.shown(path)} {cause}. Upgrade fullpass.")
     return dict(content)

@@ -114,6 +114,7 @@ class ShardWriter:
         for name, head in self.maker.job.heads.items():
             status = np.asarray(stored[head.status_key])[piece]
             status = status[stored[WINDOW_MASK][piece] > 0] if WINDOW_MASK in stored and status.ndim > 1 else status
+            written.labels[split, name, "present"] += int((status != NO_LABEL).sum())
             written.labels[split, name, "missing"] += int((status == NO_LABEL).sum())
             written.labels[split, name, "unseen"] += int((status > LABELLED).sum())
 

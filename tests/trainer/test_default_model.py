@@ -186,6 +186,15 @@ def test_the_last_epoch_is_kept_where_validation_has_no_label_or_no_finite_loss(
     assert state.best_epochs == {name: model.get_layer(name).get_weights()[0].item() for name in losses} == kept
 
 
+def test_a_validation_split_without_labels_does_not_stop_training(tmp_path):
+    frame = pd.DataFrame({"x": (x := np.linspace(-1, 1, 200)), "y": np.where(x < 0.5, 3 * x, np.nan)})
+    split, train = {"train": 0.8, "validation": 0.2, "order_by": "id"}, {"epochs": 5, "patience": 2}
+    run = prepare_frame(tmp_path, frame, {"x": "number"}, heads={"y": "regression"}, split=split, train=train)
+    assert run.manifest["notes"] == ["heads.y: no row in validation has a label"]
+    trainer.train(run.out)
+    assert json.loads((run.out / "model/training.json").read_text())["best_epochs"] == {"y": 5}
+
+
 def test_the_order_of_words_counts_and_padding_does_not(tmp_path):
     orders = np.random.default_rng(0).permuted(np.tile(["not", "good", "but", "bad"], (600, 1)), axis=1)
     frame = pd.DataFrame({"words": [" ".join(order) for order in orders]})

@@ -32,7 +32,7 @@ def uncalibrate(model: keras.Model) -> None:
 
 def calibrate(model: keras.Model, prepared: Prepared, job: Job) -> None:
     """On validation rows. Training rows are answered too well, so without any, only class weights are undone."""
-    validates = prepared.examples("validation") > 0
+    validates = prepared.validates
     layers = {name: maker_of(output) for name, output in model.output.items()}
     heads = {
         name: head

@@ -129,7 +129,7 @@ class Fitting:
         return dealt, steps or math.ceil(prepared.examples(split) / size)
 
     def _validation(self) -> tuple[Any, int | None]:
-        if not self._prepared.examples("validation"):
+        if not self._prepared.validates:
             return None, None
         size = self._plan.batch_size
         if self._devices.replicas == 1:  # on several, the last batch is filled up with rows that were seen already

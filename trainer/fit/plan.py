@@ -35,7 +35,7 @@ class Plan:
         batch_size = math.ceil(batch_size / replicas) * replicas
         steps = settings.steps_per_epoch or math.ceil(examples / batch_size)
         most = 5 if is_pretrained else 40 if is_deep else 200
-        if not prepared.examples("validation"):
+        if not prepared.validates:
             most = min(most, 20)  # with nothing to stop it, a long run would only learn the training rows by heart
         networks = len(job.heads) if has_network_per_head(prepared, job) else 1
         epochs = settings.epochs or int(np.clip(_STEP_BUDGET // networks // steps, 3, most))

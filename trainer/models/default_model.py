@@ -26,7 +26,7 @@ def default_outputs(prepared: Prepared, job: Job, inputs: dict[str, Tensor]) -> 
 def has_network_per_head(prepared: Prepared, job: Job) -> bool:
     """On a small table one head overfits while another still learns, and a network is cheap."""
     is_small_table = not (job.window or has_learned_encoders(prepared)) and prepared.examples("train") < _SMALL_TABLE
-    can_stop_apart = is_balanced(job) and prepared.examples("validation") > 0
+    can_stop_apart = is_balanced(job) and prepared.validates
     return job.model.build is None and is_small_table and can_stop_apart and len(job.heads) <= _MOST_NETWORKS
 
 

@@ -40,9 +40,9 @@ def tune(out: str, job: Job, tell: Callable[[Trial], None]) -> Trials:
         raise JobError("TF_CONFIG names a cluster, and tuning runs on one machine. Unset it.")
     with no_writer(f"{out}/data"), exhaustion_explained(out):
         prepared = Prepared(out)
-        if not prepared.examples("validation"):
+        if not prepared.validates:
             cure = "Give split.validation a share, and run `fullpass prepare` again"
-            raise JobError(f"{storage.shown(out)} has no validation split to compare trials on. {cure}.")
+            raise JobError(f"{storage.shown(out)} has no validation split with labels to compare trials on. {cure}.")
         prepared.verify()
         with sole_writer(f"{out}/tune") as confirm:
             return _Tuning(prepared, job).run(tell, confirm)

@@ -1,6 +1,6 @@
 version: 1
 source:
-  path: /tmp/tmpsfsic6pv/rows.parquet
+  path: /tmp/tmpj3ci8fpj/rows.parquet
 features:
   size:
     type: number
