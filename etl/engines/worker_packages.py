@@ -9,7 +9,7 @@ import zipfile
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from transforms.user_code import OUR_PACKAGES
+from transforms.user_modules import OUR_PACKAGES
 
 _SUFFIXES = (".py", ".html", ".css")
 _WORKERS_PLATFORM = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": "x86_64"}
