@@ -2,43 +2,30 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 from etl.columns.names import MissingColumnError
 from etl.files.listing import InputFile
 from etl.read.reading import Reading, first_look_without
 from etl.sources.base import Request
-from transforms.column import Column, Stats
+from transforms.column import Stats
 from transforms.errors import JobError
 from transforms.fields import Field
 from transforms.files import storage
 from transforms.job import Job
+from transforms.job_changes import changes_to_transform
 from transforms.prepared import Prepared, Transform
-from transforms.terminal.console import plain
 from transforms.terminal.progress import log
+from transforms.terminal.text import plain
 
 
 def require_same_transform(job: Job, earlier: Prepared) -> None:
     """A job may differ in its source, split and training, and in nothing that is part of the transform."""
-    now, then = _transform_settings(job), _transform_settings(earlier.job)
-    if changed := [key for key in now | then if now.get(key) != then.get(key)]:
+    if changed := changes_to_transform(job, earlier.job):
         cause = f"{', '.join(changed[:5])}: not as when {storage.shown(earlier.out)} was prepared"
         stored = storage.shown(earlier.path(earlier.manifest["job"]))
         raise JobError(f"{cause}, so its transform does not fit. Write it as in {stored}, or drop --transform-from.")
     if job.preprocess and earlier.job.preprocess and job.preprocess.digest() != earlier.job.preprocess.digest():
         log.warning(plain(f"the transform applies {job.preprocess} as it was when it was analyzed, not as it is now"))
-
-
-def _transform_settings(job: Job) -> dict[str, Any]:
-    def options(column: Column) -> dict[str, Any]:
-        return column.stored_options() | {"decode": None}
-
-    # The graph holds what `preprocess` did then. Its file may since have been edited for the sake of a model.
-    return {column.place: options(column) for column in job.columns} | {
-        "source.missing": sorted(job.source.missing),
-        "preprocess": job.preprocess and job.preprocess.name,
-        "window": job.window is not None,
-    }
 
 
 def fields_as_prepared(transform: Transform, inputs_only: bool = False) -> dict[str, Field]:

@@ -13,8 +13,8 @@ from transforms.files.checksums import Checksum, damage_to
 from transforms.job import Job
 from transforms.prepared import FORMAT_VERSION, Prepared, current_id, read_versioned
 from transforms.statistics import summary_files
-from transforms.terminal.console import plain
 from transforms.terminal.progress import log
+from transforms.terminal.text import plain
 
 _FOLDER = "summaries"
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from etl.read.ledger import Rejections
 from etl.read.reading import Reading
-from etl.read.staging import Report
+from etl.read.staging import ReadReport
 from etl.write.writing import Written
 from transforms.column import Stats
 from transforms.errors import DataError, quoted
@@ -38,7 +38,7 @@ class Provenance:
 class Findings:
     job: Job
     reading: Reading
-    reports: Sequence[Report]
+    reports: Sequence[ReadReport]
     stats: dict[str, Stats]
     layout: dict[str, Any]
     written: Sequence[Written]

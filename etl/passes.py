@@ -9,7 +9,7 @@ from etl.read.ledger import Rejections
 from etl.read.read_tasks import Divider
 from etl.read.reading import Reading
 from etl.read.rejection_watch import RejectionWatch
-from etl.read.staging import Report, Stager, staged_files
+from etl.read.staging import ReadReport, Stager, staged_files
 from etl.staged.files import StagedFile
 from etl.staged.placing import Placer
 from etl.staged.shuffling import ShardTask, all_parts, plan_shards
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Staged:
-    reports: list[Report]
+    reports: list[ReadReport]
     files: list[StagedFile]
     known: frozenset[str] = frozenset()
     """The paths of the files that hold the rows of known source files, and no others."""

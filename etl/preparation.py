@@ -155,7 +155,8 @@ def _source_files(
 def _look_at_source(job: Job, files: list[InputFile], lender: Prepared | None) -> Reading:
     needed = job.needed_fields()
     fields = borrowing.fields_as_prepared(lender) if lender else needed
-    request = Request(job.source, fields | placing_fields(job, needed), compact=job.preprocess is None)
+    wanted = fields | placing_fields(job, needed)
+    request = Request(job.source, wanted, answers=job.answer_fields(), compact=job.preprocess is None)
     if lender:
         return borrowing.look_as_prepared(lender, files, request)[0]
     return first_look_with_preprocess(job, files, request) if job.preprocess else first_look(files, request)

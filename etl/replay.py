@@ -63,7 +63,7 @@ def replayed(
     """`job` says how the files are read and split. New files may lack labels."""
     fields = fields_as_prepared(transform)
     wanted = fields | placing_fields(job, job.needed_fields()) | ({SLICE: Field(by, "text", ("--by",))} if by else {})
-    request = Request(job.source.without_lists(), wanted, is_training=not is_new, compact=job.preprocess is None)
+    request = Request(job.source.without_lists(), wanted, is_new=is_new, compact=job.preprocess is None)
     reading, absent = look_as_prepared(
         transform, files, request, lambda name: name in fields and not fields[name].is_input
     )
@@ -75,7 +75,7 @@ def replayed(
             splitter = splitter_for(job, staged)
             tasks = shard_tasks(job, staged.files, splitter, engine)
         columns = (chunk for file in staged.files for chunk in file.load(columns=[SLICE])[SLICE].chunks)
-        slicer = Slicer.of(columns, tuple(job.source.missing), folder) if by and staged.files else None
+        slicer = Slicer.of(columns, tuple(job.source.missing_in([by])[0]), folder) if by and staged.files else None
         present = {name: field for name, field in reading.fields.items() if name != SLICE}
         yield Replay(
             ExampleMaker(job, present, splitter, transform.graph), tasks, slicer, staged.rejections, unlabelled

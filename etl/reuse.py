@@ -13,8 +13,8 @@ from transforms.job import Job
 from transforms.job_file import store_job
 from transforms.prepared import Manifest, Prepared, current_id
 from transforms.sections import Source
-from transforms.terminal.console import plain
 from transforms.terminal.progress import log
+from transforms.terminal.text import plain
 
 Origin = dict[str, str]
 """A digest of each thing that shapes the data."""

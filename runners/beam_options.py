@@ -1,15 +1,15 @@
 """Beam's pipeline options, from the command line."""
 
 import argparse
+from collections.abc import Sequence
 from typing import Any
 
 from transforms.errors import JobError, quoted, suggestion
 
-_OWN_FLAGS = ("--out", "--runner", "--workers", "--limit", "--set", "--epochs", "--job-dir", "--verbose")
 _WORKER_FLAGS = {"FlinkRunner": ["--parallelism"], "DataflowRunner": ["--num_workers", "--max_num_workers"]}
 
 
-def beam_options(runner: str | None, workers: int | None, flags: list[str]) -> Any:
+def beam_options(runner: str | None, workers: int | None, flags: list[str], own_flags: Sequence[str] = ()) -> Any:
     """Beam only warns of a flag that it does not know, so a misspelt one is refused here."""
     if not (runner or workers or flags):
         return None
@@ -20,7 +20,7 @@ def beam_options(runner: str | None, workers: int | None, flags: list[str]) -> A
         name = flag.partition("=")[0]
         is_value = not flag.startswith("--") and index and flags[index - 1] in known
         if name not in known and not is_value:
-            hint = suggestion(name, [*_OWN_FLAGS, *known])
+            hint = suggestion(name, [*own_flags, *known])
             raise JobError(f"{quoted(name)} is a flag of neither this command nor Beam.{hint}")
     full_name = ""
     if runner:

@@ -45,7 +45,7 @@ def make_parser() -> argparse.ArgumentParser:
         subparser = subparsers.add_parser(
             name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.", allow_abbrev=False
         )
-        subparser.set_defaults(command=command)
+        subparser.set_defaults(command=command, usage=subparser.format_usage)
         return subparser
 
     drafting.add_arguments(add("init", drafting.init, "look at data, and write a job file to start from"))

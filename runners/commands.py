@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -19,8 +20,9 @@ from transforms.files.stores import use_options
 from transforms.job import Job
 from transforms.job_file import load_job
 from transforms.prepared import current_id
-from transforms.terminal.console import DRIFTED, plain
+from transforms.terminal.console import DRIFTED
 from transforms.terminal.progress import log
+from transforms.terminal.text import plain
 
 
 def prepare(arguments: argparse.Namespace) -> None:
@@ -40,7 +42,7 @@ def run(arguments: argparse.Namespace) -> None:
         cure = "Run `fullpass prepare` once, and then `fullpass train` on each worker"
         raise JobError(f"TF_CONFIG names a cluster, each of whose workers would prepare the data. {cure}.")
     if _needs_keras_to_check(job):
-        from trainer.fit.objectives import check_objectives
+        from trainer.fit.early_checks import check_objectives
 
         check_objectives(job)
     if _prepare(arguments, job):
@@ -118,7 +120,8 @@ def _print_report(summary: str | None) -> None:
 
 
 def _options(arguments: argparse.Namespace) -> Any:
-    return beam_options(arguments.runner, arguments.workers, arguments.beam_flags)
+    own_flags = re.findall(r"--[\w-]+", arguments.usage())
+    return beam_options(arguments.runner, arguments.workers, arguments.beam_flags, own_flags)
 
 
 def _load_job(arguments: argparse.Namespace, overrides: list[str]) -> Job:

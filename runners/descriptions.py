@@ -4,7 +4,8 @@ import numpy as np
 
 from transforms.column import Stats
 from transforms.errors import quoted
-from transforms.terminal.console import figure
+from transforms.features.category import shown_crossed
+from transforms.terminal.text import figure
 
 _NAMED = 3
 
@@ -30,6 +31,6 @@ def described(stats: Stats) -> str:
 
 
 def _some(count: int, what: str, names: list[str]) -> str:
-    shown = [quoted(name.replace("\x1f", " x "), 16) for name in names[:_NAMED]]
+    shown = [quoted(shown_crossed(name), 16) for name in names[:_NAMED]]
     examples = ": " + ", ".join(shown + ["..."] * (count > _NAMED)) if shown else ""
     return f"{count:,} {what if count > 1 else what[:-1]}{examples}"

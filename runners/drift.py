@@ -23,8 +23,8 @@ from transforms.prepared import Prepared
 from transforms.statistics.comparison import Comparison, Finding, usually_unseen
 from transforms.statistics.measures import Measures
 from transforms.statistics.profiles import Profile, Profiler, Profiles, added
-from transforms.terminal.console import percent
 from transforms.terminal.progress import advance, progress_bar
+from transforms.terminal.text import percent
 
 _BYTES_AT_A_TIME = 2**22
 _FILES_AT_A_TIME = 64
@@ -47,7 +47,7 @@ def drift(prepared: Prepared, given: str) -> dict[str, Any]:
     fields = fields_as_prepared(prepared, inputs_only=True)
     files, source = find_input(job, given, fields, described)
     labels = tuple(source.fields.get(name, name) for name in job.needed_fields() if name not in fields)
-    request = Request(source.without_lists(), fields, is_training=False, labels=labels)
+    request = Request(source.without_lists(), fields, is_new=True, labels=labels)
     while True:
         try:
             seen = _look_at(prepared, files, Reading(request, prepared.manifest["conventions"]))

@@ -26,8 +26,8 @@ from transforms.heads import Head
 from transforms.lazy import Tensor
 from transforms.prepared import Prepared, Transform, manifest_path
 from transforms.sections import IN_MEMORY, SPLITS, Split
-from transforms.terminal.console import plain
 from transforms.terminal.progress import advance, log, progress_bar
+from transforms.terminal.text import plain
 
 _BATCH_ROWS = 16_384
 

@@ -126,7 +126,6 @@ def _slots(cluster: Cluster) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with flink_cluster(arguments.task_managers, arguments.port) as cluster:
         log.warning(f"Flink runs at http://{cluster.master}, with {arguments.task_managers} task managers")
         if not arguments.command:

@@ -9,7 +9,7 @@ from trainer.feeding.inputs import model_inputs
 from trainer.feeding.samples import first_examples, last_steps, measures_of
 from transforms.lazy import Tensor
 from transforms.prepared import Prepared
-from transforms.terminal.console import plain, table
+from transforms.terminal.text import plain, table
 
 _RECORDS = 3
 _CELL_WIDTH = 28

@@ -6,8 +6,8 @@ from transforms.errors import listed, quoted
 from transforms.files import storage
 from transforms.prepared import Manifest
 from transforms.sections import SPLITS
-from transforms.terminal.console import metric, plain, table
 from transforms.terminal.rejected import reason_lines
+from transforms.terminal.text import metric, plain, table
 
 
 def preparation_summary(manifest: Manifest, out: str, is_reused: bool) -> str:

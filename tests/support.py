@@ -107,7 +107,8 @@ def read(path, features, batch_bytes=2**24, in_spans=False, heads=None, **source
     """A source's fields, as `prepare` reads them."""
     job = transforms.Job(source={"path": os.fspath(path)} | source, features=features, heads=heads or {})
     files = list_files(job.source)
-    reading = first_look(files, Request(job.source, job.needed_fields(), batch_bytes=batch_bytes))
+    request = Request(job.source, job.needed_fields(), answers=job.answer_fields(), batch_bytes=batch_bytes)
+    reading = first_look(files, request)
     table = Table({name: [] for name in job.needed_fields()}, [], {}, {})
     for file in files:
         converter = reading.open(file)

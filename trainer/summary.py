@@ -6,7 +6,7 @@ from typing import Any
 from trainer.tuning.trials import Trial, Trials
 from transforms.exports import export_numbers
 from transforms.files import storage
-from transforms.terminal.console import metric, plain, table
+from transforms.terminal.text import metric, plain, table
 
 
 def training_summary(metrics: dict[str, Any], target: str) -> str:

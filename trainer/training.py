@@ -12,7 +12,7 @@ from trainer.fit.calibration import calibrate, uncalibrate
 from trainer.fit.checkpoints import Checkpoints
 from trainer.fit.devices import find_devices
 from trainer.fit.fitting import Fitting
-from trainer.job_choice import training_job
+from trainer.job_choice import note_other_files, training_job
 from trainer.models.building import build_model
 from trainer.saving import clear_model_folder, open_model, saving_model
 from trainer.scoring.evaluation import Metrics, evaluate
@@ -45,6 +45,7 @@ def train(
     with no_writer(f"{out}/data"), exhaustion_explained(target):
         prepared = Prepared(out)
         job = training_job(prepared, job)
+        note_other_files(prepared, job)
         prepared.verify()
         try:
             return _train(prepared, job, target, storage.absolute(start_from) if start_from else None)

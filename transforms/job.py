@@ -1,5 +1,6 @@
 """The job: a source, the features and heads made from it, and how to split, store and train."""
 
+import collections
 import functools
 import operator
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -72,16 +73,23 @@ class Job(Options):
     @pydantic.field_validator("source", mode="before")
     @classmethod
     def _zip_a_list(cls, given: Any) -> Any:
-        """A list of sources is one source: its parts, and what they say of values and rejected rows."""
+        """A list of sources is one source: its parts, and what they say of types and rejected rows."""
         if not isinstance(given, list) or not given or not all(isinstance(part, dict) for part in given):
             return given
-        merged = {key: part[key] for part in given for key in ("missing", "types", "max_rejected") if key in part}
-        return given[0] if len(given) == 1 else {"zipped": given, "path": given[0].get("path")} | merged
+        if len(given) == 1:
+            return given[0]
+        types = [part["types"] for part in given if isinstance(part.get("types"), dict)]
+        whole = {"zipped": given, "path": given[0].get("path"), "types": dict(collections.ChainMap(*types))}
+        return whole | {key: value for part in given for key, value in part.items() if key == "max_rejected"}
 
     @pydantic.model_validator(mode="after")
     def _fit_together(self) -> Self:
         for name, column in [*self.features.items(), *self.heads.items()]:
-            column.bind(name, self.source.missing)
+            said = self.source.missing_in(column.from_ or [name])
+            if said[1:]:
+                cause = "the zipped sources differ in `missing`, and its fields are not listed under just one of them"
+                refuse(f"{cause}. Name them in that one's `fields`, or give all the same.", column.section, name)
+            column.bind(name, said[0])
         self._check_names()
         self._check_leaks()
         self._check_shares()
@@ -121,6 +129,10 @@ class Job(Options):
     def answers(self) -> dict[str, Head]:
         """The heads whose fields no feature may depend on."""
         return {name: head for name, head in self.heads.items() if not (head.reconstruct or head.ahead)}
+
+    def answer_fields(self) -> dict[str, str]:
+        """Their fields, each with its head's place."""
+        return {name: head.place for head in self.answers().values() for name in head.sources}
 
     def shares(self) -> dict[str, float]:
         """How the rows of the training files are divided."""

@@ -88,6 +88,11 @@ class Prepared(Transform):
         labels = self.manifest["splits"].get("validation", {}).get("labels", {})
         return any(counts["present"] for counts in labels.values())
 
+    @property
+    def compression_type(self) -> str:
+        """Of the shards, as TensorFlow names it."""
+        return "GZIP" if self.manifest["compression"] == "gzip" else ""
+
     def require_split(self, split: str) -> None:
         if not self.examples(split):
             present = listed(name for name in self.manifest["splits"] if self.examples(name))

@@ -130,6 +130,11 @@ class Source(Options):
         own = [path for paths in self.paths_by_split().values() for path in as_list(paths)]
         return [path for part in self.zipped for path in part.all_paths()] or own
 
+    def missing_in(self, fields: list[str]) -> list[list[str]]:
+        """Each different `missing` of the parts that these fields may come from."""
+        owners = ([part for part in self.zipped if name in part.fields] or self.zipped or [self] for name in fields)
+        return list({frozenset(part.missing): part.missing for parts in owners for part in parts}.values())
+
     def without_lists(self) -> "Source":
         """For workers, which are told their files. A list of all files could be too large to send."""
         firsts = {split: as_list(paths)[:1] for split, paths in self.paths_by_split().items()}

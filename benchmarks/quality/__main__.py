@@ -18,7 +18,8 @@ from benchmarks.quality.trees import tree_score
 from transforms.files import storage
 from transforms.job_file import store_job
 from transforms.prepared import Prepared
-from transforms.terminal.console import metric, quiet, table
+from transforms.terminal.console import quiet
+from transforms.terminal.text import metric, table
 
 _FULLPASS = Path(sys.executable).with_name("fullpass")
 

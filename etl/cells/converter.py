@@ -175,13 +175,15 @@ class Converter:
     def _instants(self, column: pa.Array, field: Field) -> tuple[np.ndarray, Reasons]:
         """Counts of a unit since 1970, from such counts or from times."""
         per_second = PER_SECOND[field.time_unit or "s"]
+        # The graph turns these into the zone's clock again. Rows are put in order by their times as written.
+        zone = field.time_zone if field.is_input else None
         if pa.types.is_temporal(column.type) or field.time_format:
             moments, reasons = self._times(column, field)
-            return moments.as_seconds() * per_second, reasons
+            return moments.as_seconds(zone) * per_second, reasons
         values, reasons = self._numbers(column, field)
         if reasons and (written := reasons[-1][0]).any():
             moments, reasons = self._times(pc.if_else(written, column, None), field)
-            values = np.where(written, moments.as_seconds() * per_second, values)
+            values = np.where(written, moments.as_seconds(zone) * per_second, values)
         if field.is_input:
             low, high = (limit.astype(np.int64) / 1e6 * per_second for limit in (times.FIRST, times.LAST))
             beyond = ((values < low) | (values > high)) & np.isfinite(values) & ~np.isin(values, field.markers)

@@ -50,11 +50,23 @@ def read_numbers(array: pa.Array, field: Field, decimal: str) -> tuple[np.ndarra
     kind = array.type
     if pa.types.is_string(kind):
         return _from_text(array, field, decimal)
+    if field.markers and (pa.types.is_float32(kind) or pa.types.is_float16(kind)):
+        return _widened(array.to_numpy(zero_copy_only=False), field.markers), []
     if pa.types.is_decimal(kind):
         array = array.cast(pa.string())  # Arrow's own cast of a decimal does not round correctly
     elif not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
         raise WrongTypeError("numbers")
     return _as_floats(array), []
+
+
+def _widened(narrow: np.ndarray, markers: tuple[float, ...]) -> np.ndarray:
+    """A marker that the narrow type has rounded becomes the number that the job names."""
+    values = narrow.astype(np.float64)
+    with np.errstate(over="ignore"):
+        for marker, rounded in zip(markers, np.array(markers, narrow.dtype), strict=True):
+            if np.isfinite(rounded) and rounded and float(rounded) not in markers:
+                values[narrow == rounded] = marker
+    return values
 
 
 def _from_text(texts: pa.Array, field: Field, decimal: str) -> tuple[np.ndarray, Reasons]:

@@ -56,8 +56,12 @@ class Times:
         texts = pa.array(self.moments, from_pandas=True).cast(pa.string())
         return pc.binary_join_element_wise(texts, pc.if_else(self.in_utc, "Z", ""), "").fill_null("")
 
-    def as_seconds(self) -> np.ndarray:
-        return np.where(np.isnat(self.moments), np.nan, self.moments.view(np.int64) / 1e6)
+    def as_seconds(self, zone: str | None = None) -> np.ndarray:
+        """Since 1970 in UTC. The times that had no zone are on this zone's clock."""
+        moments = self.moments
+        if zone not in (None, "UTC"):
+            moments = np.where(self.in_utc, moments, moments - zones.offsets_at(moments, str(zone)))
+        return np.where(np.isnat(moments), np.nan, moments.view(np.int64) / 1e6)
 
 
 def day_comes_first(columns: list[pa.Array]) -> tuple[bool | None, bool]:

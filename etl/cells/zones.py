@@ -30,14 +30,15 @@ def in_utc(moments: np.ndarray, names: pa.Array, own_zone: str | None) -> np.nda
         if (offset := _offsets(own_zone).get(name)) is not None:
             moments[rows] -= offset
         elif zone := _zones().get(name):
-            moments[rows] -= _offsets_at(moments[rows], zoneinfo.ZoneInfo(zone))
+            moments[rows] -= offsets_at(moments[rows], zone)
         else:
             moments[rows] = np.datetime64("NaT")
     return moments
 
 
-def _offsets_at(clocks: np.ndarray, zone: zoneinfo.ZoneInfo) -> np.ndarray:
+def offsets_at(clocks: np.ndarray, name: str) -> np.ndarray:
     """Arrow's own `assume_timezone` needs the system's tz files, and knows no summer time past their last entry."""
+    zone = zoneinfo.ZoneInfo(name)
     minutes, index = np.unique(clocks.astype("datetime64[m]"), return_inverse=True)
     offsets = [zone.utcoffset(each) if isinstance(each, datetime.datetime) else None for each in minutes.tolist()]
     return np.array(offsets, "timedelta64[us]")[index]

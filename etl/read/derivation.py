@@ -20,9 +20,9 @@ def first_look_with_preprocess(job: Job, files: list[InputFile], request: Reques
     reading, absent = first_look_without(files, request, is_field)
     fields = reading.request.fields
     needed, derived, has_analyzers = _trace(job, reading.fields, absent)
-    for head in job.answers().values():
-        for name in needed.intersection(head.sources):
-            cause = f"a feature is made from {quoted(name)}, which is the label of {head.place}"
+    for name, head in job.answer_fields().items():
+        if name in needed:
+            cause = f"a feature is made from {quoted(name)}, which is the label of {head}"
             raise JobError(f"preprocess: {cause}, so the model would be given the answer. Leave that field out.")
     marked = {name: dataclasses.replace(field, is_input=name in needed) for name, field in fields.items()}
     request = dataclasses.replace(reading.request, fields=marked)

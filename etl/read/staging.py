@@ -23,7 +23,7 @@ from transforms.terminal.progress import advance
 
 
 @dataclasses.dataclass
-class Report:
+class ReadReport:
     """What a task found."""
 
     group: int
@@ -50,8 +50,8 @@ class Stager:
     limit: int | None = None
     watch: RejectionWatch | None = None
 
-    def stage(self, task: ReadTask) -> Report:
-        report = Report(task.group)
+    def stage(self, task: ReadTask) -> ReadReport:
+        report = ReadReport(task.group)
         waiting: list[pa.RecordBatch] = []
         held = 0
         with (
@@ -80,7 +80,7 @@ class Stager:
         report.rejections, report.listed = ledger.rejections, listed.path
         return report
 
-    def _read(self, task: ReadTask, report: Report) -> Iterator[tuple[Converter, Rows, int]]:
+    def _read(self, task: ReadTask, report: ReadReport) -> Iterator[tuple[Converter, Rows, int]]:
         """Rows as fields, each batch with the number of rows that this task read from its file before it."""
         for converter in task.converters(self.reading):
             before = report.rows_read
@@ -96,7 +96,7 @@ class Stager:
             if report.rows_read == self.limit:
                 return
 
-    def _write(self, rows: pa.RecordBatch, task: ReadTask, report: Report) -> None:
+    def _write(self, rows: pa.RecordBatch, task: ReadTask, report: ReadReport) -> None:
         name, split = f"{task.key}-{len(report.staged):06}", task.files[0].split
         if split == "train":
             self._take_stock(rows.filter(rows[KEPT]) if self.placer.needs_sorting else rows, report)
@@ -108,7 +108,7 @@ class Stager:
         if self.placer.needs_sorting:
             report.part_keys[file.path] = sorting.part_keys(rows, file)
 
-    def _take_stock(self, kept: pa.RecordBatch, report: Report) -> None:
+    def _take_stock(self, kept: pa.RecordBatch, report: ReadReport) -> None:
         for name in set(filter(is_field, kept.column_names)) - report.filled_fields:
             column = kept[name].flatten() if pa.types.is_nested(kept[name].type) else kept[name]
             is_number = pa.types.is_floating(column.type)
@@ -118,7 +118,7 @@ class Stager:
             report.order_sketches.append((splitting.sketch(kept[POSITION].to_numpy()), len(kept)))
 
 
-def staged_files(reports: list[Report], placer: Placer) -> list[StagedFile]:
+def staged_files(reports: list[ReadReport], placer: Placer) -> list[StagedFile]:
     """All staged files. A span learns only now how many rows came before it, in its file and in the source."""
     files, kept = [], 0
     read: collections.Counter[int] = collections.Counter()

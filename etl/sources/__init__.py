@@ -49,7 +49,7 @@ def open_reader(file: InputFile, request: Request) -> Reader:
         cure = f"State `format` in the source: {', '.join(READERS)}"
         raise DataError(f"{storage.shown(file.path)}: its extension does not tell its format. {cure}.")
     reader = READERS[format_]
-    for option in _OPTIONS if request.is_training else ():
+    for option in () if request.is_new else _OPTIONS:
         if option not in reader.options and getattr(request.source, option) is not None:
             raise JobError(
                 f"source.{option} means nothing for {storage.shown(file.path)}, a {format_} file. Remove it."

@@ -27,7 +27,12 @@ class Request:
     source: Source
     fields: dict[str, Field]
     """By the name that each gets in the result. `Field.name` is its name in the source."""
-    is_training: bool = True
+    is_new: bool = False
+    """Whether the files are others than the job names, which not all of its source's keys need suit."""
+    keeps_every_row: bool = False
+    """Whether a row of totals or of empty cells counts as a row, as it must where each gets an answer."""
+    answers: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The fields that no input may hold a part of, each with the head whose label it is."""
     is_first_look: bool = False
     """Whether a key that no row has is taken for a mistake in the job, as opposed to missing values."""
     compact: bool = False

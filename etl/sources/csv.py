@@ -126,7 +126,7 @@ class CsvReader(Reader):
             return pc.match_substring_regex(texts, f'^(?:[{characters}]|"")*$').to_numpy(zero_copy_only=False)
 
         has_no_value = made_of(rf"\s\x1a\x{separator.hex()}")
-        if self._dialect.width == 1 or not self.request.is_training:
+        if self._dialect.width == 1 or self.request.keeps_every_row:
             # Here a row of empty cells is a row of missing values, unless only such rows follow it.
             trailing = np.logical_and.accumulate(has_no_value[::-1])[::-1] & run.is_last
             has_cells = pc.match_substring(texts, separator).to_numpy(zero_copy_only=False)
@@ -157,7 +157,7 @@ class CsvReader(Reader):
 
     def _ends_with_totals(self, texts: pa.Array, lines: np.ndarray) -> bool:
         has_rows_above = len(lines) and lines[-1] > self._dialect.skip + 1
-        if not has_rows_above or self._dialect.width < 2 or not self.request.is_training:
+        if not has_rows_above or self._dialect.width < 2 or self.request.keeps_every_row:
             return False
         label = totals.totals_label(cells_in(texts[-1].as_py().decode(), self._dialect.delimiter))
         return bool(label) and not pc.any(pc.match_substring_regex(texts[:-1], rf"^\W*{label}")).as_py()

@@ -20,6 +20,17 @@ class Selector:
     array: str
     column: str | None
     index: tuple[Any, ...]
+    extent: tuple[range, ...]
+    """The places that it takes along each axis."""
+
+    def overlaps(self, other: "Selector", within_a_row: bool) -> bool:
+        """Whether both take one value. Ranges of rows that are shifted against each other give each row two others."""
+        if (self.array, self.column) != (other.array, other.column):
+            return False
+        if within_a_row and self.extent[:1] != other.extent[:1]:
+            return False
+        pairs = (sorted(pair, key=len) for pair in zip(self.extent, other.extent, strict=True))
+        return all(any(place in longer for place in shorter) for shorter, longer in pairs)
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         return np.asanyarray((values[self.column] if self.column else values)[self.index])
@@ -52,7 +63,9 @@ def find_selector(text: str, user: str, arrays: Mapping[str, Any], path: str) ->
     if not _fits(parts, shape):
         cause = f"{quoted(text)} does not fit {quoted(name)}, whose shape is {list(shape)}"
         raise DataError(f"{storage.shown(path)}: {cause}. Mend the slice in source.fields.")
-    return Selector(name, column, parts)
+    taken = (range(size)[parts[axis] if axis < len(parts) else slice(None)] for axis, size in enumerate(shape))
+    extent = tuple(range(each, each + 1) if isinstance(each, int) else each for each in taken)
+    return Selector(name, column, parts, extent)
 
 
 def described(arrays: Mapping[str, Any]) -> str:

@@ -37,7 +37,7 @@ class XlsxReader(Reader):
         with open_workbook(file.path) as workbook:
             sheets = workbook.sheets
             # A workbook of new rows need not name its sheet as the training data did.
-            stated = source.sheet if request.is_training or source.sheet in sheets else None
+            stated = source.sheet if not request.is_new or source.sheet in sheets else None
             titles = [stated] if stated else [t for t in sheets if sheets[t].sheet_state == "visible"]
             if not titles or titles[0] not in sheets:
                 cause = f"has no sheet {quoted(source.sheet or '')}.{suggestion(source.sheet or '', sheets)}"
@@ -103,7 +103,7 @@ class XlsxReader(Reader):
         for (number, cells), (following, _) in itertools.pairwise(rows):
             values, fault = [], None
             labels[label := totals.totals_label(cell.value for cell in cells)] += 1
-            if label and not following and labels[label] == 1 and self.request.is_training:
+            if label and not following and labels[label] == 1 and not self.request.keeps_every_row:
                 fault = Fault(totals.REASON, label)
             for index, (letter, place) in enumerate(zip(letters, self._places.values(), strict=True)):
                 cell = cells[place] if place < len(cells) else None

@@ -35,7 +35,7 @@ def placing_fields(job: Job, fields: dict[str, Field]) -> dict[str, Field]:
 
     def ordering(name: str, user: str) -> Field:
         like = fields.get(name, Field(name, "number"))
-        words = dict.fromkeys(job.source.missing, "") | like.words
+        words = dict.fromkeys(job.source.missing_in([name])[0], "") | like.words
         times: dict[str, Any] = {"time_format": like.time_format, "time_zone": like.time_zone}
         return Field(name, "number", (user,), words=words, time_unit=like.time_unit or "s", **times)
 

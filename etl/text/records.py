@@ -18,7 +18,7 @@ class Syntax:
 
 
 @dataclasses.dataclass(frozen=True)
-class Records:
+class TextRecords:
     """The whole records at the start of some bytes."""
 
     data: bytes
@@ -39,7 +39,7 @@ class Records:
         return pa.Array.from_buffers(pa.large_binary(), len(self), buffers)
 
 
-def find_records(data: bytes, syntax: Syntax, final: bool) -> Records:
+def find_records(data: bytes, syntax: Syntax, final: bool) -> TextRecords:
     """`data` begins with a record. Unless it is `final`, an unfinished last record is left out."""
     ends = _line_ends(data, final)
     opens = closes = stray = np.empty(0, np.int64)
@@ -51,7 +51,7 @@ def find_records(data: bytes, syntax: Syntax, final: bool) -> Records:
     outside = np.flatnonzero(np.searchsorted(opens, ends) == np.searchsorted(closes, ends))
     bounds = np.concatenate([[0], ends[outside]])
     unclosed = np.searchsorted(bounds, stray[stray < bounds[-1]], "right") - 1
-    return Records(data, bounds, np.concatenate([[0], outside + 1]), unclosed, irregular)
+    return TextRecords(data, bounds, np.concatenate([[0], outside + 1]), unclosed, irregular)
 
 
 def without_space_before_quotes(data: bytes, syntax: Syntax) -> bytes:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from etl.files import streams
 from etl.text.encoding import Utf8Stream, declared_encoding, ensure_utf8
-from etl.text.records import Records, Syntax, find_records
+from etl.text.records import Syntax, TextRecords, find_records
 from transforms import limits
 from transforms.errors import DataError
 from transforms.files import storage
@@ -37,7 +37,7 @@ class ByteRange:
 class Run:
     """Whole records, in UTF-8."""
 
-    records: Records
+    records: TextRecords
     first_line: int
     is_last: bool
 
@@ -154,7 +154,7 @@ class TextFile:
                 cause = f"cannot be read as {self.encoding}: {error}"
                 raise DataError(f"{storage.shown(self.path)} {cause}. Check `encoding` in the source.") from None
 
-    def _read(self, place: ByteRange, syntax: Syntax) -> tuple[ByteRange, Records]:
+    def _read(self, place: ByteRange, syntax: Syntax) -> tuple[ByteRange, TextRecords]:
         with streams.open_plain(self.path, None) as stream:
             stream.seek(place.start)
             data = stream.read(place.size)
@@ -162,7 +162,7 @@ class TextFile:
             raise DataError(f"{storage.shown(self.path)} changed while it was being read. Run the command again.")
         return place, find_records(data, syntax, final=True)
 
-    def _scan(self, syntax: Syntax, size: int, skip: int) -> Iterator[tuple[ByteRange, Records]]:
+    def _scan(self, syntax: Syntax, size: int, skip: int) -> Iterator[tuple[ByteRange, TextRecords]]:
         with self._in_utf8() as stream:
             first = stream.read(max(size, 4))
             data, ahead = first.removeprefix(codecs.BOM_UTF8), stream.read(size)

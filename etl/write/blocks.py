@@ -14,7 +14,7 @@ from etl.staged.windows import Cutter, run_lengths
 from transforms.features.base import WINDOW_MASK
 from transforms.lazy import Tensor
 
-Transform = Callable[[pa.RecordBatch, np.ndarray], dict[str, Tensor]]
+Transformer = Callable[[pa.RecordBatch, np.ndarray], dict[str, Tensor]]
 """Of rows and their splits. A row that is only on loan from another part has the split -1."""
 
 _CHECKED_ROWS = 64
@@ -23,7 +23,7 @@ _CHECKED_ROWS = 64
 class RowBlock:
     unwindowed = 0
 
-    def __init__(self, parts: list[Part], splitter: Splitter, transform: Transform) -> None:
+    def __init__(self, parts: list[Part], splitter: Splitter, transform: Transformer) -> None:
         by_file = itertools.groupby(sorted(parts, key=lambda part: part.file.path), lambda part: part.file)
         tables = [(file, file.load([part.index for part in of_file])) for file, of_file in by_file]
         self.splits = np.concatenate([file.splits(table, splitter) for file, table in tables])
@@ -45,7 +45,7 @@ class WindowBlock:
         self,
         parts: list[Part],
         splitter: Splitter,
-        transform: Transform,
+        transform: Transformer,
         cutter: Cutter,
         offsets: dict[str, int],
         step: int,

@@ -15,6 +15,7 @@ from transforms.files import storage
 from transforms.sections import Source
 from transforms.terminal import console
 from transforms.terminal.progress import log
+from transforms.terminal.text import plain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,8 +54,8 @@ def init(arguments: argparse.Namespace) -> None:
         raise
     _deliver(job_text(draft, _folder_of_job(arguments)), arguments)
     for note in draft.notes:
-        log.warning(console.plain(note))
-    job = console.plain(shlex.quote(arguments.output or "job.yaml"))
+        log.warning(plain(note))
+    job = plain(shlex.quote(arguments.output or "job.yaml"))
     done = f"Wrote {job}, with" if arguments.output else "Save this as job.yaml, or add --output job.yaml. It has"
     print(f"{done} {draft.summary()}.\nNext: fullpass run {job} --out out", file=sys.stderr)
 

@@ -13,6 +13,7 @@ from runners.drafting.draft import Entry
 from runners.drafting.text_kinds import are_bracketed, list_separator
 from runners.drafting.values import Values, says_no_number
 from transforms.errors import DataError, listed, quoted
+from transforms.statistics.look_alikes import likeness
 from transforms.values.scaling import signed_log
 from transforms.values.spelling import NO, YES, in_natural_order
 
@@ -119,7 +120,7 @@ def _other_spellings(counts: collections.Counter[str]) -> dict[str, str]:
     usual: dict[str, str] = {}
     spellings = {}
     for text, _ in counts.most_common():
-        plain = " ".join(text.split()).casefold().rstrip(".")
+        plain = likeness(text)
         if len(text) > 2 and usual.setdefault(plain, text) != text:
             spellings[text] = usual[plain]
     return spellings if len(usual) > 1 else {}

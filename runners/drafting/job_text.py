@@ -8,7 +8,7 @@ from typing import Any
 from runners.drafting.draft import Draft, Entry
 from transforms.features.base import MISSING_FLAGS
 from transforms.files import storage
-from transforms.terminal.console import plain
+from transforms.terminal.text import plain
 
 _PLAIN = re.compile(r"(?:[^\W\d]|\.{0,2}/)[\w./*()+ -]*(?<! )")
 _TYPED_BY_YAML = re.compile(r"(?i)yes|no|true|false|on|off|null")

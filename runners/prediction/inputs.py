@@ -23,6 +23,8 @@ from transforms.sections import Source
 COPIED, ERROR, FAULTY_FIELD, FILE, ROW = "\0keep:", "\0error", "\0field", "\0file", "\0row"
 
 _GATHERED_BYTES = 2**20
+_OF_ONE_FORMAT = ("skip", "comment", "encoding", "delimiter")
+"""Keys of a source that say how its own files were saved, and would misread those of another format."""
 
 
 def plan_reading(export: Export, given: str, keep: list[str]) -> tuple[list[InputFile], Reading]:
@@ -34,7 +36,7 @@ def plan_reading(export: Export, given: str, keep: list[str]) -> tuple[list[Inpu
     fields |= {COPIED + name: Field(name, "raw", ("--keep",)) for name in keep}
     files, source = find_input(job, given, [field.name for field in fields.values()], manifest["fields"])
     labels = tuple(source.fields.get(name, name) for name in needed if name not in fields)
-    request = Request(source.without_lists(), fields, is_training=False, labels=labels)
+    request = Request(source.without_lists(), fields, is_new=True, keeps_every_row=True, labels=labels)
     return files, Reading(request, manifest["conventions"])
 
 
@@ -56,6 +58,8 @@ def _files(source: Source, given: str, columns: Iterable[str] = ()) -> tuple[lis
     own = format_of(trained_on if isinstance(trained_on, str) else next(iter(trained_on), ""), source, columns)
     theirs = format_by_extension(files[0].path)
     is_other_format = theirs not in (None, "text") and own not in ("files", "binary", "text")
+    if is_other_format and own not in (None, theirs):
+        source = source.model_copy(update=dict.fromkeys(_OF_ONE_FORMAT))
     return files, source.model_copy(update={"format": theirs if is_other_format else own or theirs})
 
 

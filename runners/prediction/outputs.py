@@ -120,8 +120,9 @@ def _as_json(column: pa.Array) -> pa.Array:
 def _for_json(column: pa.Array) -> pa.Array:
     """JSON has no NaN, and a float32 reads better with the digits that it has."""
     if pa.types.is_fixed_size_list(column.type):
-        values = _for_json(column.values)
-        return pa.FixedSizeListArray.from_arrays(values, column.type.list_size, mask=column.is_null())
+        size = column.type.list_size
+        values = _for_json(column.values.slice(column.offset * size, len(column) * size))
+        return pa.FixedSizeListArray.from_arrays(values, size, mask=column.is_null())
     if not pa.types.is_floating(column.type):
         return column
     return pc.if_else(pc.is_finite(column), column, None).cast(pa.string()).cast(pa.float64())

@@ -17,9 +17,9 @@ from transforms.errors import JobError
 from transforms.exports import Export
 from transforms.files import storage
 from transforms.prepared import current_id
-from transforms.terminal.console import plain
 from transforms.terminal.interruptions import exhaustion_explained
 from transforms.terminal.progress import advance, log, progress_bar
+from transforms.terminal.text import plain
 
 
 @dataclasses.dataclass(frozen=True)

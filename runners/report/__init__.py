@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from runners.results import Results
 from transforms.files import storage
-from transforms.terminal.console import plain
 from transforms.terminal.interruptions import exhaustion_explained
 from transforms.terminal.progress import log
+from transforms.terminal.text import plain
 
 if TYPE_CHECKING:
     from runners.report.data_part import DataPart

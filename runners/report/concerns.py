@@ -14,8 +14,8 @@ from transforms.prepared import Prepared
 from transforms.statistics.comparison import Comparison, usually_unseen
 from transforms.statistics.leaks import LIKELY_LEAK, giveaway
 from transforms.statistics.measures import Measures
-from transforms.terminal.console import metric, percent
 from transforms.terminal.rejected import reason_lines
+from transforms.terminal.text import metric, percent
 
 _MOSTLY = 0.5
 _IMBALANCE = 10

@@ -13,8 +13,8 @@ from transforms.lazy import Tensor
 from transforms.prepared import Prepared
 from transforms.statistics.measures import Measures
 from transforms.statistics.profiles import Profile
-from transforms.terminal.console import percent
 from transforms.terminal.progress import advance, progress_bar
+from transforms.terminal.text import percent
 
 _SAMPLED_ROWS = 4000
 _THUMBNAILS = 12

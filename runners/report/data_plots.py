@@ -14,7 +14,7 @@ from runners.report.drawing import COLOURS, Picture, drawn, label, new_axes
 from transforms.column import UNSEEN
 from transforms.statistics.measures import Axis
 from transforms.statistics.profiles import COUNTED_IDS, Distribution, Profile
-from transforms.terminal.console import percent
+from transforms.terminal.text import percent
 from transforms.values.spelling import in_natural_order
 
 _BARS = 32

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from PIL import Image
 
-from transforms.terminal.console import plain
+from transforms.terminal.text import plain
 
 COLOURS = {"train": "#3b6fb6", "validation": "#e69f00", "test": "#009e73"}
 MAIN, FAINT = COLOURS["train"], "#9aa3ad"

@@ -12,7 +12,7 @@ from runners.report.drawing import COLOURS
 from runners.results import Results
 from trainer.summary import kept_epochs
 from trainer.tuning.trials import Trials
-from transforms.terminal.console import metric, percent, plain
+from transforms.terminal.text import metric, percent, plain
 
 
 def render(results: Results, data: DataPart) -> tuple[str, int]:

@@ -9,6 +9,7 @@ from transforms.errors import FullpassError, JobError, quoted
 from transforms.files import storage
 from transforms.terminal import console
 from transforms.terminal.progress import log
+from transforms.terminal.text import plain
 
 _LAST_PORT = 65_535
 
@@ -34,7 +35,7 @@ def serve(arguments: argparse.Namespace) -> None:
         if not ipaddress.ip_address(host).is_loopback:
             log.warning(f"whoever can reach {host} can use the model: there is no password and no encryption")
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}{MODEL_PATH}:predict"
-        ready = console.plain(f"Serving {storage.shown(versions.current.folder)} at {url}")
+        ready = plain(f"Serving {storage.shown(versions.current.folder)} at {url}")
         with versions.watched():
             run_until_stopped(Routes(versions, arguments.max_request_mb * 2**20).application(), listener, ready)
 

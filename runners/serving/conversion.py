@@ -86,7 +86,7 @@ class Conversion:
         job, manifest = export.job, export.manifest
         self.fields = fields_as_prepared(export, inputs_only=True)
         source = job.source.without_lists().model_copy(update={"fields": {}, "pattern": None, "delimiter": None})
-        self._request = Request(source, self.fields, is_training=False, compact=job.preprocess is None)
+        self._request = Request(source, self.fields, is_new=True, compact=job.preprocess is None)
         self._conventions = manifest["conventions"]
         self._has_arrays = any(map(holds_arrays, self.fields.values()))
 

@@ -148,6 +148,6 @@ def _decoded(decode: UserCode, content: dict[str, str], place: str) -> dict[str,
     """As arrays, which tells them from what a client has sent."""
     try:
         cells = decode(binary_content(content)).items()
-        return {name: np.asarray(cell, object if isinstance(cell, bytes | str) else None) for name, cell in cells}
+        return {name: np.asanyarray(cell, object if isinstance(cell, bytes | str) else None) for name, cell in cells}
     except (DataError, ValueError) as error:
         raise RequestError(f"{place}: {_CONTENT}: {error}") from None

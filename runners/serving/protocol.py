@@ -11,8 +11,8 @@ import numpy as np
 
 from transforms import limits
 from transforms.errors import listed, quoted
-from transforms.terminal.console import plain
 from transforms.terminal.progress import log
+from transforms.terminal.text import plain
 
 FIELDS, EXAMPLES = SIGNATURES = ("serving_default", "serving_examples")
 TOO_DEEP = f"nested more than {limits.JSON_DEPTH} levels deep"

@@ -12,8 +12,8 @@ from transforms.errors import DataError, StoreError
 from transforms.exports import MODEL_FILE, NOTES_FOLDER, Export, export_numbers
 from transforms.files import storage
 from transforms.files.stores.base import FileState
-from transforms.terminal.console import plain
 from transforms.terminal.progress import log
+from transforms.terminal.text import plain
 
 _SECONDS_BETWEEN_LOOKS = 1
 _SECONDS_BETWEEN_LOOKS_AT_A_STORE = 10

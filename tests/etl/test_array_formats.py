@@ -293,3 +293,45 @@ def test_an_hdf5_type_that_numpy_lacks_does_no_harm_to_other_arrays(tmp_path):
         file["table"] = np.array([(1,)], [("y", "i4")])
         h5py.h5d.create(file.id, b"odd", h5py.h5t.UNIX_D32LE, h5py.h5s.create_simple((1,)))
     assert read(tmp_path / "a.h5", {"y": "number"}).values == {"y": [1]}
+
+
+def test_markers_are_found_in_narrow_floats_and_each_zipped_source_keeps_its_own(tmp_path):
+    x = np.float32([[-999.9, 1], [1e20, 2], [99999999, 3], [4, -999.9], [-1, 6]])
+    wide, half = np.float64([1e8, 99999999, np.float32(-999.9), 2, 0]), np.float16([-999.9, 1, 2, 3, 4])
+    fields = {"first": "x[:, 0]", "both": "x", "wide": "wide", "half": "half"}
+    source = [
+        {"path": npz(tmp_path / "x.npz", x=x, wide=wide, half=half), "fields": fields},
+        {"path": npy(tmp_path / "y.npy", np.float64([-1, -999.9, 1, 2, 3])), "fields": {"y": "data"}, "missing": [-1]},
+    ]
+    source[0]["missing"] = [-999.9, 1e20, 99999999]
+    features = dict.fromkeys(["first", "wide", "half", "y"], "number") | {"both": "tensor"}
+    job = transforms.Job(source=source, features=features, split={"train": 1})
+    means = {name: each["mean"] for name, each in etl.prepare(job, tmp_path / "out")["features"].items()}
+    assert means.pop("both") == [1.5, 3]
+    assert means == pytest.approx({"first": 1.5, "wide": (1e8 + 2) / 3, "half": 2.5, "y": -993.9 / 4})
+    with pytest.raises(JobError, match=r"features\.z: the zipped sources differ in `missing`"):
+        transforms.Job(source=source, features={"z": "number"})
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "example", "overlaps"),
+    [
+        ("data[:, 0:6]", "data[:, -1]", "row", True),
+        ("data", "data[:, 2]", "row", True),
+        ("data[:, ::2]", "data[:, 4]", "row", True),
+        ("data[:, ::2]", "data[:, 3]", "row", False),
+        ("data[:, :-1]", "data[:, 5]", "row", False),
+        ("data[:-1]", "data[1:, 0]", "row", False),
+        ("data[:-1]", "data[1:, 0]", "file", True),
+        ("data[:-1]", "data[-1, 0]", "file", False),
+    ],
+)
+def test_an_input_slice_that_holds_the_label_is_refused(tmp_path, x, y, example, overlaps):
+    source = {"path": npy(tmp_path / "a.npy", MATRIX), "fields": {"x": x, "y": y}, "example": example}
+    job = transforms.Job(source=source, features={"x": "tensor"}, heads={"y": "regression"})
+    if overlaps:
+        with pytest.raises(JobError, match=r"overlaps .* label of heads\.y"):
+            etl.prepare(job, tmp_path / "out")
+    assert read(
+        source.pop("path"), {"x": "tensor"}, heads={"y": {"type": "regression", "reconstruct": overlaps}}, **source
+    ).lines

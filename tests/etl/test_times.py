@@ -90,3 +90,10 @@ def test_now_and_the_year_0_are_no_times_and_a_format_names_each_part_once(tmp_p
     assert list(read_times(tmp_path, ["2024-01-01", "0000-01-01"])[1]) == [3]
     with pytest.raises(JobError, match="not a strftime format"):
         read_times(tmp_path, ["01/02/2024 09:05"], format="%d/%m/%Y %H:%m")
+
+
+def test_a_written_time_among_counts_is_on_the_clock_of_the_zone(tmp_path):
+    path = write(tmp_path / "a.csv", "when\n1700000000\n2024-07-01 12:00\n2024-07-01 12:00Z\n")
+    table = read(path, {"when": {"type": "datetime", "unit": "s", "timezone": "Europe/Oslo"}})
+    meant = [datetime.datetime.fromisoformat(f"2024-07-01T12:00{zone}").timestamp() for zone in ("+02:00", "Z")]
+    assert table.values["when"] == [1700000000, *meant]

@@ -2,9 +2,15 @@ import json
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
+import transforms
+from etl.read.reading import Reading
+from etl.sources.base import Request
 from runners import cli
+from runners.prediction.inputs import find_input
+from runners.prediction.outputs import open_output
 from runners.prediction.predicting import predict_file
 from tests.support import cut_small, write
 from transforms import DataError, JobError
@@ -95,3 +101,35 @@ def test_a_runner_writes_shards_that_hold_each_row_once_in_order_with_its_positi
     assert found.index[found["error"].notna()].tolist() == [700]
     scalars = ["id", "up", "shade", "shade_probability", "error"]
     pd.testing.assert_frame_equal(found[scalars], expected[scalars], rtol=1e-5)
+
+
+def test_how_the_source_was_saved_is_not_applied_to_another_format(tmp_path):
+    job = transforms.Job(source={"path": "a.csv", "skip": 2, "encoding": "utf-16"}, features={"x": "number"})
+    for name, content in (
+        ("in.jsonl", b'{"x": 1}\n{"x": 2}\n{"x": 3}\n'),
+        ("in.csv", "a\nb\nx\n1\n2\n3".encode("utf-16")),
+    ):
+        (file,), source = find_input(job, str(write(tmp_path / name, content)), ["x"], ["x"])
+        converter = Reading(Request(source, job.needed_fields(), is_new=True), {}).open(file)
+        assert [converter.convert(rows).columns["x"].to_pylist() for rows in converter.batches()] == [[1, 2, 3]]
+
+
+def test_json_lines_take_a_slice_of_vectors(tmp_path):
+    batch = pa.record_batch({"v": pa.array([[1, 2], None, [5, 6], [7, 8]], pa.list_(pa.float32(), 2))})
+    with open_output(str(tmp_path / "p.jsonl"), {}) as append:
+        append(batch.slice(1, 2))
+    assert (tmp_path / "p.jsonl").read_text() == '{"v": null}\n{"v": [5.0, 6.0]}\n'
+
+
+def test_a_row_of_totals_gets_an_answer_and_is_not_scored(shop, predict, tmp_path, capsys):
+    rows = shop.frame[:200].rename_axis("name").reset_index()
+    pd.concat([rows, pd.DataFrame({"name": ["Total"], "up": [2e5]})]).to_csv(tmp_path / "in.csv", index=False)
+    assert predict(tmp_path / "in.csv")[0] == (201, 0)
+    assert cli.run(["evaluate", str(shop.out), str(tmp_path / "in.csv"), "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert (found["examples"], found["rejected"]) == (200, 1)
+
+
+def test_a_misspelt_flag_is_matched_with_the_commands_own(capfd):
+    assert cli.run(["predict", "out", "in.csv", "--output", "p.csv", "--kepp", "id"]) == 2
+    assert "'--keep'" in capfd.readouterr().err

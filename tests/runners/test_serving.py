@@ -33,12 +33,16 @@ from etl.engines.servers import is_listening
 from runners import cli
 from runners.prediction.predicting import predict_file
 from runners.serving.batching import Batcher
+from runners.serving.columns import column_of
+from runners.serving.instances import Inputs
 from runners.serving.model import Model
 from runners.serving.protocol import Query, Reply
 from runners.serving.routes import Routes
 from runners.serving.versions import Versions
 from tests.support import answers, write
+from transforms.fields import Field
 from transforms.files import storage
+from transforms.user_code import UserCode
 
 INPUTS = ["id", "x", "Z value", "colour", "class", "items", "when"]
 ROW = {"id": 1, "x": 0.5, "Z value": 1, "colour": "red", "class": 2, "items": "a|b", "when": "2024-03-04"}
@@ -558,3 +562,10 @@ def test_no_path_is_read_and_a_bad_file_or_shape_names_its_field(specimens, tmp_
         ({"content": b64(b"{")}, "content: decoders.py:unbundle failed at line"),
     ]:
         assert f"instance 1: {message}" in refusal(**change)
+
+
+def test_what_decode_masks_is_missing():
+    decode = UserCode.of(lambda content: {"v": np.ma.masked_equal([1.0, -9.0], -9)})
+    cells = Inputs({"v": ["v"]}, 1, decode=decode).cells(Query.parse(json.dumps({"instances": [b64(b"x")]}).encode()))
+    values = column_of(cells.columns["v"], Field("v", "tensor", shape=(2,))).to_pylist()
+    np.testing.assert_array_equal(np.array(values, float), [[1, np.nan]])

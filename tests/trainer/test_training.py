@@ -174,6 +174,8 @@ def test_a_job_or_model_that_does_not_fit_the_data_is_refused(own, tmp_path):
     stored = out / "data" / own.manifest["job"]
     with pytest.raises(JobError, match=r"features\.x: not as when"):
         trainer.train(out, transforms.load_job(stored, ["features.x.scale=log"]))
+    with pytest.raises(JobError, match=r"source\.missing, source\.skip: not as when"):
+        trainer.train(out, transforms.load_job(stored, ["source.skip=1", "source.missing=7"]))
 
     job = transforms.load_job(stored)
     job.model.build = transforms.Job(**PLAIN, model={"build": lambda inputs, heads: {"Z": inputs["x"]}}).model.build

@@ -1,12 +1,17 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.special
+import tensorflow as tf
 from sklearn.utils.class_weight import compute_sample_weight
 
 import etl
 import trainer
 import transforms
-from tests.support import Run
+from tests.support import Run, prepare_frame
+from trainer.fit.objectives import ExtraMetric
+from trainer.models.balance import judged_loss
+from transforms.prepared import Prepared
 
 TRAIN = {
     "digits": ["0", "1", "1.0", "0"],
@@ -16,6 +21,7 @@ TRAIN = {
     "soft": ["0", "0.25", "1", "0.5"],
     "numbers": ["10", "9", "2.0", "10"],
     "tags": ["b;a", "a;a", ";", ""],
+    "tabbed": ["light blue\tred", "red", "light blue", "red"],
     "price": ["0", "1", "2.5", "unknown"],
 }
 TEST = {"sizes": "medium", "numbers": "77", "tags": "a;z;y", "price": "3"}
@@ -33,6 +39,7 @@ def run(tmp_path_factory):
         "fixed": {"type": "multiclass", "from": "numbers", "classes": [10, 5, 9, 2], "encoding": "one_hot"},
         "band": {"type": "multiclass", "from": "price", "bins": [1, 2], "missing": "unknown"},
         "tags": {"type": "multilabel", "separator": ";"},
+        "tabbed": {"type": "multilabel", "separator": "\t"},
         "price": {"type": "regression", "missing": "unknown"},
     }
     source = {"path": {"train": folder / "train.csv", "test": folder / "test.csv"}}
@@ -58,6 +65,7 @@ def run(tmp_path_factory):
         ("fixed", ["10", "5", "9", "2"], np.eye(4)[[0, 2, 3, 0]], [1, 1, 1, 1]),
         ("band", ["[-inf, 1)", "[1, 2)", "[2, inf)"], [0, 1, 2, 0], [1, 1, 1, 0]),
         ("tags", ["a", "b"], [[1, 1], [1, 0], [0, 0], [0, 0]], [1, 1, 1, 0]),
+        ("tabbed", ["light blue", "red"], [[1, 1], [0, 1], [1, 0], [0, 1]], [1, 1, 1, 1]),
     ],
 )
 def test_classes_labels_and_weights(run, head, classes, labels, weights):
@@ -93,3 +101,39 @@ def test_an_unseen_label_is_scored_as_wrong(run):
         assert metrics[head]["accuracy"] == metrics[head]["baseline"]["accuracy"] == 0
     # The constant guess is "a", and the row has "a" and two unseen classes.
     assert metrics["tags"]["baseline"]["micro_f1"] == 0.5
+
+
+def head_of(**options):
+    return transforms.Job(source={"path": "a.csv"}, features={"x": "number"}, heads={"y": options}).heads["y"]
+
+
+def test_a_soft_label_beside_another_class_is_refused(tmp_path):
+    with pytest.raises(transforms.DataError, match=r"soft ones, and also '1\.5'"):
+        prepare_frame(tmp_path, pd.DataFrame({"y": [0.5, 1.5] * 10}), {}, heads={"y": "binary"})
+
+
+def test_what_class_weights_add_to_a_multilabel_head_is_the_shift_in_its_odds():
+    labels = np.random.default_rng(0).random((20_000, 4)) < [0.5, 0.2, 0.05, 0.02]
+    counts = labels.sum(axis=0)
+    weights = [np.mean(counts.mean() / counts[row]) if row.any() else 1 for row in labels]
+    shift = scipy.special.logit(np.average(labels, 0, weights)) - scipy.special.logit(labels.mean(axis=0))
+    head = head_of(type="multilabel", class_weight="balanced")
+    found = head.class_weight_logits({"counts": counts.tolist(), "size": 4}, labels.astype(float))
+    np.testing.assert_allclose(found, shift, atol=0.01)
+
+
+@pytest.mark.parametrize("missing", [[], [-1]])
+@pytest.mark.parametrize(("name", "expected"), [("mse", 14 / 3), ("RootMeanSquaredError", (14 / 3) ** 0.5)])
+def test_a_keras_metric_leaves_out_the_gaps_of_a_vector(missing, name, expected):
+    metric = ExtraMetric(name, head_of(type="regression", scale="none", missing=missing), {"size": 2, "mean": 0})
+    label = tf.constant([[1.0, 2.0], [3.0, missing[0] if missing else np.nan]])
+    metric.update_state(label, tf.zeros([2, 2]), tf.ones([2]))
+    assert float(metric.result()) == pytest.approx(expected)
+
+
+def test_a_gain_in_a_poisson_loss_counts_below_zero_too(run):
+    prepared = Prepared(run.out)
+    job = prepared.job_with(["heads.price.loss=poisson"])
+    logs = {f"val_{name}_loss": 1.0 for name in job.heads}
+    worse, better = (logs | {"val_price_loss": loss, "val_loss": 11 + loss} for loss in (-5, -9))
+    assert judged_loss(prepared, job, better) < judged_loss(prepared, job, worse)

@@ -142,13 +142,14 @@ def _blocks_of_records(prepared: Prepared, split: str, order: Order, share: Shar
     by_files = len(files) % workers == 0 or len(files) >= _SHARDS_AT_A_TIME * workers
     takes_all = by_files or prepared.examples(split) < workers * len(files)
     files = files[worker::workers] if by_files else files
-    compression = "GZIP" if prepared.manifest["compression"] == "gzip" else ""
     shards, is_fetched = tf.data.Dataset.from_tensor_slices(files), storage.is_url(prepared.out)
     held = min(math.ceil(_SHUFFLED_BYTES / _record_bytes(prepared, split)), _SHUFFLED_ROWS)
 
     @tf.autograph.experimental.do_not_convert
     def read(file: Tensor) -> tf.data.Dataset:
-        records = tf.data.TFRecordDataset(_fetched(file) if is_fetched else file, compression, _READ_BYTES)
+        records = tf.data.TFRecordDataset(
+            _fetched(file) if is_fetched else file, prepared.compression_type, _READ_BYTES
+        )
         return (records if takes_all else records.shard(workers, worker)).batch(math.ceil(held / _RUNS_IN_A_BLOCK))
 
     if not order.shuffle:

@@ -20,12 +20,12 @@ def first_examples(prepared: Prepared, split: str, most: int) -> dict[str, Tenso
     prepared.require_split(split)
     entry = prepared.manifest["splits"][split]
     most = min(most, max(_MOST_BYTES * entry["examples"] // entry["bytes"], 1))
-    compression = "GZIP" if prepared.manifest["compression"] == "gzip" else ""
     found: list[Tensor] = []
     for name in entry["files"]:
         prepared.verify([name])
         with LocalCopy(prepared.path(name)) as path:
-            found += tf.data.TFRecordDataset(path, compression).take(most - sum(map(len, found))).batch(most)
+            records = tf.data.TFRecordDataset(path, prepared.compression_type)
+            found += records.take(most - sum(map(len, found))).batch(most)
         if sum(map(len, found)) == most:
             break
     return parse_records(prepared, tf.concat(found, axis=0))

@@ -45,7 +45,7 @@ def calibrate(model: keras.Model, prepared: Prepared, job: Job) -> None:
     of_logits = functional(model.input, {name: layers[name].input for name in job.heads if name in heads})
     for name, (logits, truth) in _sample(of_logits, prepared, heads, "validation" if validates else "train").items():
         head = heads[name]
-        undone = head.class_weight_logits(prepared.stats(head))
+        undone = head.class_weight_logits(prepared.stats(head), truth)
         layers[name].calibrate(*fitted_correction(logits, truth, head, undone, sharpens=validates))
 
 

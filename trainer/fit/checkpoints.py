@@ -16,8 +16,8 @@ from transforms.files import storage
 from transforms.files.local_copies import LocalCopy
 from transforms.job import Job
 from transforms.prepared import Prepared
-from transforms.terminal.console import plain
 from transforms.terminal.progress import log
+from transforms.terminal.text import plain
 
 
 @dataclasses.dataclass

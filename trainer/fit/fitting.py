@@ -12,7 +12,8 @@ from trainer.fit.averaging import Averaging
 from trainer.fit.callbacks import KeepState, Patience, Progress, TensorBoardLogs
 from trainer.fit.checkpoints import Checkpoints, State
 from trainer.fit.devices import Devices
-from trainer.fit.objectives import compile_model, try_objectives
+from trainer.fit.early_checks import try_objectives
+from trainer.fit.objectives import compile_model
 from trainer.fit.plan import Plan
 from trainer.fit.selection import KeepBest
 from trainer.models.pretrained import set_tuned

@@ -6,9 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from trainer.feeding.dataset import batches, training_batch
 from trainer.models.balance import loss_weights
-from trainer.models.pretrained import check_encoders
 from transforms.column import Stats
 from transforms.errors import JobError, quoted
 from transforms.heads import Head
@@ -62,10 +60,11 @@ class ExtraMetric(keras.metrics.Metric):
 
     def update_state(self, label: Tensor, prediction: Tensor, sample_weight: Tensor) -> None:
         head = self._head
-        label, prediction = head.for_metrics(head.as_given(label), prediction, self._stats)
-        counts = tf.cast(sample_weight > 0, tf.float32)
-        if not self._is_own:
-            label = head.for_keras(label, self.name, self._stats)
+        label, counts = head.as_given(label), tf.cast(sample_weight > 0, tf.float32)
+        if self._is_own:
+            label, prediction = head.for_metrics(label, prediction, self._stats)
+        else:
+            label, prediction, counts = head.for_keras_metric(self.name, label, prediction, counts, self._stats)
         if self._function is None:
             self._total.update_state(label, prediction, sample_weight=counts)
         else:
@@ -119,39 +118,6 @@ def make_optimizer(job: Job, usual_rate: float | None = None) -> keras.optimizer
     except (TypeError, ValueError) as error:
         cause = str(error).strip().splitlines()[-1]
         raise JobError(f"train.optimizer: Keras does not take this: {cause}") from None
-
-
-def check_objectives(job: Job) -> None:
-    """Fail on what only Keras or the user's code can tell to be wrong, before any heavy work."""
-    make_optimizer(job)
-    check_encoders(job)
-    for code in (job.model.build, job.train.callbacks):
-        if code:
-            code.load()
-    for head in job.heads.values():
-        HeadLoss(head, {})
-        extra_metrics(head, {})
-
-
-def try_objectives(prepared: Prepared, job: Job) -> None:
-    """Call each loss and metric once. Inside `fit`, a failure would come wrapped in pages of traceback."""
-    if not any(head.metrics or isinstance(head.loss, UserCode) for head in job.heads.values()):
-        return
-    first = batches(prepared, "train", 2, lambda stored: training_batch(prepared, job.heads, stored))
-    _, labels, weights = next(iter(first))
-    for name, head in job.heads.items():
-        stats = prepared.stats(head)
-        label = tf.cast(labels[name], tf.float32)
-        guess = tf.fill([*weights[name].shape, stats["size"]], 1 / (stats["size"] + 1))
-        try:
-            HeadLoss(head, stats)(label, guess, weights[name])
-            for metric in extra_metrics(head, stats):
-                metric.update_state(label, guess, weights[name])
-        except JobError:
-            raise
-        except Exception as error:
-            shapes = f"labels of shape {label.shape} and predictions of shape {guess.shape}"
-            raise JobError(f"{head.place}: its loss or a metric fails on {shapes}: {error}") from error
 
 
 def _instance(given: Any) -> Any:

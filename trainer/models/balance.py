@@ -38,5 +38,7 @@ def _scales(prepared: Prepared, job: Job) -> dict[str, float]:
 
 
 def is_balanced(job: Job) -> bool:
-    """The scale of a user's own loss is not known, so there the weights are left to the user."""
-    return len(job.heads) > 1 and not any(isinstance(head.loss, UserCode) for head in job.heads.values())
+    """A loss whose best is not known to be 0 cannot be set against the others, so there the weights are the user's."""
+    return len(job.heads) > 1 and not any(
+        isinstance(head.loss, UserCode) or head.loss == "poisson" for head in job.heads.values()
+    )

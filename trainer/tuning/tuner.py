@@ -12,9 +12,10 @@ import keras
 from trainer.fit.checkpoints import Checkpoints, training_digest
 from trainer.fit.cluster import cluster_role
 from trainer.fit.devices import find_devices
+from trainer.fit.early_checks import check_objectives
 from trainer.fit.fitting import Fitting
-from trainer.fit.objectives import check_objectives, make_optimizer
-from trainer.job_choice import training_job
+from trainer.fit.objectives import make_optimizer
+from trainer.job_choice import note_other_files, training_job
 from trainer.models.building import build_model
 from trainer.models.pretrained import check_encoders
 from trainer.tuning.search import Search, default_space, extremes
@@ -27,9 +28,9 @@ from transforms.job import Job
 from transforms.job_file import load_job, store_job
 from transforms.prepared import Prepared
 from transforms.search_space import Space
-from transforms.terminal.console import plain
 from transforms.terminal.interruptions import exhaustion_explained
 from transforms.terminal.progress import log
+from transforms.terminal.text import plain
 
 _USUAL_TRIALS = 20
 
@@ -43,6 +44,7 @@ def tune(out: str, job: Job, tell: Callable[[Trial], None]) -> Trials:
         if not prepared.validates:
             cure = "Give split.validation a share, and run `fullpass prepare` again"
             raise JobError(f"{storage.shown(out)} has no validation split with labels to compare trials on. {cure}.")
+        note_other_files(prepared, job)
         prepared.verify()
         with sole_writer(f"{out}/tune") as confirm:
             return _Tuning(prepared, job).run(tell, confirm)

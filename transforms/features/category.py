@@ -110,7 +110,7 @@ class CategoryFeature(Feature):
 
     def id_names(self, stats: Stats, vocabulary: Sequence[str]) -> Sequence[str]:
         """With no vocabulary, the ids of its measures are those of the hash buckets."""
-        names = [text.replace(_CROSS, " x ") for text in vocabulary]
+        names = list(map(shown_crossed, vocabulary))
         return names or [f"(bucket {number})" for number in range(self.hash_buckets or 0)]
 
     def _items(self, values: Tokens, separator: str) -> Tensor:
@@ -131,3 +131,7 @@ class CategoryFeature(Feature):
             return found
         bucket = tf.strings.to_hash_bucket_fast(texts, self.hash_buckets)
         return tf.where(tf.equal(found, stats["unseen_id"]), found + bucket, found)
+
+
+def shown_crossed(value: str) -> str:
+    return value.replace(_CROSS, " x ")

@@ -16,7 +16,7 @@ from transforms.statistics.measures import Axis, Measures, flat_lists
 from transforms.values import cleaning
 from transforms.values.cleaning import Tokens
 
-PADDING_ID, UNSEEN_ID = 0, 1
+UNSEEN_ID = 1  # 0 is padding
 
 # A token is a run of letters and digits, or any other single character. Scripts without spaces go letter by letter.
 _LONE_CHARACTER = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|[^\pL\pN\pM\s\pZ])"

@@ -37,6 +37,8 @@ class Head(Column):
     """The Keras losses that suit it, the default first."""
     reported: ClassVar[tuple[str, ...]]
     """The metrics that it always gets."""
+    has_one_class_a_row: ClassVar[bool] = True
+    """Only then does `class_weight` make all classes equally common."""
 
     weight: pydantic.NonNegativeFloat = 1.0
     loss: NameOrCode | None = None
@@ -111,6 +113,13 @@ class Head(Column):
         """Both in the data's own units."""
         return label, prediction
 
+    def for_keras_metric(
+        self, name: str, label: Tensor, prediction: Tensor, counts: Tensor, stats: Stats
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """What Keras's metric of this name is given, with how much each row counts."""
+        label, prediction = self.for_metrics(label, prediction, stats)
+        return self.for_keras(label, name, stats), prediction, counts
+
     @abc.abstractmethod
     def constant_guesses(self, stats: Stats) -> list[np.ndarray]:
         """The best predictions that ignore the inputs, going by the training split."""
@@ -120,13 +129,13 @@ class Head(Column):
         guess = self.constant_guesses(stats)[0]
         if self.activation is None:
             return guess
-        if self.class_weight:
+        if self.class_weight and self.has_one_class_a_row:
             return np.zeros_like(guess)
         guess = np.clip(guess, 1e-6, 1 - 1e-6)
         return np.log(guess if self.activation == "softmax" else guess / (1 - guess))
 
-    def class_weight_logits(self, stats: Stats) -> np.ndarray:
-        """What training with `class_weight` adds to the logits."""
+    def class_weight_logits(self, stats: Stats, labels: np.ndarray) -> np.ndarray:
+        """What training with `class_weight` adds to the logits, for rows whose labels are like these."""
         return self.constant_logits(stats) - self.model_copy(update={"class_weight": None}).constant_logits(stats)
 
     def constant_loss(self, stats: Stats) -> float:

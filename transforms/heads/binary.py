@@ -51,6 +51,10 @@ class Binary(Head):
         soft = any(share is not None and 0 < share < 1 for share in shares.values())
         if None not in shares.values():
             stats = self._settle_yes_and_no(ranking.counts, soft)
+        elif soft:
+            others = listed((text for text, share in shares.items() if share is None), 8)
+            cure = "Give the classes names with `replace`, or name what means no label in `missing`"
+            raise self.unusable(f"it has labels between 0 and 1, which are soft ones, and also {others}", cure)
         else:
             stats = self._settle_two_names(ranking.counts, ranking.distinct)
         if self.positive is None and not stats["yes_and_no"]:

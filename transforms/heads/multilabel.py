@@ -23,6 +23,7 @@ class Multilabel(Head, ClassOptions):
     activation: ClassVar[str | None] = "sigmoid"
     reported: ClassVar[tuple[str, ...]] = ("auc", "micro_f1")
     losses: ClassVar[tuple[str, ...]] = ("binary_crossentropy", "binary_focal_crossentropy")
+    has_one_class_a_row: ClassVar[bool] = False
 
     type: Literal["multilabel"]
     separator: Name = ","
@@ -83,6 +84,15 @@ class Multilabel(Head, ClassOptions):
         count = tf.reduce_sum(label, axis=-1)
         total = tf.reduce_sum(label * balanced(stats["counts"]), axis=-1)
         return tf.where(count > 0, total / tf.maximum(count, 1), 1.0)
+
+    def class_weight_logits(self, stats: Stats, labels: np.ndarray) -> np.ndarray:
+        """By how much more the rows with a class weigh than those without. One made-up row keeps each mean defined."""
+        if not self.class_weight:
+            return np.zeros(stats["size"])
+        weights = self.class_weights(tf.constant(labels, tf.float32), stats).numpy()
+        having = (weights @ labels + balanced(stats["counts"])) / (labels.sum(axis=0) + 1)
+        lacking = (weights @ (1 - labels) + 1) / ((1 - labels).sum(axis=0) + 1)
+        return np.log(having / lacking)
 
     def constant_guesses(self, stats: Stats) -> list[np.ndarray]:
         return [np.divide(stats["counts"], stats["labelled"])]

@@ -20,6 +20,7 @@ from transforms.values import cleaning, scaling
 from transforms.values.spelling import is_word
 
 _ONLY_UNSCALED = ("mape", "mean_absolute_percentage_error", "msle", "mean_squared_logarithmic_error", "poisson")
+_OF_WHOLE_VECTORS = ("cosine", "correlation", "r2")
 _COUNTED_VALUES = 2**17
 
 
@@ -140,6 +141,17 @@ class Regression(Head):
     def for_metrics(self, label: Tensor, prediction: Tensor, stats: Stats) -> tuple[Tensor, Tensor]:
         true, predicted = (tf.cast(self.in_own_units(values, stats), tf.float32) for values in (label, prediction))
         return tf.where(self.present(label), true, label), predicted
+
+    def for_keras_metric(
+        self, name: str, label: Tensor, prediction: Tensor, counts: Tensor, stats: Stats
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Keras knows of no gaps. So each element is a row to it, or only whole rows count where it needs those."""
+        present = self.present(label)
+        label, prediction = self.for_metrics(label, prediction, stats)
+        label = tf.where(present, label, prediction)
+        if stats["size"] == 1 or any(word in name.lower() for word in _OF_WHOLE_VECTORS):
+            return label, prediction, counts * tf.cast(tf.reduce_all(present, axis=-1), tf.float32)
+        return label[..., None], prediction[..., None], counts[..., None] * tf.cast(present, tf.float32)
 
     def constant_guesses(self, stats: Stats) -> list[np.ndarray]:
         centres = (cleaning.exact(np.atleast_1d(stats[key])) for key in ("mean", "median"))

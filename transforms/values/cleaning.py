@@ -6,6 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from transforms.errors import JobError
 from transforms.lazy import Tensor, tf
 from transforms.values import spelling
@@ -46,7 +48,7 @@ class Tokens:
 
     def split(self, separator: str, rules: Rules) -> Tensor:
         """The items listed in each distinct text, as a ragged tensor without empty items."""
-        items = tf.strings.split(self.distinct, separator if separator.strip() else None)
+        items = tf.strings.split(self.distinct, None if separator == " " else separator)
         flat = rewrite(tidy(items.values), dataclasses.replace(rules, default=None).rewrites())
         items = items.with_values(flat)
         return tf.ragged.boolean_mask(items, items.with_values(tf.not_equal(flat, "")))
@@ -144,10 +146,19 @@ def numbers(field: Tensor, rules: Rules) -> Tensor:
         field = tokens.spread(parse_numbers(rewrite(strip(tokens.distinct), words), rules.key))
     given = values = tf.cast(field, tf.float64)
     for old, new in rewrites.items():
-        if not spelling.is_word(old):
-            values = tf.where(tf.equal(given, exact(float(old))), exact(spelling.as_number(new)), values)
+        for marker in () if spelling.is_word(old) else _as_held(float(old), field.dtype == tf.float32):
+            values = tf.where(tf.equal(given, exact(marker)), exact(spelling.as_number(new)), values)
     default = spelling.as_number(rules.default or "")
     return values if default is None or math.isnan(default) else fill_missing(values, default)
+
+
+def _as_held(marker: float, is_float32: bool) -> list[float]:
+    """A marker such as -999.9, and what a float32 makes of it."""
+    with np.errstate(over="ignore"):
+        rounded = float(np.float32(marker))
+    # 99999999 rounds to 100000000, which among wider numbers is a value like any other.
+    is_ordinary = rounded.is_integer() and abs(rounded) < 2**53 and not is_float32
+    return [marker] if is_ordinary or rounded in (marker, 0) or math.isinf(rounded) else [marker, rounded]
 
 
 def exact(value: Any) -> Tensor:
