@@ -83,6 +83,7 @@ def make_manifest(found: Findings, folder: str) -> Manifest:
         "rejected_files": [f"{run}/{path.rpartition('/')[2]}" for path in rejections.files],
         "rejected_reasons": rejections.commonest(),
         "notes": _notes(found, splits),
+        "format": found.reading.format,
         "detected": detected,
         "conventions": found.reading.conventions,
         "fields": {name: field.describe() for name, field in fields.items()},

@@ -15,9 +15,9 @@ from etl.inputs import Inputs
 from etl.manifest import Findings, Provenance, make_manifest
 from etl.passes import Staged, shard_tasks, splitter_for, stage
 from etl.publishing import new_run
+from etl.read import in_memory
 from etl.read.derivation import first_look_with_preprocess
 from etl.read.fetching import fetch_rows
-from etl.read.in_memory import write_table
 from etl.read.reading import Reading, first_look
 from etl.reuse import Origin, origin_of, reused
 from etl.sources.base import Request
@@ -105,6 +105,7 @@ class _Run:
     def _passes(self, engine: Callable[[], "Engine"], out: str, folder: str) -> Findings:
         job, files = _source_files(self.job, self.inputs, f"{folder}/scratch", engine)
         reading = _look_at_source(job, files, self.lender)
+        in_memory.refuse_leaks(self.job.source, reading.request)
         basis = Basis(job, self.inputs, reading, self.limit)
         increment = None if self.force or self.lender else basis.increment_on(out)
         runner = engine()
@@ -143,7 +144,7 @@ def _source_files(
 ) -> tuple[Job, list[InputFile]]:
     """The job that the workers get, which holds neither data nor long lists of paths, and its files."""
     if inputs.table is not None:
-        files = [write_table(inputs.table, scratch)]
+        files = [in_memory.write_table(inputs.table, scratch)]
         source = job.source.model_copy(update={"data": None, "format": "arrow"})
     elif job.source.read:
         files, source = fetch_rows(job.source, engine())

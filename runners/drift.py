@@ -43,9 +43,9 @@ class _Seen:
 
 def drift(prepared: Prepared, given: str) -> dict[str, Any]:
     prepared.require_split("train")
-    job, described = prepared.job, prepared.manifest["fields"]
+    job = prepared.job
     fields = fields_as_prepared(prepared, inputs_only=True)
-    files, source = find_input(job, given, fields, described)
+    files, source = find_input(prepared, given, fields)
     labels = tuple(source.fields.get(name, name) for name in job.needed_fields() if name not in fields)
     request = Request(source.without_lists(), fields, is_new=True, labels=labels)
     while True:

@@ -67,7 +67,7 @@ def evaluate(
 
 @contextlib.contextmanager
 def _of_files(export: Export, given: str, by: str | None) -> Iterator[_Examples]:
-    files, source = find_input(export.job, given, export.manifest["fields"], export.manifest["fields"])
+    files, source = find_input(export, given, export.manifest["fields"])
     source = source.model_copy(update={"max_rejected": 1, "data": None, "path": given})
     # All rows are in one split, however the source was divided.
     job = export.job.model_copy(update={"source": source, "split": Split(train=1)})

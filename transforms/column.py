@@ -80,13 +80,14 @@ class Column(Options, abc.ABC):
         rules = self.rules()
         words = dict.fromkeys(rules.missing, "") | rules.replace
         markers = tuple(float(old) for old in words if not is_word(old))
+        named: dict[str, Any] = {"markers": markers, "rewritten": frozenset(words if self.form() == "text" else ())}
         if self.form() in ("number", "tensor"):
             words = {old: new for old, new in words.items() if is_word(old)}
         elif self.form() != "time":
             words = {}
         is_input = self.section == "features"
         return [
-            Field(name, self.form(), (self.place,), is_input, words=words, markers=markers, **self.field_options())
+            Field(name, self.form(), (self.place,), is_input, words=words, **named, **self.field_options())
             for name in self.sources
         ]
 

@@ -25,6 +25,8 @@ class Field:
     """Texts that stand for a number or a time, or for none (the empty text)."""
     markers: tuple[float, ...] = ()
     """Numbers that the graph will replace, and that need not make sense as they are."""
+    rewritten: frozenset[str] = frozenset()
+    """Texts that the graph will replace, and that must reach it as they were typed."""
     separator: str | None = None
     time_format: str | None = None
     time_unit: str | None = None
@@ -76,6 +78,7 @@ class Field:
             also_number=self.also_number or other.also_number or forms == {"number", "text"},
             words=self.words | other.words,
             markers=self.markers + other.markers,
+            rewritten=self.rewritten | other.rewritten,
             separator=self.separator or other.separator,
             time_format=self.time_format or other.time_format,
             time_unit=self.time_unit or other.time_unit,

@@ -16,6 +16,8 @@ from typing import Any
 
 from transforms.errors import JobError
 from transforms.files import storage
+from transforms.terminal.progress import log
+from transforms.terminal.text import plain
 
 Files = dict[str, bytes]
 """By their paths from the folder of the user's file."""
@@ -51,6 +53,7 @@ def load_module(path: str, files: Files) -> types.ModuleType:
         _NEIGHBOURS.offer(os.path.dirname(path), files)
         if name not in sys.modules:
             _refuse_hidden_imports(path, files)
+            _note_hidden_neighbours(path, files)
             module = sys.modules[name] = types.ModuleType(name)
             module.__file__ = path
             try:
@@ -99,6 +102,16 @@ def _refuse_hidden_imports(path: str, files: Files) -> None:
                 raise JobError(f"{cause}, which hides yours. Rename yours, for example to my_{name}.")
 
 
+def _note_hidden_neighbours(path: str, files: Files) -> None:
+    folder, own = os.path.split(path)
+    for file, source in files.items():
+        is_top = file != own and file in (f"{_top_name(file)}.py", f"{_top_name(file)}/__init__.py")
+        first = importlib.machinery.PathFinder.find_spec(_top_name(file)) if is_top else None
+        if first and first.origin and storage.read_bytes(first.origin) != source:
+            hidden = f"{storage.shown(first.origin)} is imported in place of {storage.shown(f'{folder}/{file}')}"
+            log.warning(plain(f"{hidden}, which differs. Rename one, or start Python in another folder"))
+
+
 def _top_name(file: str) -> str:
     return file.partition("/")[0].removesuffix(".py")
 
@@ -118,7 +131,7 @@ class _Neighbours(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             sys.meta_path.append(self)
         if any(self._sources.get(name, source) != source for name, source in files.items()):
             for other in self._offered:
-                _forget(other, set(map(_top_name, files)))
+                _forget(other, set(map(_top_name, self._sources | files)))
         self._sources |= files
         others = {other: each for other, each in self._offered.items() if other != folder}
         self._offered = others | {folder: self._offered.get(folder, {}) | files}

@@ -21,7 +21,7 @@ from transforms.errors import DataError, quoted
 from transforms.fields import Field
 from transforms.files import storage
 from transforms.values.calendar import PER_SECOND
-from transforms.values.spelling import NUMBER
+from transforms.values.spelling import NUMBER, is_word
 
 _FILES_AT_A_TIME = 64
 _VALUES_AT_A_TIME = 2**24
@@ -156,7 +156,9 @@ class Converter:
     def _texts(self, column: pa.Array, field: Field) -> tuple[pa.Array, Reasons]:
         if self.conventions.get(DECIMAL) == "," and pa.types.is_string(column.type) and not field.separator:
             # A number that serves as a category is the same one with either decimal mark.
-            column = pc.replace_substring_regex(column, r"^\s*(-?(?:0|[1-9]\d*)),(\d+)\s*$", r"\1.\2")
+            pointed = pc.replace_substring_regex(column, r"^\s*(-?(?:0|[1-9]\d*)),(\d+)\s*$", r"\1.\2")
+            is_named = pc.is_in(pc.utf8_trim_whitespace(column), pa.array(field.rewritten, pa.string()))
+            column = pc.if_else(is_named, column, pointed)
         return texts.read_texts(column, field.separator)
 
     def _numbers(self, column: pa.Array, field: Field) -> tuple[np.ndarray, Reasons]:
@@ -184,6 +186,9 @@ class Converter:
         if reasons and (written := reasons[-1][0]).any():
             moments, reasons = self._times(pc.if_else(written, column, None), field)
             values = np.where(written, moments.as_seconds(zone) * per_second, values)
+        # No graph comes after a field that only orders the rows, and only such a one has numbers among its words.
+        if gaps := [float(old) for old, new in field.words.items() if not (new or is_word(old))]:
+            values = np.where(np.isin(values, gaps), np.nan, values)
         if field.is_input:
             low, high = (limit.astype(np.int64) / 1e6 * per_second for limit in (times.FIRST, times.LAST))
             beyond = ((values < low) | (values > high)) & np.isfinite(values) & ~np.isin(values, field.markers)
@@ -196,8 +201,8 @@ class Converter:
         typed = texts.read_texts(column)[0]
         trimmed = pc.utf8_trim_whitespace(typed)
         plain = pc.if_else(matches(trimmed, NUMBER), trimmed, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
-        is_word = flags(meant(typed, dict.fromkeys(field.words, "")).is_null())
-        return pc.if_else(is_word | (plain == values), typed, texts.read_texts(pa.array(values))[0]), reasons
+        is_named = flags(meant(typed, dict.fromkeys(field.words, "")).is_null())
+        return pc.if_else(is_named | (plain == values), typed, texts.read_texts(pa.array(values))[0]), reasons
 
 
 def _plain(column: pa.Array) -> pa.Array:

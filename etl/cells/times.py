@@ -77,7 +77,7 @@ def day_comes_first(columns: list[pa.Array]) -> tuple[bool | None, bool]:
 
 def read_times(array: pa.Array, field: Field, day_first: bool | None) -> tuple[Times, Reasons]:
     if pa.types.is_timestamp(array.type) or pa.types.is_date(array.type):
-        times = _from_arrow(array)
+        times = _replaced(_from_arrow(array), field, day_first)
         within = times.within_the_calendar()
         return within, [(np.isnat(within.moments) & ~np.isnat(times.moments), "not within the years 1 to 9999")]
     if pa.types.is_time(array.type):
@@ -108,6 +108,17 @@ def _from_arrow(array: pa.Array) -> Times:
     return Times(moments, np.full(len(array), zone is not None))
 
 
+def _replaced(times: Times, field: Field, day_first: bool | None) -> Times:
+    """`missing` and `replace` name texts, which a time that is stored as one must be compared with as times."""
+    moments, in_utc = times.moments, times.in_utc
+    for pair in field.words.items():
+        with contextlib.suppress(AmbiguityError):
+            given = read_times(pa.array(pair), dataclasses.replace(field, words={}), day_first)[0]
+            is_old = (times.moments == given.moments[0]) & (not pair[1] or not np.isnat(given.moments[1]))
+            moments, in_utc = np.where(is_old, given.moments[1], moments), np.where(is_old, given.in_utc[1], in_utc)
+    return Times(moments, in_utc)
+
+
 def _in_format(texts: pa.Array, field: Field) -> Times:
     import pandas as pd
 
@@ -119,12 +130,14 @@ def _in_format(texts: pa.Array, field: Field) -> Times:
         raise JobError(f"{field.used_by[0]}.format: {quoted(format_)} is not a strftime format: {error}") from None
     moments = parsed.dt.tz_localize(None).to_numpy().astype("datetime64[us]")
     in_utc = np.full(len(texts), "%z" in format_.lower())
-    if field.words:
-        # What `replace` put in is in ISO 8601.
-        put_in = flags(pc.is_in(texts, pa.array(list(field.words.values()))))
-        replaced = _in_any_spelling(pc.if_else(put_in, texts, None), None, None)
-        return Times(np.where(put_in, replaced.moments, moments), np.where(put_in, replaced.in_utc, in_utc))
-    return Times(moments, in_utc)
+    # ISO 8601 is how `replace` puts a time in, how a sheet's date cells come, and what the export takes.
+    is_iso = flags(pc.is_in(texts, pa.array(list(field.words.values()), pa.string())))
+    if np.isnat(moments).any() and not re.match("%Y.%d", format_):
+        is_iso |= np.isnat(moments) & matches(texts, r"\d{4}-\d\d-\d\d(?:[T ].*)?")
+    if not is_iso.any():
+        return Times(moments, in_utc)
+    iso = _in_any_spelling(pc.if_else(is_iso, texts, None), None, None)
+    return Times(np.where(is_iso, iso.moments, moments), np.where(is_iso, iso.in_utc, in_utc))
 
 
 def _in_any_spelling(texts: pa.Array, day_first: bool | None, own_zone: str | None) -> Times:

@@ -10,8 +10,10 @@ import pyarrow as pa
 
 from etl.columns.arrays import WrongTypeError
 from etl.columns.mixed import mixed_column
+from etl.columns.names import MissingColumnError
 from etl.columns.nested import from_cells, from_numpy
 from etl.files.listing import InputFile
+from etl.sources.base import Request
 from etl.sources.selectors import find_selector
 from transforms.errors import DataError, JobError, quoted
 from transforms.files import storage
@@ -35,6 +37,19 @@ def table_of(source: Source) -> pa.Table:
         lengths = ", ".join(f"{quoted(name)} has {len(array):,}" for name, array in arrays.items())
         raise DataError(f"source.data: its arrays differ in rows: {lengths}. Give each one row for each example.")
     return pa.table({name: column for name, array in arrays.items() if (column := _as_column(array)) is not None})
+
+
+def refuse_leaks(source: Source, request: Request) -> None:
+    """The table has each slice as a column of its own, which no longer shows what it was cut from."""
+    if not request.source.fields:
+        return
+    given = source.data.items() if isinstance(source.data, Mapping) else ()
+    arrays = {str(name): _as_array(values) for name, values in given if not hasattr(values, "to_frame")}
+    places = {}
+    for place, user in request.columns.items():
+        with contextlib.suppress(MissingColumnError):
+            places[place] = find_selector(place, user, arrays, "source.data")
+    request.refuse_leaks("source.data", places, lambda a, b: a.overlaps(b, within_a_row=True))
 
 
 def write_table(table: pa.Table, folder: str) -> InputFile:

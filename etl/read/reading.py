@@ -16,7 +16,7 @@ from etl.columns.arrays import is_list
 from etl.columns.names import MissingColumnError
 from etl.columns.nested import Nested, hot_size
 from etl.files.listing import InputFile
-from etl.sources import open_reader
+from etl.sources import format_of, open_reader
 from etl.sources.base import Request, Rows
 from etl.staged.files import widening
 from etl.staged.placing import is_field
@@ -40,6 +40,8 @@ class Reading:
     """The names that `preprocess` returns."""
     has_analyzers: bool = False
     """Whether `preprocess` has any."""
+    format: str | None = None
+    """Of the first file."""
 
     def open(self, file: InputFile) -> Converter:
         return Converter(open_reader(file, self.request), self.conventions)
@@ -95,7 +97,7 @@ def first_look(files: list[InputFile], request: Request, known: Conventions | No
         request = dataclasses.replace(request, batch_bytes=max(int(request.batch_bytes / growth / 2), _MIN_BATCH_BYTES))
     elif not has_media:
         request = dataclasses.replace(request, batch_bytes=int(request.batch_bytes * widening(len(fields))))
-    return Reading(request, usual)
+    return Reading(request, usual, format=format_of(file.path, request.source, request.columns))
 
 
 def first_rows(batches: Any) -> Any:

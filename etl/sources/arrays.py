@@ -4,7 +4,6 @@ import abc
 import collections
 import contextlib
 import dataclasses
-import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar
@@ -19,7 +18,7 @@ from etl.files.listing import InputFile
 from etl.sources.base import ListedColumn, Reader, Request, Rows, evenly
 from etl.sources.selectors import Selector, described, find_selector
 from transforms import limits
-from transforms.errors import DataError, JobError, quoted
+from transforms.errors import DataError, quoted
 from transforms.files import storage
 
 
@@ -117,21 +116,8 @@ class ArrayReader(Reader):
         # HDF5 compresses arrays inside the file, and stores nothing for a part that was never written.
         size = sum(getattr(arrays[name], "nbytes", 0) for name in {each.array for each in selectors.values()})
         streams.check_unpacking(self.file.path, size, self.file.size, "If it is meant so, store it uncompressed")
-        self._refuse_leaks(selectors)
+        self.request.refuse_leaks(self.file.path, selectors, lambda a, b: a.overlaps(b, not self._is_one_example))
         return selectors
-
-    def _refuse_leaks(self, selectors: dict[str, Selector]) -> None:
-        """Only the arrays' shapes tell whether `data[:, 0:9]` holds `data[:, -1]`."""
-        request = self.request
-        read = [(field, text) for field in request.fields.values() if (text := request.column_of(field)) in selectors]
-        labels = [(request.answers[field.name], text) for field, text in read if field.name in request.answers]
-        for (head, label), (field, text) in itertools.product(labels, read):
-            if field.is_input and selectors[text].overlaps(selectors[label], not self._is_one_example):
-                cause = f"{quoted(text)} is an input, and overlaps {quoted(label)}, which is the label of {head}"
-                cure = "Mend the slices in source.fields, or say `reconstruct: true` on the head"
-                raise JobError(
-                    f"{storage.shown(self.file.path)}: {cause}. The model would be given the answer. {cure}."
-                )
 
     def _plan(self, arrays: Mapping[str, Any]) -> None:
         name = storage.shown(self.file.path)

@@ -3,7 +3,9 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -12,7 +14,9 @@ import pyarrow as pa
 from etl.columns.names import find_columns, missing_column
 from etl.files.listing import InputFile
 from etl.files.path_fields import pattern_names
+from transforms.errors import JobError, quoted
 from transforms.fields import Field
+from transforms.files import storage
 from transforms.sections import Source
 
 Item = TypeVar("Item")
@@ -59,6 +63,16 @@ class Request:
     @functools.cached_property
     def path_fields(self) -> list[str]:
         return pattern_names(self.source.pattern)
+
+    def refuse_leaks(self, path: str, places: Mapping[str, Item], overlap: Callable[[Item, Item], bool]) -> None:
+        """`places` says where each column is. Only a file tells whether `data[:, 0:9]` holds `data[:, -1]`."""
+        read = [(field, name) for field in self.fields.values() if (name := self.column_of(field)) in places]
+        labels = [(self.answers[field.name], name) for field, name in read if field.name in self.answers]
+        for (head, label), (field, name) in itertools.product(labels, read):
+            if field.is_input and field.name not in self.answers and overlap(places[name], places[label]):
+                cause = f"{quoted(name)} is an input, and overlaps {quoted(label)}, which is the label of {head}"
+                cure = "Mend source.fields or the feature, or say `reconstruct: true` on the head"
+                raise JobError(f"{storage.shown(path)}: {cause}. The model would be given the answer. {cure}.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -156,6 +170,7 @@ class Reader(abc.ABC):
         for name in reversed(wanted):
             if name not in found:
                 raise missing_column(name, wanted[name], present, self.name, advice)
+        self.request.refuse_leaks(self.name, found, operator.eq)
         return found
 
 

@@ -160,7 +160,8 @@ class CsvReader(Reader):
         if not has_rows_above or self._dialect.width < 2 or self.request.keeps_every_row:
             return False
         label = totals.totals_label(cells_in(texts[-1].as_py().decode(), self._dialect.delimiter))
-        return bool(label) and not pc.any(pc.match_substring_regex(texts[:-1], rf"^\W*{label}")).as_py()
+        as_first_cell = rf'^\W*{label}[" ]*(?:\x{self._dialect.delimiter.encode().hex()}|\s*$)'
+        return bool(label) and not pc.any(pc.match_substring_regex(texts[:-1], as_first_cell)).as_py()
 
     def _spare_places(self) -> range:
         return range(len(self._dialect.names), self._dialect.width)

@@ -17,7 +17,7 @@ from transforms.errors import JobError, quoted
 from transforms.exports import Export
 from transforms.fields import Field
 from transforms.files import storage
-from transforms.job import Job
+from transforms.prepared import Transform
 from transforms.sections import Source
 
 COPIED, ERROR, FAULTY_FIELD, FILE, ROW = "\0keep:", "\0error", "\0field", "\0file", "\0row"
@@ -34,19 +34,24 @@ def plan_reading(export: Export, given: str, keep: list[str]) -> tuple[list[Inpu
     fields = fields_as_prepared(export, inputs_only=True)
     fields |= {name: field for name, field in placing_fields(job, needed).items() if name in (ENTITY, ORDER)}
     fields |= {COPIED + name: Field(name, "raw", ("--keep",)) for name in keep}
-    files, source = find_input(job, given, [field.name for field in fields.values()], manifest["fields"])
+    files, source = find_input(export, given, [field.name for field in fields.values()])
     labels = tuple(source.fields.get(name, name) for name in needed if name not in fields)
     request = Request(source.without_lists(), fields, is_new=True, keeps_every_row=True, labels=labels)
     return files, Reading(request, manifest["conventions"])
 
 
-def find_input(
-    job: Job, given: str, wanted: Iterable[str], all_fields: Iterable[str]
-) -> tuple[list[InputFile], Source]:
+def find_input(transform: Transform, given: str, wanted: Iterable[str]) -> tuple[list[InputFile], Source]:
     """The files that INPUT names, and the job's source as it applies to them."""
-    if job.source.zipped:
-        return _zipped_files(job.source, given, set(wanted))
-    return _files(job.source, given, [job.source.fields.get(name, name) for name in all_fields])
+    source, manifest = transform.job.source, transform.manifest
+    if source.zipped:
+        return _zipped_files(source, given, set(wanted))
+    files, as_read = _files(source, given, [source.fields.get(name, name) for name in manifest["fields"]])
+    formats = {manifest["format"], as_read.format}
+    if len(formats) > 1 and not formats & {None, "text"}:
+        # Beside `columns`, `skip` passes over a header that a sheet and its CSV both have.
+        kept = {"skip": source.skip} if source.columns and formats == {"csv", "xlsx"} else {}
+        as_read = as_read.model_copy(update=dict.fromkeys(_OF_ONE_FORMAT) | kept)
+    return files, as_read
 
 
 def _files(source: Source, given: str, columns: Iterable[str] = ()) -> tuple[list[InputFile], Source]:
@@ -58,8 +63,6 @@ def _files(source: Source, given: str, columns: Iterable[str] = ()) -> tuple[lis
     own = format_of(trained_on if isinstance(trained_on, str) else next(iter(trained_on), ""), source, columns)
     theirs = format_by_extension(files[0].path)
     is_other_format = theirs not in (None, "text") and own not in ("files", "binary", "text")
-    if is_other_format and own not in (None, theirs):
-        source = source.model_copy(update=dict.fromkeys(_OF_ONE_FORMAT))
     return files, source.model_copy(update={"format": theirs if is_other_format else own or theirs})
 
 

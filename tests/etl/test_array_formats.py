@@ -335,3 +335,16 @@ def test_an_input_slice_that_holds_the_label_is_refused(tmp_path, x, y, example,
     assert read(
         source.pop("path"), {"x": "tensor"}, heads={"y": {"type": "regression", "reconstruct": overlaps}}, **source
     ).lines
+
+
+def test_an_input_slice_in_memory_that_holds_the_label_is_refused(tmp_path):
+    source = {"data": {"data": MATRIX}, "fields": {"y": "data[:, -1]"}}
+    job = transforms.Job(source=source, features={"data": "tensor"}, heads={"y": "regression"})
+    with pytest.raises(JobError, match=r"source\.data: 'data' is an input, and overlaps"):
+        etl.prepare(job, tmp_path / "out")
+
+
+def test_a_marker_in_the_field_that_orders_the_rows_is_no_time(tmp_path):
+    source = {"path": npz(tmp_path / "a.npz", t=np.array([3, -999, 1]), x=np.arange(3)), "missing": [-999]}
+    job = transforms.Job(source=source | {"max_rejected": 1}, features={"x": "number"}, split={"order_by": "t"})
+    assert etl.prepare(job, tmp_path / "out")["rows"] == {"read": 3, "kept": 2, "rejected": 1}

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import transforms
 from tests.support import read, write
 from transforms import DataError
 
@@ -253,3 +254,22 @@ def test_a_row_of_totals_is_found_in_a_batch_of_its_own(tmp_path):
 def test_zstd_may_begin_with_a_skippable_frame(tmp_path):
     content = b"\x50\x2a\x4d\x18\x04\0\0\0size" + pa.compress(b"x\n1\n", "zstd", asbytes=True)
     assert read(write(tmp_path / "a.csv.zst", content), {"x": "number"}).values == {"x": [1]}
+
+
+def test_a_name_that_begins_like_a_total_hides_no_row_of_totals(tmp_path):
+    table = read(write(tmp_path / "a.csv", "name,x\na,1\nTotal Wine,2\nTotal,3\n"), {"x": "number"})
+    assert (table.values["x"], list(table.faults)) == ([1, 2], [4])
+
+
+def test_a_category_with_a_decimal_comma_stays_as_typed_where_the_job_names_it(tmp_path):
+    path = write(tmp_path / "a.csv", "c;x\n1,5;2,5\n-999,9;3,5\n")
+    assert read(path, {"c": "category", "x": "number"}, missing=["-999,9"]).values["c"] == ["1.5", "-999,9"]
+
+
+def test_two_spellings_of_one_column_cannot_be_input_and_label(tmp_path):
+    with pytest.raises(transforms.JobError, match="'sale price' is an input, and overlaps 'sale_price'"):
+        read(
+            write(tmp_path / "a.csv", "Sale Price,x\n1,2\n"),
+            {"sale price": "number"},
+            heads={"sale_price": "regression"},
+        )

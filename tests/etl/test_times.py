@@ -1,5 +1,7 @@
 import datetime
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests.support import read, write
@@ -97,3 +99,16 @@ def test_a_written_time_among_counts_is_on_the_clock_of_the_zone(tmp_path):
     table = read(path, {"when": {"type": "datetime", "unit": "s", "timezone": "Europe/Oslo"}})
     meant = [datetime.datetime.fromisoformat(f"2024-07-01T12:00{zone}").timestamp() for zone in ("+02:00", "Z")]
     assert table.values["when"] == [1700000000, *meant]
+
+
+def test_missing_and_replace_name_times_that_are_stored_as_such(tmp_path):
+    days = [datetime.date(1900, 1, 1), datetime.date(2000, 1, 2), datetime.date(2024, 3, 25)]
+    pq.write_table(pa.table({"when": days}), path := tmp_path / "a.parquet")
+    when = {"type": "datetime", "replace": {"2000-01-02": "2020-05-06"}}
+    found = read(path, {"when": when}, missing=["1900-01-01", "unknown"]).values["when"]
+    assert [text[:10] for text in found] == ["", "2020-05-06", "2024-03-25"]
+
+
+def test_iso_8601_is_read_beside_a_format(tmp_path):
+    moments, faults = read_times(tmp_path, ["03/04/2024", "2024-03-04"], format="%d/%m/%Y")
+    assert (moments, faults) == ([datetime.datetime(2024, 4, 3), datetime.datetime(2024, 3, 4)], {})

@@ -5,6 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+import etl
 import transforms
 from etl.read.reading import Reading
 from etl.sources.base import Request
@@ -14,6 +15,7 @@ from runners.prediction.outputs import open_output
 from runners.prediction.predicting import predict_file
 from tests.support import cut_small, write
 from transforms import DataError, JobError
+from transforms.prepared import Prepared
 
 INPUTS = ["id", "x", "Z value", "colour", "class", "items", "when"]
 
@@ -103,13 +105,13 @@ def test_a_runner_writes_shards_that_hold_each_row_once_in_order_with_its_positi
     pd.testing.assert_frame_equal(found[scalars], expected[scalars], rtol=1e-5)
 
 
-def test_how_the_source_was_saved_is_not_applied_to_another_format(tmp_path):
-    job = transforms.Job(source={"path": "a.csv", "skip": 2, "encoding": "utf-16"}, features={"x": "number"})
-    for name, content in (
-        ("in.jsonl", b'{"x": 1}\n{"x": 2}\n{"x": 3}\n'),
-        ("in.csv", "a\nb\nx\n1\n2\n3".encode("utf-16")),
-    ):
-        (file,), source = find_input(job, str(write(tmp_path / name, content)), ["x"], ["x"])
+def test_how_the_source_was_saved_applies_only_to_formats_that_share_it(tmp_path):
+    table = write(tmp_path / "table/a.csv", "size in cm\n1\n2\n3".encode("utf-16"))
+    source = {"path": table.parent, "columns": ["x"], "skip": 1, "encoding": "utf-16"}
+    etl.prepare(job := transforms.Job(source=source, features={"x": "number"}), tmp_path / "out")
+    pd.DataFrame({"size in cm": [1, 2, 3]}).to_excel(tmp_path / "in.xlsx", index=False)
+    for path in (table, tmp_path / "in.xlsx", write(tmp_path / "in.jsonl", '{"x": 1}\n{"x": 2}\n{"x": 3}\n')):
+        (file,), source = find_input(Prepared(tmp_path / "out"), str(path), ["x"])
         converter = Reading(Request(source, job.needed_fields(), is_new=True), {}).open(file)
         assert [converter.convert(rows).columns["x"].to_pylist() for rows in converter.batches()] == [[1, 2, 3]]
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 import trainer
 from tests.support import prepare_frame
 from transforms import DataError
+from transforms.values import cleaning
 
 ROWS = 3000
 
@@ -199,3 +200,8 @@ def test_a_field_that_is_left_out_is_an_error(run):
 def test_unscaled_values_that_float32_cannot_hold_are_refused(tmp_path):
     with pytest.raises(DataError, match="float32 cannot hold"):
         prepare_frame(tmp_path, pd.DataFrame({"x": [1e39] * 20}), {"x": number("x", scale="none")})
+
+
+def test_a_truth_value_is_found_however_a_format_spells_it():
+    texts = tf.constant(["true", "TRUE", "false", "False", "FALSE", "yes"])
+    assert cleaning.positions(["True", "false", "False"], texts).numpy().tolist() == [0, 0, 1, 2, 1, -1]

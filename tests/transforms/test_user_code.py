@@ -38,7 +38,17 @@ def test_a_package_beside_the_job_is_stored_and_travels_with_it(tmp_path):
     assert transforms.load_job(tmp_path / "job.yaml").model.build() == 2
 
 
-def test_a_neighbour_hides_no_installed_package(tmp_path):
+def test_a_neighbour_hides_no_installed_package(tmp_path, caplog):
     write(tmp_path / "colorsys.py", "ONE_THIRD = 0")
     write(tmp_path / "mine.py", "import colorsys\ndef f():\n    return colorsys.ONE_THIRD")
     assert UserCode.of(f"{tmp_path}/mine.py:f")() == 1 / 3
+    assert "colorsys.py is imported in place of" in caplog.text
+
+
+def test_an_unchanged_module_in_between_keeps_no_earlier_neighbour(tmp_path):
+    write(tmp_path / "in_between.py", "from constants_of_mine import K")
+    for name, module in (("direct", "constants_of_mine"), ("indirect", "in_between")):
+        write(tmp_path / f"{name}.py", f"from {module} import K\ndef f():\n    return K")
+    for value in (1, 2):
+        write(tmp_path / "constants_of_mine.py", f"K = {value}")
+        assert [UserCode.of(f"{tmp_path}/{name}.py:f")() for name in ("direct", "indirect")] == [value, value]

@@ -30,7 +30,7 @@ from transforms.terminal.interruptions import exhaustion_explained
 _TOLERANCE = 1e-3
 _PYTHON_CALLS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _DESCRIBED = (
-    *("transform_id", "fields", "derived", "signature_names", "conventions"),
+    *("transform_id", "fields", "derived", "signature_names", "conventions", "format"),
     *("features", "heads", "records", "missing_flags"),
 )
 

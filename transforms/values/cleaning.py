@@ -55,10 +55,16 @@ class Tokens:
 
 
 def lookup(keys: Sequence[str], values: Sequence[Any], texts: Tensor, default: Any, dtype: str = "int64") -> Tensor:
+    """A key `True`, from a CSV file, is also found as the `true` of JSON or Parquet."""
     if not keys:
         return tf.fill(tf.shape(texts), tf.constant(default, dtype))
+    keys, values = list(keys), list(values)
+    for spellings in spelling.TRUTH_VALUES:
+        if known := [text for text in spellings if text in keys]:
+            keys += (others := [text for text in spellings if text not in known])
+            values += [values[keys.index(known[0])]] * len(others)
     with tf.init_scope():
-        entries = tf.lookup.KeyValueTensorInitializer(tf.constant(list(keys)), tf.constant(list(values), dtype))
+        entries = tf.lookup.KeyValueTensorInitializer(tf.constant(keys), tf.constant(values, dtype))
         table = tf.lookup.StaticHashTable(entries, default)
     return table.lookup(texts)
 

@@ -9,6 +9,8 @@ NO_NUMBER = ("", "na", "n/a", "nan", "null", "?")
 
 YES = ("1", "true", "yes", "t", "y")
 NO = ("0", "false", "no", "f", "n")
+TRUTH_VALUES = (("true", "True", "TRUE"), ("false", "False", "FALSE"))
+"""As JSON, Python and spreadsheets write them."""
 
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 INFINITY = r"[+-]?(?i:inf|infinity)"
