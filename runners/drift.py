@@ -79,7 +79,7 @@ def _look_at(prepared: Prepared, files: list[InputFile], reading: Reading) -> _S
         columns=list(job.features.values()),
         axes={place: stored.axis for place, stored in prepared.distributions.items()},
     )
-    graph, fields = TransformGraph(prepared.graph), fields_as_prepared(prepared, inputs_only=True)
+    graph, fields = TransformGraph.for_inputs(prepared), fields_as_prepared(prepared, inputs_only=True)
     # The graph cannot do without an image or a sound, so a training row stands in for absent columns.
     stand_in = pa.ipc.open_file(storage.read_bytes(prepared.path(manifest["check"]["rows"]))).get_batch(0)
     has_files = any(field.form in ("image", "audio") for field in fields.values())

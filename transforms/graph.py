@@ -10,6 +10,7 @@ import numpy as np
 from transforms.files import storage
 from transforms.files.local_copies import LocalCopy
 from transforms.lazy import Tensor, tf
+from transforms.prepared import Prepared
 from transforms.preprocessing import rows_in
 
 MODEL_FILE = "saved_model.pb"
@@ -33,11 +34,26 @@ class TransformGraph:
         self._root = load_saved_model(self._files.path)
         self.saved = self._root.transform if is_export else self._root
         (self.input_specs,), _ = self.saved.transform_fn.structured_input_signature
+        self._stand_ins: dict[str, Any] = {}
+
+    @classmethod
+    def for_inputs(cls, prepared: Prepared) -> "TransformGraph":
+        """For rows without labels. Where `preprocess` fails on a missing label, as a parser may, it gets a real one."""
+        graph, fields = cls(prepared.graph), prepared.manifest["fields"]
+        labels = [name for name, entry in fields.items() if not entry["input"] and not entry["shape"]]
+        if prepared.job.preprocess and labels:
+            row = prepared.check_rows()[:1]
+            try:
+                graph({name: export_tensor(row[name], entry) for name, entry in fields.items() if entry["input"]})
+            except tf.errors.OpError:
+                graph._stand_ins = {name: row[name][0].as_py() for name in labels}
+        return graph
 
     def __call__(self, fields: dict[str, Tensor]) -> dict[str, Tensor]:
         """What is stored for these rows. A field that is left out, as labels are in serving, counts as missing."""
         rows = rows_in(next(iter(fields.values())))
-
+        for name in self._stand_ins.keys() - fields.keys():
+            fields = fields | {name: tf.fill([rows], tf.constant(self._stand_ins[name], self.input_specs[name].dtype))}
         given = {name: _as_taken(fields.get(name), spec, rows) for name, spec in self.input_specs.items()}
         return {
             key: tf.RaggedTensor.from_value_rowids(

@@ -119,6 +119,13 @@ class Prepared(Transform):
         """By each column's place."""
         return {place: Distribution.from_json(each) for place, each in self._read(self.manifest["profile"]).items()}
 
+    def check_rows(self) -> Any:
+        """A few raw rows, as an Arrow batch of fields."""
+        import pyarrow as pa
+
+        self.verify([name := self.manifest["check"]["rows"]])
+        return pa.ipc.open_file(storage.read_bytes(self.path(name))).get_batch(0)
+
     def id_names(self, column: Column) -> Sequence[str]:
         vocabulary = self.vocabularies.get(column.name, ()) if column.section == "features" else ()
         return column.id_names(self.stats(column), list(vocabulary))

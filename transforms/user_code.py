@@ -1,6 +1,7 @@
 """The user's own functions: `file.py:name` in a job file, or a callable in a `Job`."""
 
 import contextvars
+import functools
 import os
 import pickle
 import re
@@ -100,7 +101,8 @@ class UserCode:
         if isinstance(value, UserCode):
             return value
         if callable(value):
-            name = getattr(value, "__name__", None) or getattr(value, "name", type(value).__name__)
+            named = value.func if isinstance(value, functools.partial) else value
+            name = getattr(named, "__name__", None) or getattr(named, "name", type(named).__name__)
             return cls(name.strip("<>"), function=value)
         match = REFERENCE.fullmatch(value) if isinstance(value, str) else None
         if not match:

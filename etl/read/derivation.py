@@ -20,10 +20,7 @@ def first_look_with_preprocess(job: Job, files: list[InputFile], request: Reques
     reading, absent = first_look_without(files, request, is_field)
     fields = reading.request.fields
     needed, derived, has_analyzers = _trace(job, reading.fields, absent)
-    for name, head in job.answer_fields().items():
-        if name in needed:
-            cause = f"a feature is made from {quoted(name)}, which is the label of {head}"
-            raise JobError(f"preprocess: {cause}, so the model would be given the answer. Leave that field out.")
+    _refuse_leaks(job, needed)
     marked = {name: dataclasses.replace(field, is_input=name in needed) for name, field in fields.items()}
     request = dataclasses.replace(reading.request, fields=marked)
     return dataclasses.replace(reading, request=request, derived=derived, has_analyzers=has_analyzers)
@@ -42,8 +39,30 @@ def _trace(
         for name in absent.keys() - derived.keys():
             raise DataError(f"{absent[name]}\nNor does preprocess return it, only {listed(derived)}.")
         tensors = tensors | derived
-        return {name: tf.identity(tensors[name]) for feature in job.features.values() for name in feature.sources}
+        given = {name: tf.identity(tensors[name]) for feature in job.features.values() for name in feature.sources}
+        behind = _made_from(tf.nest.flatten(given, expand_composites=True))
+        _refuse_leaks(
+            job, {name for name, each in derived.items() if isinstance(each, tf.Tensor) and each.ref() in behind}
+        )
+        return given
 
     specs = {name: tf.TensorSpec([None, *field.tensor_shape], field.dtype) for name, field in fields.items()}
     needed = set(tft.get_transform_input_columns(for_features, specs))
     return needed, frozenset(returned), bool(tft.get_analyze_input_columns(for_features, specs))
+
+
+def _refuse_leaks(job: Job, behind_features: set[str]) -> None:
+    for name, head in job.answer_fields().items():
+        if name in behind_features:
+            cause = f"a feature is made from {quoted(name)}, which is the label of {head}"
+            raise JobError(f"preprocess: {cause}, so the model would be given the answer. Leave that field out.")
+
+
+def _made_from(tensors: list[Tensor]) -> set[Any]:
+    """References to these tensors of a graph, and to all that go into them."""
+    seen = set()
+    while tensors:
+        if (tensor := tensors.pop()).ref() not in seen:
+            seen.add(tensor.ref())
+            tensors += tensor.op.inputs
+    return seen

@@ -119,6 +119,15 @@ class WindowAnswerer(RowAnswerer):
                 for windows, served in self._call_windows(rows, firsts[lengths == length], int(length)):
                     for name in per_step:
                         found[name].append((windows - start, served[name]))
+            if not self._takes_any_length:
+                # The rows left over at a sequence's end are answered by the window that ends with the last of them.
+                is_left_over = (lengths < self._length) & (place[firsts] > 0)
+                for windows, served in self._call_windows(
+                    rows, (firsts + lengths - self._length)[is_left_over], self._length
+                ):
+                    is_new = place[windows] // self._length == place[windows[:, -1:]] // self._length
+                    for name in per_step:
+                        found[name].append((windows[is_new] - start, served[name][is_new]))
         if whole := [name for name in self.outputs if not self.is_per_step(name)]:
             firsts = chosen[place[chosen] >= self._length - 1] - (self._length - 1)
             for windows, served in self._call_windows(rows, firsts, self._length):

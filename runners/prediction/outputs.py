@@ -102,11 +102,11 @@ class _ParquetWriter(_Writer):
 
 
 def _inert(column: pa.Array) -> pa.Array:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it. Numbers stay as they are."""
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it. Numbers and bare signs stay."""
     if not pa.types.is_string(column.type):
         return column
     runs = pc.and_not(
-        pc.match_substring_regex(column, r"^[=+\-@\t\r]"), pc.match_substring_regex(column, f"^{NUMBER}$")
+        pc.match_substring_regex(column, r"^[=+\-@\t\r]"), pc.match_substring_regex(column, f"^(?:{NUMBER}|[+-]+)$")
     )
     return pc.if_else(runs, pc.binary_join_element_wise("'", column, ""), column)
 

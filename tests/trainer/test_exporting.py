@@ -5,12 +5,19 @@ import sys
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 
+import etl
 import trainer
+import transforms
+from runners.prediction.predicting import predict_file
 from tests.support import answers, write
+from trainer.exporting.predictor import Predictor
+from trainer.feeding.inputs import Arrangement
 from transforms import DataError, JobError
+from transforms.prepared import Prepared
 
 TENSORFLOW_ALONE = """
 import json, sys
@@ -167,3 +174,55 @@ def test_the_export_runs_in_a_session_as_tensorflow_serving_runs_it(shop, shop_m
         feed = {signature.inputs[name].name: values for name, values in fields.items()}
         found = session.run(signature.outputs["shade"].name, feed)
     assert (found.astype(str) == shop.rows("test")["shade"]).mean() > 0.9
+
+
+def test_a_binary_head_may_have_a_unit_for_each_class(shop):
+    form = {"stack": True, "labels": "is big?"}
+    model = keras.Sequential([keras.layers.Dense(2)])
+    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    ((inputs, _, _),) = trainer.load_dataset(shop.out, "test", 5000, **form)
+    expected = keras.ops.softmax(model(inputs))[:, 1]
+    found = Predictor(model, Prepared(shop.out), Arrangement(**form))(
+        next(iter(trainer.load_dataset(shop.out, "test", 5000)))[0]
+    )
+    np.testing.assert_allclose(found["is big?"][:, 0], expected, rtol=1e-6)
+
+
+def summing(inputs, heads):
+    total = keras.layers.Dense(1, kernel_initializer="ones")(keras.layers.Flatten()(inputs["x"]))
+    return {"price": inputs["x"][..., None] + total[:, None]}
+
+
+@pytest.mark.parametrize("remainder", ["drop", pytest.param("pad", marks=pytest.mark.large)])
+def test_a_model_of_one_window_length_answers_each_row_and_a_parsed_label_is_not_needed(tmp_path, remainder):
+    def parse(fields):
+        return {"price": tf.strings.to_number(tf.strings.regex_replace(fields["cost"], "USD", ""))}
+
+    groups = np.arange(42) // (7 if remainder == "drop" else 3)
+    data = {"x": np.arange(42.0), "group": groups, "cost": [f"USD{n}" for n in range(42)]}
+    job = transforms.Job(
+        source={"data": data, "types": {"cost": "text"}},
+        preprocess=parse,
+        features={"x": {"type": "number", "scale": "none"}},
+        heads={"price": {"type": "regression", "scale": "none"}},
+        window={"length": 4, "by": "group", "remainder": remainder},
+        split={"train": 1},
+        model={"build": summing},
+        train={"epochs": 1, "learning_rate": 1e-12},
+    )
+    etl.prepare(job, tmp_path / "out")
+    trainer.train(tmp_path / "out")
+    rows = write(tmp_path / "in.csv", "x,group\n" + "".join(f"{x},0\n" for x in range(1, 7)))
+    predict_file(str(tmp_path / "out"), str(rows), str(tmp_path / "p.csv"), [])
+    last = 3 + 4 + 5 + 6 if remainder == "drop" else 5 + 6
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "p.csv")["price"], [11, 12, 13, 14, 5 + last, 6 + last])
+
+
+def test_a_feature_that_is_made_from_a_derived_label_is_refused(tmp_path):
+    def derive(fields):
+        return {"big": (big := tf.cast(fields["tip"] > 0, tf.float32)), "hint": big * 2}
+
+    source = {"data": {"tip": [0.0, 1.0]}, "types": {"tip": "number"}}
+    job = transforms.Job(source=source, preprocess=derive, features={"hint": "number"}, heads={"big": "binary"})
+    with pytest.raises(JobError, match=r"a feature is made from 'big', which is the label of heads\.big"):
+        etl.prepare(job, tmp_path / "out")

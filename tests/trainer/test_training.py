@@ -188,8 +188,8 @@ def test_a_job_or_model_that_does_not_fit_the_data_is_refused(own, tmp_path):
         trainer.train(out, job)
 
     job = transforms.load_job(stored)
-    job.heads["a"].loss = UserCode.of(lambda true, predicted: keras.ops.mean(true - predicted))
-    with pytest.raises(JobError, match=r"heads\.a\.loss gave values of shape \(\), so rows cannot be weighted"):
+    job.heads["a"].loss = UserCode.of(lambda true, predicted: (true - predicted)[..., None])
+    with pytest.raises(JobError, match=r"heads\.a\.loss gave values of shape \(2, 1, 1\), so rows cannot be"):
         trainer.train(out, job)
 
 

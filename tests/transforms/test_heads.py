@@ -1,15 +1,18 @@
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.special
 import tensorflow as tf
+from sklearn.metrics import f1_score
 from sklearn.utils.class_weight import compute_sample_weight
 
 import etl
 import trainer
 import transforms
 from tests.support import Run, prepare_frame
-from trainer.fit.objectives import ExtraMetric
+from trainer.fit.objectives import ExtraMetric, HeadLoss, extra_metrics
 from trainer.models.balance import judged_loss
 from transforms.prepared import Prepared
 
@@ -18,6 +21,7 @@ TRAIN = {
     "cases": ["FALSE", "TRUE", "true", "False"],
     "words": ["no", "yes", "", "no"],
     "sizes": ["big", "small ", "small", "big"],
+    "initials": ["N", "F", "N", "N"],
     "soft": ["0", "0.25", "1", "0.5"],
     "numbers": ["10", "9", "2.0", "10"],
     "tags": ["b;a", "a;a", ";", ""],
@@ -34,6 +38,7 @@ def run(tmp_path_factory):
     frame.to_csv(folder / "train.csv", index=False)
     frame[:1].assign(**TEST).to_csv(folder / "test.csv", index=False)
     heads = dict.fromkeys(["digits", "cases", "words", "sizes", "soft"], "binary") | {
+        "initials": {"type": "binary", "positive": "F"},
         "flipped": {"type": "binary", "from": "words", "positive": "no", "class_weight": "balanced"},
         "numbers": {"type": "multiclass", "class_weight": "balanced"},
         "fixed": {"type": "multiclass", "from": "numbers", "classes": [10, 5, 9, 2], "encoding": "one_hot"},
@@ -60,6 +65,7 @@ def run(tmp_path_factory):
         ("words", ["no", "yes"], [[0], [1], [0], [0]], [1, 1, 0, 1]),
         ("flipped", ["yes", "no"], [[1], [0], [0], [1]], [0.75, 1.5, 0, 0.75]),
         ("sizes", ["big", "small"], [[0], [1], [1], [0]], [1, 1, 1, 1]),
+        ("initials", ["N", "F"], [[0], [1], [0], [0]], [1, 1, 1, 1]),
         ("soft", ["0", "1"], [[0], [0.25], [1], [0.5]], [1, 1, 1, 1]),
         ("numbers", ["2", "9", "10"], [2, 1, 0, 2], compute_sample_weight("balanced", [2, 1, 0, 2])),
         ("fixed", ["10", "5", "9", "2"], np.eye(4)[[0, 2, 3, 0]], [1, 1, 1, 1]),
@@ -137,3 +143,30 @@ def test_a_gain_in_a_poisson_loss_counts_below_zero_too(run):
     logs = {f"val_{name}_loss": 1.0 for name in job.heads}
     worse, better = (logs | {"val_price_loss": loss, "val_loss": 11 + loss} for loss in (-5, -9))
     assert judged_loss(prepared, job, better) < judged_loss(prepared, job, worse)
+
+
+def test_keras_metrics_by_name_judge_each_class_of_a_multilabel_head():
+    rng = np.random.default_rng(0)
+    label, chances = np.float32(rng.random((50, 3)) < 0.4), np.float32(rng.random((50, 3)))
+    metrics = extra_metrics(head_of(type="multilabel", metrics=["accuracy", "F1Score"]), {"size": 3})
+    for metric in metrics:
+        metric.update_state(tf.constant(label), tf.constant(chances), tf.ones([50]))
+    expected = [np.mean(label == (chances > 0.5)), f1_score(label, chances > 0.5, average="macro")]
+    np.testing.assert_allclose([metric.result() for metric in metrics], expected, rtol=1e-5)
+
+
+def test_a_function_that_gives_one_value_for_the_batch_gets_the_labelled_rows_alone():
+    def largest(true, predicted, times=1.0):
+        return times * tf.reduce_max(tf.abs(true - predicted))
+
+    head = head_of(type="regression", loss=largest, metrics=[largest, functools.partial(largest, times=10.0)])
+    batch, stats = (
+        (tf.constant([[1.0], [9.0], [2.0]]), tf.zeros([3, 1]), tf.constant([1.0, 0, 1])),
+        {"size": 1, "mean": 0},
+    )
+    loss = tf.function(HeadLoss(head, stats))
+    assert [float(loss(*batch)), float(loss(*batch[:2], tf.zeros([3])))] == [2, 0]
+    assert {metric.name: float(metric(*batch)) for metric in extra_metrics(head, stats)} == {
+        "largest": 2,
+        "largest_2": 20,
+    }

@@ -93,8 +93,10 @@ class Predictor:
         size = self.prepared.stats(head)["size"]
         rank = 3 if self.prepared.job.window and head.is_per_step else 2
         output = tf.cast(output[..., None] if output.shape.rank == rank - 1 else output, tf.float32)
+        has_both_classes = head.type == "binary" and output.shape[-1] == 2
         if head.activation and getattr(loss, "from_logits", False) and not hasattr(output, "_keras_logits"):
-            output = keras.activations.get(head.activation)(output)
+            output = keras.activations.get("softmax" if has_both_classes else head.activation)(output)
+        output = output[..., 1:] if has_both_classes else output
         if (output.shape.rank, output.shape[-1]) != (rank, size):
             needed = f"[batch, steps, {size}]" if rank == 3 else f"[batch, {size}]"
             raise JobError(f"the model's output for {quoted(name)} has the shape {output.shape}, not {needed}.")

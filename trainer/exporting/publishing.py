@@ -7,7 +7,6 @@ from typing import Any
 
 import keras
 import numpy as np
-import pyarrow as pa
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
@@ -79,18 +78,19 @@ def _publish(predictor: Predictor, out: str, heeds_masks: bool) -> str:
     with LocalCopy(prepared.path(prepared.manifest["check"]["records"])) as path:
         records = tf.stack(list(tf.data.TFRecordDataset(path)))
     inputs, fields = model_inputs(prepared, parse_records(prepared, records)), _check_rows(prepared, len(records))
-    if prepared.job.window:
-        steps = next(iter(fields.values())).shape[1]
+    steps = next(iter(fields.values())).shape[1] if prepared.job.window else None
+    is_fixed = steps is not None and predictor.needs_fixed_steps(inputs)
+    if steps is not None and not is_fixed:
         inputs = {name: values[:, :steps] for name, values in inputs.items()}
     predictor.check_probabilities(inputs)
-    expected = predictor.answers(predictions := predictor(inputs))
+    expected = predictor.answers(_up_to(steps, predictions := predictor(inputs)))
     model = {"inputs": list(inputs), "heads": list(predictions), "heeds_masks": heeds_masks}
 
     exports = f"{out}/export"
     with sole_writer(exports) as confirm:
         storage.remove_partial(exports)
         with draft_folder(exports) as parent:
-            _save(predictor, inputs, list(predictions), partial := f"{parent}/export")
+            _save(predictor, list(inputs), list(predictions), is_fixed, partial := f"{parent}/export")
             _describe(prepared, list(expected), model, storage.make_folder(f"{partial}/{NOTES_FOLDER}"))
             _refuse_python_calls(partial)
             _check(partial, fields, expected)
@@ -108,14 +108,17 @@ def _put_in_place(partial: str, folder: str) -> None:
     storage.copy_folder(partial, folder, [MODEL_FILE])
 
 
-def _save(predictor: Predictor, inputs: dict[str, Tensor], heads: list[str], folder: str) -> None:
+def _save(predictor: Predictor, inputs: list[str], heads: list[str], is_fixed: bool, folder: str) -> None:
+    """A model that takes windows of one length alone gets shorter ones padded, if it was trained on such."""
     prepared = predictor.prepared
-    graph = TransformGraph(prepared.graph)
+    graph = TransformGraph.for_inputs(prepared)
     window, manifest = prepared.job.window, prepared.manifest
-    steps = [window.length if predictor.needs_fixed_steps(inputs) else None] if window else []
+    steps = [window.length if is_fixed else None] if window else []
+    padded_to = window.length if window and is_fixed and window.remainder == "pad" else None
+    taken = [None] if padded_to else steps
     specs = {
         name: tf.TensorSpec(
-            [None, *steps, *export_shape(manifest["fields"][name])], manifest["fields"][name]["dtype"], alias
+            [None, *taken, *export_shape(manifest["fields"][name])], manifest["fields"][name]["dtype"], alias
         )
         for name, alias in manifest["signature_names"].items()
     }
@@ -125,8 +128,9 @@ def _save(predictor: Predictor, inputs: dict[str, Tensor], heads: list[str], fol
         return [predictions[name] for name in heads]
 
     def answer(fields: dict[str, Tensor]) -> dict[str, Tensor]:
-        given = raw_to_inputs(prepared, graph, fields)
-        return predictor.answers(dict(zip(heads, root.predict([given[name] for name in inputs]), strict=True)))
+        given = raw_to_inputs(prepared, graph, fields, padded_to)
+        found = dict(zip(heads, root.predict([given[name] for name in inputs]), strict=True))
+        return predictor.answers(_up_to(tf.shape(next(iter(fields.values())))[1], found) if padded_to else found)
 
     def answer_examples(examples: Tensor) -> dict[str, Tensor]:
         return answer(fields_from_examples(examples, specs, prepared.job.source.fields, has_steps=window is not None))
@@ -142,6 +146,11 @@ def _save(predictor: Predictor, inputs: dict[str, Tensor], heads: list[str], fol
     }
     # Loading a custom gradient puts it into a global registry, which would keep the export in memory for good.
     tf.saved_model.save(root, folder, signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
+
+
+def _up_to(steps: Tensor | None, predictions: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Without the answers for padding."""
+    return {name: each[:, :steps] if each.shape.rank == 3 else each for name, each in predictions.items()}
 
 
 def _resources(model: keras.Model) -> list[Any]:
@@ -171,8 +180,7 @@ def _describe(prepared: Prepared, outputs: list[str], model: dict[str, Any], fol
 
 def _check_rows(prepared: Prepared, examples: int) -> dict[str, Tensor]:
     """The raw rows of the check's records, as the export takes them."""
-    manifest = prepared.manifest
-    rows = pa.ipc.open_file(storage.read_bytes(prepared.path(manifest["check"]["rows"]))).get_batch(0)
+    manifest, rows = prepared.manifest, prepared.check_rows()
     fields = {
         alias: export_tensor(rows[name], manifest["fields"][name])
         for name, alias in manifest["signature_names"].items()

@@ -37,7 +37,9 @@ def model_inputs(prepared: Transform, stored: dict[str, Tensor]) -> dict[str, Te
     return inputs | ({WINDOW_MASK: stored[WINDOW_MASK]} if WINDOW_MASK in prepared.manifest["records"] else {})
 
 
-def raw_to_inputs(prepared: Prepared, graph: TransformGraph, fields: dict[str, Tensor]) -> dict[str, Tensor]:
+def raw_to_inputs(
+    prepared: Prepared, graph: TransformGraph, fields: dict[str, Tensor], padded_to: int | None = None
+) -> dict[str, Tensor]:
     """From fields as the export takes them. With windows, the graph sees each step as a row."""
     if prepared.job.window is None:
         return model_inputs(prepared, graph(fields))
@@ -55,7 +57,18 @@ def raw_to_inputs(prepared: Prepared, graph: TransformGraph, fields: dict[str, T
         )
         for key, value in graph(rows).items()
     }
-    return model_inputs(prepared, stored | {WINDOW_MASK: tf.ensure_shape(tf.ones(steps), first.shape[:2])})
+    stored[WINDOW_MASK] = tf.ensure_shape(tf.ones(steps), first.shape[:2])
+    if padded_to:
+        stored = {key: _padded(value, padded_to) for key, value in stored.items()}
+    return model_inputs(prepared, stored)
+
+
+def _padded(windows: Tensor, length: int) -> Tensor:
+    """With zeros, as short windows are stored."""
+    steps = tf.shape(windows)[1]
+    with tf.control_dependencies([tf.debugging.assert_less_equal(steps, length, f"a window has over {length} steps")]):
+        padded = tf.pad(windows, [[0, 0], [0, length - steps], *[[0, 0]] * (windows.shape.rank - 2)])
+    return tf.ensure_shape(padded, [None, length, *windows.shape[2:]])
 
 
 def select(tensors: Mapping[str, Any], selection: Selection, argument: str) -> Any:
@@ -100,7 +113,7 @@ class Arrangement:
 def load_transform(out: str | os.PathLike[str]) -> Callable[[Mapping[str, Any]], dict[str, Tensor]]:
     """A function from a batch of fields, as the export takes them, to the model's inputs."""
     prepared = Prepared(out)
-    graph = TransformGraph(prepared.graph)
+    graph = TransformGraph.for_inputs(prepared)
 
     def transform(fields: Mapping[str, Any]) -> dict[str, Tensor]:
         tensors = {}

@@ -1,5 +1,6 @@
 """Losses, metrics and the optimizer, each tied to its head by name."""
 
+import collections
 from collections.abc import Callable
 from typing import Any
 
@@ -26,15 +27,35 @@ class HeadLoss(keras.losses.Loss):
         self._head, self._stats = head, stats
         self._own = _instance(head.loss.load()) if isinstance(head.loss, UserCode) else None
 
+    def __call__(self, label: Tensor, prediction: Tensor, sample_weight: Tensor = None) -> Tensor:
+        if self._own is not None and sample_weight is not None:
+            label, prediction = (tf.cast(values, tf.float32) for values in (label, prediction))
+            if _is_for_the_batch(self._unreduced(label, prediction), prediction):
+                label, prediction, sample_weight = _counted(sample_weight, label, prediction, sample_weight)
+        return super().__call__(label, prediction, sample_weight)
+
     def call(self, label: Tensor, prediction: Tensor) -> Tensor:
+        losses = self._unreduced(label, prediction)
+        if _is_for_the_batch(losses, prediction) and not self._head.class_weight:
+            return tf.fill(tf.shape(prediction)[:1], losses)
+        return per_row(losses, prediction, f"{self._head.place}.loss")
+
+    def _unreduced(self, label: Tensor, prediction: Tensor) -> Tensor:
         head = self._head
         if self._own is None:
             name = str(head.loss or head.losses[0])
-            losses = head.built_in_loss(keras.losses.get(name), label, prediction, self._stats)
-        else:
-            # A `Loss` object, called as a function, would average over the batch before rows are masked.
-            losses = getattr(self._own, "call", self._own)(head.as_given(label), prediction)
-        return per_row(losses, prediction, f"{head.place}.loss")
+            return head.built_in_loss(keras.losses.get(name), label, prediction, self._stats)
+        # A `Loss` object, called as a function, would average over the batch before rows are masked.
+        return getattr(self._own, "call", self._own)(head.as_given(label), prediction)
+
+
+def _is_for_the_batch(values: Tensor, prediction: Tensor) -> bool:
+    """Such a function can be given the labelled rows alone. The steps of a window cannot be taken apart so."""
+    return values.shape.rank == 0 and prediction.shape.rank == 2
+
+
+def _counted(weights: Tensor, *tensors: Tensor) -> list[Tensor]:
+    return [tf.boolean_mask(tensor, weights > 0) for tensor in tensors]
 
 
 def per_row(values: Tensor, prediction: Tensor, key: str) -> Tensor:
@@ -50,9 +71,9 @@ def per_row(values: Tensor, prediction: Tensor, key: str) -> Tensor:
 class ExtraMetric(keras.metrics.Metric):
     """A metric that the job adds, over labelled rows and in the data's own units."""
 
-    def __init__(self, given: str | UserCode, head: Head, stats: Stats) -> None:
+    def __init__(self, given: str | UserCode, head: Head, stats: Stats, suffix: str = "") -> None:
         metric = _instance(given.load()) if isinstance(given, UserCode) else _keras_metric(given, head)
-        super().__init__(name=given.name if isinstance(given, UserCode) else given)
+        super().__init__(name=_name_of(given) + suffix)
         self._head, self._stats, self._is_own = head, stats, isinstance(given, UserCode)
         is_stateful = isinstance(metric, keras.metrics.Metric)
         self._function = None if is_stateful else metric
@@ -67,20 +88,32 @@ class ExtraMetric(keras.metrics.Metric):
             label, prediction, counts = head.for_keras_metric(self.name, label, prediction, counts, self._stats)
         if self._function is None:
             self._total.update_state(label, prediction, sample_weight=counts)
+        elif _is_for_the_batch(values := self._function(label, prediction), prediction):
+            label, prediction = _counted(counts, label, prediction)
+            self._total.update_state(tf.fill(tf.shape(prediction)[:1], self._function(label, prediction)))
         else:
-            values = self._function(label, prediction)
             self._total.update_state(per_row(values, prediction, f"{head.place}.metrics ({self.name})"), counts)
 
     def result(self) -> Tensor:
-        return self._total.result()
+        """Of a metric with a value for each class, such as `F1Score`, their mean."""
+        return tf.reduce_mean(self._total.result())
 
     def reset_state(self) -> None:
         self._total.reset_state()
 
 
 def extra_metrics(head: Head, stats: Stats) -> list[ExtraMetric]:
-    """Those of the head's `metrics` that are not reported anyway."""
-    return [ExtraMetric(given, head, stats) for given in head.metrics if given not in head.reported]
+    """Those of the head's `metrics` that are not reported anyway. A second one of a name is `NAME_2`."""
+    metrics, uses = [], collections.Counter[str]()
+    for given in head.metrics:
+        if given not in head.reported:
+            uses[name := _name_of(given)] += 1
+            metrics.append(ExtraMetric(given, head, stats, f"_{uses[name]}" * (uses[name] > 1)))
+    return metrics
+
+
+def _name_of(metric: str | UserCode) -> str:
+    return metric.name if isinstance(metric, UserCode) else metric
 
 
 def compile_model(
@@ -126,7 +159,15 @@ def _instance(given: Any) -> Any:
 
 def _keras_metric(name: str, head: Head) -> Any:
     try:
-        return _instance(keras.metrics.get(name))
+        metric = _instance(keras.metrics.get(name))
     except (TypeError, ValueError):
         cure = "Give a name from keras.metrics, such as Precision, or your own as file.py:name"
         raise JobError(f"{head.place}.metrics: Keras has no metric {quoted(name)}. {cure}.") from None
+    # As they come, these two would compare probabilities for equality, and name one class for each row.
+    if isinstance(metric, keras.metrics.Accuracy):
+        if head.activation is None:
+            raise JobError(f"{head.place}.metrics: a regression has no accuracy. Remove it, or use `bins`.")
+        return keras.metrics.BinaryAccuracy() if head.activation == "sigmoid" else keras.metrics.CategoricalAccuracy()
+    if isinstance(metric, keras.metrics.FBetaScore) and head.activation == "sigmoid":
+        return type(metric)(threshold=0.5)
+    return metric

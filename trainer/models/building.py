@@ -1,5 +1,6 @@
 """Builds the model: the default one, or the user's own."""
 
+import contextlib
 import dataclasses
 from typing import Any
 
@@ -32,10 +33,18 @@ class HeadInfo:
 def build_model(prepared: Prepared, job: Job) -> keras.Model:
     """An uncompiled model from a dict of inputs to a dict of predictions, both by the job's names."""
     specs = batches(prepared, "train", 1, lambda stored: model_inputs(prepared, stored)).element_spec
+    if not (job.window and job.model.build):
+        return _built(prepared, job, specs, None)
+    # A model takes windows of any length, unless it has a layer that needs to know it, such as `Flatten`.
+    with contextlib.suppress(DataError):
+        return _built(prepared, job, specs, None)
+    return _built(prepared, job, specs, job.window.length)
+
+
+def _built(prepared: Prepared, job: Job, specs: dict[str, Any], steps: int | None) -> keras.Model:
     # The suffix keeps a feature called `dense` apart from the layer that Keras calls so.
     layer_names = {name: f"{plain}_input" for name, plain in signature_names(specs).items()}
-    # A model takes windows of any length.
-    shapes = {name: (None, *spec.shape[2:]) if job.window else spec.shape[1:] for name, spec in specs.items()}
+    shapes = {name: (steps, *spec.shape[2:]) if job.window else spec.shape[1:] for name, spec in specs.items()}
     inputs = {name: keras.Input(shapes[name], dtype=specs[name].dtype.name, name=layer_names[name]) for name in specs}
     if job.model.build is None:
         outputs = default_outputs(prepared, job, inputs)

@@ -49,7 +49,9 @@ class Binary(Head):
         self.require_values(ranking.present)
         shares = {text: _share(text) for text in ranking.counts}
         soft = any(share is not None and 0 < share < 1 for share in shares.values())
-        if None not in shares.values():
+        # N and F, as for normal and faulty, are two names and not two ways to say no.
+        are_initials = {text.lower() for text in shares} in ({"n", "f"}, {"y", "t"})
+        if None not in shares.values() and not are_initials:
             stats = self._settle_yes_and_no(ranking.counts, soft)
         elif soft:
             others = listed((text for text, share in shares.items() if share is None), 8)
@@ -82,7 +84,7 @@ class Binary(Head):
         classes = spelling.in_natural_order(list(counts))
         if self.positive is not None and self.positive not in classes:
             self._refuse_positive(classes)
-        positive = self.positive or next((text for text in classes if _share(text) == 1), classes[1])
+        positive = self.positive or next((text for text in classes if text.lower() in ("1", "true", "yes")), classes[1])
         classes.sort(key=lambda text: text == positive)
         return {"classes": classes, "counts": [counts[text] for text in classes], "yes_and_no": False}
 
