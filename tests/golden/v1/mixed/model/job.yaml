@@ -1,6 +1,6 @@
 version: 1
 source:
-  path: /tmp/tmpj3ci8fpj/rows.parquet
+  path: /tmp/tmp5e3jrnop/rows.parquet
 features:
   size:
     type: number
