@@ -20,7 +20,7 @@ test: $(READY) browser
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 test-large: $(READY)
-	$(BIN)/pytest -m large
+	$(BIN)/pytest -m large --numprocesses 2 --dist loadgroup
 
 # The report's tests open it in Chromium, and are skipped where there is none.
 browser:

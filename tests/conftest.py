@@ -1,3 +1,4 @@
+import gc
 import ipaddress
 import os
 import socket
@@ -15,6 +16,8 @@ pytest_plugins = ["tests.stores"]
 
 # Left to themselves, Google's and Amazon's clients ask a cloud's metadata server for credentials.
 os.environ |= {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true"}
+# Tracing makes millions of objects that stay, and each collection walks them.
+gc.set_threshold(50_000, 20, 100)
 
 
 @pytest.hookimpl(tryfirst=True)

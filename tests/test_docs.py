@@ -56,12 +56,16 @@ def follow(page, done, languages=("python", "sh")):
                 assert program in ("fullpass", "pip", "make", "python3", "."), f"{page}: {program}"
 
 
-def test_the_tutorial_and_the_pages_that_go_on_from_it(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "pages", [ON_THE_TRIPS[:5], pytest.param(ON_THE_TRIPS, marks=pytest.mark.large)], ids=["first", "all"]
+)
+def test_the_tutorial_and_the_pages_that_go_on_from_it(tmp_path, monkeypatch, pages):
     monkeypatch.chdir(tmp_path)
     done = []
-    for page in [*(f"docs/{name}.md" for name in ON_THE_TRIPS), "README.md"]:
+    for page in [*(f"docs/{name}.md" for name in pages), "README.md"]:
         follow(page, done)
-    assert {words[0] for words in done} == commands().keys() - {"serve", "inspect", "report"}
+    if pages == ON_THE_TRIPS:
+        assert {words[0] for words in done} == commands().keys() - {"serve", "inspect", "report"}
     for page in ("README.md", "docs/tutorial.md"):
         assert [yaml.safe_load(code) for _, code in blocks(page, "yaml")] == [
             yaml.safe_load(Path("job.yaml").read_text())

@@ -68,6 +68,7 @@ def test_table_records_sequential_on_one_matrix(tmp_path):
     assert_same_rows(loaded.signatures["serving_examples"](examples=tf.constant(records))["price"], expected)
 
 
+@pytest.mark.large
 def test_image_records_named_outputs_with_one_hot_labels(tmp_path):
     run = prepare_example("image_records", tmp_path, ["split.train=1"], count=60)
     picture = keras.Input((32, 32, 3), name="picture")
@@ -107,6 +108,7 @@ def test_frames_a_list_of_outputs_and_a_time_axis_of_any_length(tmp_path):
     )
 
 
+@pytest.mark.large
 def test_frames_job_with_the_users_model_constraint_loss_and_metric(tmp_path):
     run = prepare_example("frames", tmp_path, ["window.length=50", "train.epochs=4"], frames=10_000)
     metrics = trainer.train(run.out)["test"]

@@ -242,6 +242,7 @@ def test_prediction_needs_no_label(trained):
     assert (trained[1]["error"].isna().all(), trained[1]["rare"].tolist()) == (True, [True, False, False])
 
 
+@pytest.mark.large
 def test_a_moved_export_answers_alike_in_a_new_process_without_its_work_folder(trained, tmp_path):
     """tensorflow/transform 140 and 237"""
     run, predictions = trained

@@ -21,6 +21,7 @@ for command in ("run job.yaml --out out", *others):
 """
 
 
+@pytest.mark.large
 def test_a_toy_format_and_a_toy_feature_kind_work_in_every_command(tmp_path):
     for package in ("etl", "runners", "trainer", "transforms"):
         shutil.copytree(ROOT / package, tmp_path / package)

@@ -49,6 +49,7 @@ def submission(gcs, tmp_path):
     return lambda *a, **k: [*command(job, gcs, *a, **k), "--set", f"source.path={gcs}/sales.csv"]
 
 
+@pytest.mark.large
 def test_workers_run_the_staged_pipelines_from_the_staged_packages_alone(submission, gcs, tmp_path, capfd):
     expected = Run(tmp_path / "local", etl.prepare(transforms.load_job(tmp_path / "in/job.yaml"), tmp_path / "local"))
     python = tmp_path / "worker/env/bin/python"
@@ -87,12 +88,13 @@ def test_workers_run_the_staged_pipelines_from_the_staged_packages_alone(submiss
     assert {f"{name}=={importlib.metadata.version(name)}" for name in ("tensorflow", "numpy", "grpcio")} <= set(pins)
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(
     ("features", "files", "last", "most_bytes"),
     [
         (500, 20, "analyze", 10**7),
-        pytest.param(500, 20, "write", 10**7, marks=pytest.mark.large),
-        pytest.param(2, 100_000, "write", 10**6, marks=pytest.mark.large),
+        (500, 20, "write", 10**7),
+        (2, 100_000, "write", 10**6),
     ],
 )
 def test_graphs_stay_small_with_many_features_or_files(tmp_path, features, files, last, most_bytes):

@@ -68,6 +68,7 @@ def test_probabilities_are_the_true_ones_in_spite_of_class_weights_and_other_hea
         assert np.abs(found[name] - chances).mean() < 0.04
 
 
+@pytest.mark.large
 def test_a_model_that_is_trained_further_is_calibrated_once(skewed, tmp_path):
     job = Prepared(skewed.out).job_with(["train.epochs=1"])
     trainer.train(skewed.out, job, job_dir=tmp_path, start_from=skewed.out)
@@ -147,6 +148,7 @@ def test_the_same_seed_gives_the_same_model_in_another_process(tmp_path):
     assert json.loads((tmp_path / "apart/model/training.json").read_text())["best_epochs"]["y"] in (1, 2)
 
 
+@pytest.mark.large
 def test_each_head_of_a_small_table_keeps_its_own_best_epoch(tmp_path):
     rng, rows = np.random.default_rng(0), 600
     frame = pd.DataFrame({"x": rng.random(rows), "id": rng.integers(150, size=rows), "noise": rng.normal(size=rows)})
@@ -195,6 +197,7 @@ def test_a_validation_split_without_labels_does_not_stop_training(tmp_path):
     assert json.loads((run.out / "model/training.json").read_text())["best_epochs"] == {"y": 5}
 
 
+@pytest.mark.large
 def test_the_order_of_words_counts_and_padding_does_not(tmp_path):
     orders = np.random.default_rng(0).permuted(np.tile(["not", "good", "but", "bad"], (600, 1)), axis=1)
     frame = pd.DataFrame({"words": [" ".join(order) for order in orders]})

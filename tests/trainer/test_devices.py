@@ -58,6 +58,7 @@ def test_two_devices_train_as_one_does(run, tmp_path):
     assert_trained_alike(tmp_path, run)
 
 
+@pytest.mark.large
 def test_two_workers_train_as_one_does_and_only_the_chief_writes(run, tmp_path):
     cluster = {kind: [f"localhost:{free_port()}"] for kind in ("chief", "worker")}
     workers = [
