@@ -149,6 +149,12 @@ def served(run, rows):
     return answers(run.out / "export/1", {name: np.array(values) for name, values in fields.items()})
 
 
+def test_padding_without_weights_is_warned_of(trained, caplog):
+    ((inputs, _),) = trainer.load_dataset(trained.out, "validation", weights=False)
+    assert f"'y' has a stand-in for {np.sum(inputs['window_mask'] == 0)} missing" in caplog.text
+    assert "'then'" not in caplog.text
+
+
 def test_padding_changes_neither_predictions_nor_metrics(trained):
     """The test split is rows 86 to 94, of which the last is only a label ahead. Validation has a padded window."""
     rows = trained.frame[76:85]

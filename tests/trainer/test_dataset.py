@@ -59,6 +59,14 @@ def test_inputs_and_labels_come_in_the_order_asked_for(shop):
     assert (single.shape, label.shape, weight.shape) == ((), (1,), ())
 
 
+def test_leaving_out_the_weights_warns_of_the_labels_that_they_would_mask(shop, caplog):
+    trainer.load_dataset(shop.out, labels="up", weights=False)
+    trainer.load_dataset(shop.out, labels="down")
+    assert not caplog.text
+    trainer.load_dataset(shop.out, labels=["up", "down"], weights=False)
+    assert f"'down' has a stand-in for {shop.rows('train')['down'].isna().sum()} missing" in caplog.text
+
+
 def test_wrong_requests_say_what_there_is(shop, tmp_path):
     with pytest.raises(JobError, match=r"inputs= names 'color'\. Did you mean 'colour'"):
         trainer.load_dataset(shop.out, inputs="color")

@@ -139,6 +139,26 @@ def test_a_list_of_outputs_is_matched_by_labels_and_never_by_order_alone(shop, t
     np.testing.assert_allclose(found["down"], -3 * x, atol=0.1)
 
 
+def test_a_dict_of_outputs_that_was_fitted_on_labels_in_another_order_is_refused(shop, tmp_path):
+    out, x = copy_of_data(shop, tmp_path), keras.Input((1,))
+    model = keras.Model(x, {"up": keras.layers.Dense(1)(x), "down": keras.layers.Dense(1)(x)})
+    with pytest.raises(JobError, match=r"outputs 'down', 'up' on the labels 'up', 'down'.*labels=\['down', 'up'\]"):
+        trainer.export(model, out, inputs="x", labels=["up", "down"])
+    with pytest.raises(JobError, match="outputs 'up' on the labels 'down'"):
+        trainer.export(keras.Model(x, {"up": model.output["up"]}), out, inputs="x", labels="down")
+
+
+def test_a_model_that_takes_some_inputs_is_fitted_and_exported_on_the_same_ones(shop, tmp_path):
+    out, x = copy_of_data(shop, tmp_path), keras.Input((), name="x")
+    model = keras.Model({"x": x}, {"up": keras.layers.Dense(1)(x[:, None])})
+    model.compile(keras.optimizers.SGD(0.2), "mse")
+    batches = trainer.load_dataset(out, batch_size=32, labels="up")
+    assert min(batches.element_spec[0]) != "x"
+    model.fit(batches, epochs=3, verbose=0, shuffle=False)
+    found, x = answers(trainer.export(model, out, labels="up"), raw_fields(shop)), shop.rows("test")["x"]
+    np.testing.assert_allclose(found["up"], 1000 + 50 * x, atol=0.1)
+
+
 def test_an_export_that_disagrees_with_training_is_not_published(shop, tmp_path):
     class Noisy(keras.Model):
         def call(self, x):

@@ -149,8 +149,14 @@ def test_every_epoch_trains_the_stated_steps_at_the_stated_rate(own):
 
 def test_the_users_layers_and_losses_reload_from_a_moved_folder(own, tmp_path):
     out = shutil.copytree(own.out, tmp_path / "moved")
-    found = trainer.load_model(out).evaluate(trainer.load_dataset(out, "validation"), verbose=0, return_dict=True)
+    model = trainer.load_model(out)
+    found = model.evaluate(trainer.load_dataset(out, "validation"), verbose=0, return_dict=True)
     assert found["loss"] == pytest.approx(own.history["val_loss"][-1], rel=1e-4)
+
+    model.set_weights([np.ones_like(weight) for weight in model.get_weights()])
+    ((inputs, _, _),) = trainer.load_dataset(out, "validation")
+    assert list(model.input) == ["x"] != list(inputs)
+    np.testing.assert_allclose(model(inputs)["z"][:, 0], 2 * (inputs["x"] + 1), rtol=1e-5)
 
 
 def test_job_dir_leaves_the_data_untouched_and_early_stopping_ends_the_run(own, tmp_path):

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from trainer.feeding.inputs import Arrangement, as_names, select
+from trainer.feeding.inputs import Arrangement, Selection, as_names, select
 from transforms.errors import JobError, listed, quoted
 from transforms.lazy import Tensor
 from transforms.prepared import Prepared
@@ -73,6 +73,7 @@ class Predictor:
     def _by_head(self, values: Any) -> dict[str, Tensor]:
         heads = self.prepared.job.heads
         if isinstance(values, dict) and values.keys() <= heads.keys():
+            _require_trained_by_key(list(values), self.arrangement.labels)
             return dict(values)
         outputs = keras.tree.flatten(values)
         layer_names = list(getattr(self.model, "output_names", None) or ())
@@ -101,6 +102,14 @@ class Predictor:
             needed = f"[batch, steps, {size}]" if rank == 3 else f"[batch, {size}]"
             raise JobError(f"the model's output for {quoted(name)} has the shape {output.shape}, not {needed}.")
         return output
+
+
+def _require_trained_by_key(outputs: list[str], labels: Selection) -> None:
+    """Keras pairs a tuple of labels with a dict of outputs in the order of its sorted keys, and says nothing."""
+    if labels is not None and as_names(labels) != sorted(outputs):
+        cause = f"Keras has trained the outputs {listed(sorted(outputs))} on the labels {listed(as_names(labels))}"
+        cure = f"Fit and export with labels={sorted(outputs)!r}, or without labels="
+        raise JobError(f"{cause}, in that order, since it sorts a dict of outputs by key. {cure}.")
 
 
 def _symbolic_inputs(model: keras.Model) -> Any:

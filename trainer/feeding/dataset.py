@@ -9,14 +9,16 @@ from typing import Any
 import tensorflow as tf
 
 from trainer.feeding.augmentation import with_augmented
-from trainer.feeding.inputs import Arrangement, Selection, model_inputs, parse_records, select
-from transforms.errors import JobError
+from trainer.feeding.inputs import Arrangement, Selection, as_names, model_inputs, parse_records, select
+from transforms.errors import JobError, quoted
 from transforms.files import storage
 from transforms.files.local_copies import LocalCopy
 from transforms.heads import Head
 from transforms.job import Job
 from transforms.lazy import Tensor
 from transforms.prepared import Prepared
+from transforms.terminal.progress import log
+from transforms.terminal.text import plain
 
 _SHARDS_AT_A_TIME = 8
 _SHUFFLED_BYTES = 64 * 2**20
@@ -71,6 +73,8 @@ def load_dataset(
         pair = arrangement.arrange_inputs(prepared, given), select(truth, labels, "labels")
         return (*pair, select(weight, labels, "labels")) if weights else pair
 
+    if not weights:
+        _warn_of_stand_ins(prepared, split, labels)
     augments = split == "train" if augment is None else augment
     order = Order(split == "train" if shuffle is None else shuffle, seed, prepared.job if augments else None)
     if batch_size is None:
@@ -83,6 +87,21 @@ def load_dataset(
         )
         return singles.unbatch().apply(tf.data.experimental.assert_cardinality(prepared.examples(split)))
     return batches(prepared, split, batch_size, arrange, order, drop_remainder)
+
+
+def _warn_of_stand_ins(prepared: Prepared, split: str, labels: Selection) -> None:
+    """Only its weight of 0 tells a stand-in from a label."""
+    prepared.require_split(split)
+    window = prepared.job.window
+    for name, counts in prepared.manifest["splits"][split]["labels"].items():
+        if labels is not None and name not in as_names(labels):
+            continue
+        padding = 0
+        if window and prepared.job.heads[name].is_per_step:
+            padding = prepared.examples(split) * window.length - counts["present"] - counts["missing"]
+        if count := counts["missing"] + counts["unseen"] + padding:
+            cause = f"weights=False: in {split}, {quoted(name)} has a stand-in for {count:,} missing or unseen labels"
+            log.warning(plain(f"{cause}, and Keras will take it for a label. Leave weights on to mask it."))
 
 
 def rows_within(prepared: Prepared, split: str, most: int) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from trainer.feeding.by_key import match_inputs_by_key
 from transforms.errors import JobError, listed, quoted, suggestion
 from transforms.features.base import WINDOW_MASK, with_flags
 from transforms.graph import TransformGraph
@@ -15,6 +16,9 @@ from transforms.prepared import Prepared, Transform
 
 Selection = str | Sequence[str] | None
 """One name for that tensor alone, several for a tuple in that order, or None for a dict of all."""
+
+# Every dict of inputs is made here, so no model can meet one before this.
+match_inputs_by_key()
 
 
 def parse_records(prepared: Prepared, serialized: Tensor) -> dict[str, Tensor]:
