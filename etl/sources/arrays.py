@@ -64,6 +64,11 @@ class ArrayReader(Reader):
                 listed.append(ListedColumn(place, (*array.shape, *dtype.shape), obstacle))
             return listed
 
+    def selectors(self) -> dict[str, Selector]:
+        """What each wanted column takes of the arrays."""
+        with self._arrays() as arrays:
+            return self._selectors(arrays)
+
     def estimated_rows(self) -> float:
         return self.rows
 

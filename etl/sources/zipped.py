@@ -1,12 +1,15 @@
 """Several files of arrays, matched row by row."""
 
 import dataclasses
+import functools
+import itertools
 from collections.abc import Callable, Iterator
 
 from etl.columns.names import MissingColumnError
 from etl.files.listing import InputFile
 from etl.sources.arrays import ArrayReader, RowRange
 from etl.sources.base import Reader, Request, Rows
+from etl.sources.selectors import Selector
 from transforms.errors import DataError, JobError, quoted
 from transforms.files import storage
 
@@ -41,9 +44,22 @@ class ZippedReader(Reader):
         if len({part.rows for part in self._parts}) > 1:
             lengths = ", ".join(f"{storage.shown(part.file.path)} has {part.rows:,}" for part in self._parts)
             raise DataError(f"source: zipped files must have the same number of rows, but {lengths}. Check them.")
+        self._refuse_leaks()
         batch_rows = min(part.batch_rows for part in self._parts)
         for part in self._parts:
             part.batch_rows = batch_rows
+
+    def _refuse_leaks(self) -> None:
+        """Each part checks its own slices, but one file may be listed twice."""
+        for first, second in itertools.combinations(self._parts, 2):
+            if _view(first) == _view(second):
+                places = {
+                    self.request.column_of(field): part.selectors()[part.request.column_of(field)]
+                    for part in (first, second)
+                    for field in part.request.fields.values()
+                }
+                overlap = functools.partial(Selector.overlaps, within_a_row=first.request.source.example != "file")
+                self.request.refuse_leaks(first.file.path, places, overlap)
 
     def estimated_rows(self) -> float:
         return self._parts[0].rows
@@ -62,6 +78,12 @@ class ZippedReader(Reader):
                 for field in part.request.fields.values()
             }
             yield Rows(columns, batches[0].places)
+
+
+def _view(part: ArrayReader) -> tuple[object, ...]:
+    """Where these are equal, a slice means the same values."""
+    source = part.request.source
+    return part.file.path, source.example == "file", source.dtype, source.header_bytes
 
 
 def _opens(reader_of: Callable[[int, list[str]], Reader], index: int, name: str) -> bool:

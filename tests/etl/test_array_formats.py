@@ -337,6 +337,19 @@ def test_an_input_slice_that_holds_the_label_is_refused(tmp_path, x, y, example,
     ).lines
 
 
+def test_a_file_that_is_zipped_with_itself_cannot_give_its_label_as_an_input(tmp_path):
+    path, twin = npy(tmp_path / "a.npy", MATRIX), npy(tmp_path / "b.npy", MATRIX)
+
+    def job_of(x, labels):
+        source = [{"path": path, "fields": {"x": x}}, {"path": labels, "fields": {"y": "data[:, -1]"}}]
+        return transforms.Job(source=source, features={"x": "tensor"}, heads={"y": "regression"})
+
+    with pytest.raises(JobError, match=r"'x' is an input, and overlaps 'y'"):
+        etl.prepare(job_of("data", path), tmp_path / "out")
+    for job in (job_of("data[:, :-1]", path), job_of("data", twin)):
+        assert etl.prepare(job, tmp_path / "out")["rows"]["kept"] == len(MATRIX)
+
+
 def test_an_input_slice_in_memory_that_holds_the_label_is_refused(tmp_path):
     source = {"data": {"data": MATRIX}, "fields": {"y": "data[:, -1]"}}
     job = transforms.Job(source=source, features={"data": "tensor"}, heads={"y": "regression"})
