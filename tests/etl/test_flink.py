@@ -32,10 +32,10 @@ large = pytest.mark.large
 
 
 @pytest.fixture
-def cluster():
+def cluster(request):
     if not (shutil.which("java") and shutil.which("mvn")):
         pytest.skip("Flink needs Java and Maven")
-    with flink_cluster() as started:
+    with flink_cluster(task_managers=getattr(request, "param", 2)) as started:
         yield started
         running = [child for server in started.task_managers for child in with_children(server)]
     assert not [process for process in psutil.wait_procs(running, 5)[1] if process.status() != "zombie"]
@@ -95,8 +95,11 @@ def test_a_table_is_prepared_as_locally_though_a_task_manager_is_killed(cluster,
         assert first == pytest.approx(second, abs=1)
 
 
+# Each task manager imports TensorFlow anew for each pass, so the case that CI runs has only one.
 @pytest.mark.parametrize(
-    "make", [runner_jobs.table, *(pytest.param(job, marks=large) for job in (runner_jobs.windows, runner_jobs.images))]
+    ("make", "cluster"),
+    [(runner_jobs.table, 1), *(pytest.param(job, 2, marks=large) for job in (runner_jobs.windows, runner_jobs.images))],
+    indirect=["cluster"],
 )
 def test_jobs_give_the_same_data_as_locally(cluster, tmp_path, monkeypatch, make):
     cut_small(monkeypatch, 8000)
