@@ -33,6 +33,7 @@ def new_run(out: str) -> Iterator[tuple[str, Callable[[Manifest], None]]]:
 
         def publish(manifest: Manifest) -> None:
             storage.remove_partial(run)
+            storage.sync(run)
             confirm()
             storage.write_json(manifest_path(out), manifest)
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, TypeVar
 
 from transforms.errors import JobError
+from transforms.files import syncing
 from transforms.files.stores import store_of
 from transforms.files.stores.base import FileState
 from transforms.files.stores.ranged_file import RangedFile
@@ -55,8 +56,8 @@ def is_partial(name: str) -> bool:
 
 
 @contextlib.contextmanager
-def create(path: str) -> Iterator[IO[bytes]]:
-    """Write a file that appears whole or not at all. Its folder must exist."""
+def create(path: str, synced: bool = False) -> Iterator[IO[bytes]]:
+    """Write a file that appears whole or not at all; if `synced`, after a power cut too. Its folder must exist."""
     if is_url(path):
         with tempfile.TemporaryFile() as spooled:
             yield spooled
@@ -68,7 +69,7 @@ def create(path: str) -> Iterator[IO[bytes]]:
     try:
         with open(partial, "wb") as file:
             yield file
-        os.replace(partial, path)
+        (move if synced else os.replace)(partial, path)
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.remove(partial)
@@ -82,14 +83,14 @@ def read_bytes(path: str) -> bytes:
         return file.read()
 
 
-def write_bytes(path: str, content: bytes) -> None:
-    with create(path) as file:
+def write_bytes(path: str, content: bytes, synced: bool = False) -> None:
+    with create(path, synced) as file:
         file.write(content)
 
 
 def write_unless_equal(path: str, content: bytes) -> None:
     if not exists(path) or read_bytes(path) != content:
-        write_bytes(path, content)
+        write_bytes(path, content, synced=True)
 
 
 def read_json(path: str) -> Any:
@@ -97,7 +98,7 @@ def read_json(path: str) -> Any:
 
 
 def write_json(path: str, content: Any, indent: int | None = 1) -> None:
-    write_bytes(path, json.dumps(content, indent=indent, allow_nan=False).encode() + b"\n")
+    write_bytes(path, json.dumps(content, indent=indent, allow_nan=False).encode() + b"\n", synced=True)
 
 
 def state_of(path: str) -> FileState:
@@ -163,9 +164,14 @@ def copy_folder(source: str, target: str, names: Iterable[str] | None = None) ->
 
 
 def move(source: str, target: str) -> None:
-    """A file, within one disk or store, or from the disk to a store."""
+    """A file, within one disk or store, or from the disk to a store; or a folder, within one disk.
+
+    After a power cut, the target is whole or as it was before.
+    """
     if not is_url(target):
+        syncing.sync_content(source)
         os.replace(source, target)
+        syncing.sync_name(target)
         return
     if is_url(source):
         with store_of(source) as store:
@@ -173,6 +179,13 @@ def move(source: str, target: str) -> None:
     else:
         copy(source, target)
     remove_file(source)
+
+
+def sync(path: str) -> None:
+    """Returns once a file, or a folder with all in it, would outlast a power cut. An object does from its upload."""
+    if not is_url(path):
+        syncing.sync_content(path)
+        syncing.sync_name(path)
 
 
 def remove_file(path: str) -> None:

@@ -1,0 +1,38 @@
+"""Has the system write files to the disk. Left alone, it may write a name long before the content that it names."""
+
+import errno
+import os
+
+# A folder that may be passed but not read, and a file system that cannot sync one.
+_NOT_POSSIBLE = (errno.EACCES, errno.EINVAL, errno.ENOTSUP)
+
+
+def sync_content(path: str) -> None:
+    """A file, or a folder with all below it."""
+    for folder, _, names in os.walk(path):
+        for name in names:
+            _sync(f"{folder}/{name}")
+        if folder != path:
+            _sync(folder)
+    _sync(path)
+
+
+def sync_name(path: str) -> None:
+    """The folders on the way to it, any of which may be new."""
+    folder = os.path.realpath(os.path.dirname(path))
+    while not os.path.ismount(folder):
+        _sync(folder)
+        folder = os.path.dirname(folder)
+    _sync(folder)
+
+
+def _sync(path: str) -> None:
+    try:
+        handle = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
+    except OSError as error:
+        if error.errno not in _NOT_POSSIBLE:
+            raise
