@@ -1,6 +1,7 @@
 """The export folder, where `trainer` and the commands that predict meet."""
 
 import functools
+import math
 import os
 
 from transforms.errors import DataError
@@ -9,10 +10,22 @@ from transforms.files.local_copies import LocalCopy
 from transforms.graph import MODEL_FILE, load_saved_model
 from transforms.job import Job
 from transforms.job_file import load_job
-from transforms.prepared import Transform, read_versioned
+from transforms.prepared import Manifest, Transform, read_versioned
 
 NOTES_FOLDER = "assets.extra"
 """Where a SavedModel keeps files that TensorFlow does not read: here the job and `export.json`."""
+
+_OUTPUT_VALUES = 2**22
+
+
+def examples_to_answer(manifest: Manifest, most: int) -> int:
+    """A batch size of at most this, whose predictions stay small in memory however many classes there are.
+
+    The manifest is that of prepared data or of an export. With windows, an example is a whole window.
+    """
+    steps = {name: math.prod(manifest["records"][f"status/{name}"]["shape"]) for name in manifest["heads"]}
+    width = sum(stats["size"] * steps[name] for name, stats in manifest["heads"].items())
+    return max(min(_OUTPUT_VALUES // max(width, 1), most), 1)
 
 
 def export_numbers(out: str) -> list[int]:

@@ -11,6 +11,7 @@ import tensorflow as tf
 from trainer.feeding.augmentation import with_augmented
 from trainer.feeding.inputs import Arrangement, Selection, as_names, model_inputs, parse_records, select
 from transforms.errors import JobError, quoted
+from transforms.exports import examples_to_answer
 from transforms.files import storage
 from transforms.files.local_copies import LocalCopy
 from transforms.heads import Head
@@ -105,8 +106,8 @@ def _warn_of_stand_ins(prepared: Prepared, split: str, labels: Selection) -> Non
 
 
 def rows_within(prepared: Prepared, split: str, most: int) -> int:
-    """A batch size of at most this, that large examples do not make too much for memory."""
-    return max(min(int(_BATCH_BYTES / _record_bytes(prepared, split)), most), 1)
+    """A batch size of at most this, that large examples or wide outputs do not make too much for memory."""
+    return examples_to_answer(prepared.manifest, min(int(_BATCH_BYTES / _record_bytes(prepared, split)), most))
 
 
 def large_batches(prepared: Prepared, split: str, most: int, finish: Any = dict) -> tf.data.Dataset:

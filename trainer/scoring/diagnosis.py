@@ -11,6 +11,7 @@ from trainer.feeding.dataset import large_batches
 from trainer.feeding.inputs import model_inputs
 from trainer.feeding.samples import first_examples
 from trainer.scoring.scores import SCORES
+from transforms.exports import examples_to_answer
 from transforms.heads.base import NO_LABEL, Head
 from transforms.lazy import Tensor
 from transforms.prepared import Prepared
@@ -59,7 +60,8 @@ def importances(model: ExportedModel, prepared: Prepared, split: str) -> dict[st
     """By head and feature: how much worse `IMPORTANCE_BY` gets when that feature is shuffled among the examples."""
     job, entry = prepared.job, prepared.manifest["splits"][split]
     affordable = _SHUFFLED_VALUES * entry["examples"] * 4 // (entry["bytes"] * len(job.features))
-    stored = first_examples(prepared, split, int(np.clip(affordable, _FEWEST_SHUFFLED, _MOST_SHUFFLED)))
+    most = int(np.clip(affordable, _FEWEST_SHUFFLED, examples_to_answer(prepared.manifest, _MOST_SHUFFLED)))
+    stored = first_examples(prepared, split, most)
     inputs = model_inputs(prepared, stored)
     order = np.random.default_rng(0).permutation(len(next(iter(inputs.values()))))
 
