@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from etl.files import streams
 from etl.files.listing import InputFile, list_files
-from etl.publishing import is_ours
 from etl.read.in_memory import serialize, table_of
 from transforms.errors import DataError
 from transforms.files import storage
 from transforms.files.checksums import Tee
+from transforms.own_files import run_that_wrote
 from transforms.sections import Source
 
 _HASHED_BYTES = 2**28
@@ -33,7 +33,7 @@ class Inputs:
             return cls(table=table_of(source))
         if source.read:
             return cls()
-        files = [file for file in list_files(source) if not is_ours(file.path, out)]
+        files = [file for file in list_files(source) if not _is_result(file.path, out)]
         if not files:
             raise DataError("source.path names only files that this run would replace. Choose another --out.")
         return cls(files)
@@ -75,6 +75,10 @@ class Inputs:
     @property
     def _all_files(self) -> list[InputFile]:
         return [each for file in self.files for each in (file, *file.partners)]
+
+
+def _is_result(path: str, out: str) -> bool:
+    return (run := run_that_wrote(path)) is not None and storage.resolved(run) == storage.resolved(out)
 
 
 def _content_hash(path: str) -> str:

@@ -13,9 +13,10 @@ from collections.abc import Callable, Iterator
 from transforms.errors import DataError
 from transforms.files import storage
 from transforms.files.locks import sole_writer
+from transforms.own_files import RUN_FOLDER
 from transforms.prepared import Manifest, manifest_path, read_versioned
 
-_RUN_FOLDER = re.compile(r"run-[0-9a-f]{16}")
+_RUN_FOLDER = re.compile(RUN_FOLDER)
 _IN_A_RUN = re.compile(
     r"(train|validation|test)-\d+-of-\d+\.tfrecord(\.gz)?|(rejected|listed)-[\d-]+\.jsonl|check\.(arrow|tfrecord)"
     r"|transform_graph|(vocabularies|profile)\.json|summaries|job\.yaml|code|scratch"
@@ -46,19 +47,14 @@ def new_run(out: str) -> Iterator[tuple[str, Callable[[Manifest], None]]]:
                 storage.remove_if_empty(folder)
 
 
-def is_ours(path: str, out: str) -> bool:
-    """Whether `prepare` writes this file, which a source's pattern may match where the raw data is in DIR."""
-    name = path.removeprefix(f"{out}/data/")
-    is_in_a_run = name != path and _RUN_FOLDER.fullmatch(name.partition("/")[0]) is not None
-    return is_in_a_run or path in (manifest_path(out), f"{out}/report.html")
-
-
 def remove_unpublished(out: str) -> None:
     """Call it only while no other run can be writing. A file that somebody has put into a run's folder stays."""
     current = None
-    if storage.exists(manifest_path(out)):
+    if storage.exists(path := manifest_path(out)):
         try:
-            current = read_versioned(manifest_path(out)).get("id")
+            current = str(read_versioned(path).get("id"))
+            if not _RUN_FOLDER.fullmatch(current):
+                raise DataError(f"{storage.shown(path)} was not written by fullpass.")
         except DataError as error:
             raise DataError(f"{error}\nIt is left as it is. Remove it, or choose another folder.") from None
     storage.remove_partial(f"{out}/data")

@@ -37,6 +37,11 @@ def absolute(path: str | os.PathLike[str], base: str = "") -> str:
     return f"{scheme}://{os.path.normpath(rest)}"
 
 
+def resolved(path: str) -> str:
+    """Without links, so that two paths to one place are equal."""
+    return path if is_url(path) else os.path.realpath(path)
+
+
 def shown(path: str) -> str:
     """The shorter of a path's absolute and relative forms, for messages."""
     return path if not os.path.isabs(path) else min(path, os.path.relpath(path), key=len)
