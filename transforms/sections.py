@@ -51,7 +51,7 @@ class Source(Options):
     sheet: Name | None = None
     missing: Texts = []
     fields: dict[Name, Name] = {}
-    example: Literal["row", "file"] | None = None
+    example: Literal["row", "file", "group"] | None = None
     pattern: Name | None = None
     decode: UserCode | None = None
     read: UserCode | None = None
