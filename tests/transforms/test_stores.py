@@ -1,5 +1,7 @@
+import contextlib
 import gzip
 import io
+import re
 import sys
 import threading
 
@@ -22,6 +24,7 @@ from transforms import DataError
 from transforms.errors import StoreError
 from transforms.exports import export_numbers
 from transforms.files import locks, storage
+from transforms.files.stores import store_of
 from transforms.files.stores.s3 import S3Store
 
 
@@ -163,6 +166,50 @@ def test_a_second_writer_is_refused_and_a_killed_one_is_replaced(s3, monkeypatch
         storage.write_bytes(f"{s3}/data/.writer", b"a run that took over")
         with pytest.raises(DataError, match="another run"):
             confirm()
+
+
+@pytest.mark.parametrize("left", [None, b"a run that was killed"])
+def test_of_runs_that_start_together_one_alone_gets_the_folder(s3, monkeypatch, left):
+    monkeypatch.setattr(locks, "_BEAT_SECONDS", 0.5)
+    if left:
+        storage.write_bytes(f"{s3}/.writer", left)
+    together = threading.Barrier(8, timeout=60)
+
+    def gets_it(_):
+        together.wait()
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(locks.sole_writer(s3))
+            except DataError:
+                return False
+            finally:
+                together.wait()
+        return True
+
+    assert sum(storage.for_each(gets_it, range(8))) == 1
+
+
+def test_a_run_that_has_lost_its_lease_writes_over_no_other(s3, monkeypatch):
+    """It stands still between reading its lease and renewing it, and another takes over meanwhile."""
+    write_if = S3Store.write_if
+    with locks.sole_writer(s3) as confirm:
+        monkeypatch.setattr(
+            S3Store, "write_if", lambda *a: storage.write_bytes(f"{s3}/.writer", b"another") or write_if(*a)
+        )
+        with pytest.raises(DataError, match="another run"):
+            confirm()
+    assert storage.read_bytes(f"{s3}/.writer") == b"another"
+
+
+def test_cloud_storage_is_told_the_generation_that_was_read(gcs, caplog):
+    """The emulator ignores the condition, so the requests are looked at."""
+    caplog.set_level("DEBUG", "urllib3")
+    with locks.sole_writer(gcs):
+        held = storage.read_bytes(f"{gcs}/.writer")
+        with store_of(gcs) as store:
+            content, generation = store.read_with_version(f"{gcs}/.writer")
+    assert (content, storage.files_below(gcs)) == (held, [])
+    assert re.findall(r"POST /upload\S+ifGenerationMatch=(\d+)", caplog.text) == ["0", generation]
 
 
 @pytest.mark.parametrize("command", ["inspect s3://b/out", "init s3://b/t.csv --predict y", "train s3://b/out"])

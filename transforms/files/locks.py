@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 
 from transforms.errors import DataError, StoreError
 from transforms.files import storage
+from transforms.files.stores import store_of
 from transforms.terminal.progress import log
 
 _BEAT_SECONDS = 5.0
@@ -65,44 +66,68 @@ def _system_lock(folder: str, name: str, mode: int) -> Iterator[Callable[[], Non
 
 @contextlib.contextmanager
 def _lease(folder: str, name: str) -> Iterator[Callable[[], None]]:
-    """An object that its holder keeps changing. One that stays the same was left by a killed run, and is taken over."""
-    path, owner, ended = f"{folder}/.writer", uuid.uuid4().hex, threading.Event()
-
-    def holder() -> str:
-        try:
-            return storage.read_bytes(path).decode()
-        except FileNotFoundError:
-            return ""
-
-    def beat() -> None:
-        storage.write_bytes(path, f"{owner} {time.time()}".encode())
+    lease, ended = _Lease(f"{folder}/.writer"), threading.Event()
 
     def keep_beating() -> None:
         while not ended.wait(_BEAT_SECONDS):
             with contextlib.suppress(StoreError):
-                if not holder().startswith(owner):
+                if not lease.renew():
                     return
-                beat()
 
     def confirm() -> None:
-        if not holder().startswith(owner):
+        if not lease.renew():
             raise _taken(name)
 
-    found, deadline = holder(), time.monotonic() + _BEAT_SECONDS * _MISSED_BEATS
-    while found and time.monotonic() < deadline:
-        time.sleep(_BEAT_SECONDS / 5)
-        if (now := holder()) not in (found, ""):
-            raise _taken(name)
-        found = now
-    beat()
+    if not lease.take():
+        raise _taken(name)
     (beating := threading.Thread(target=keep_beating, daemon=True)).start()
     try:
         yield confirm
     finally:
         ended.set()
         beating.join()
-        if holder().startswith(owner):
-            storage.remove_file(path)
+        lease.release()
+
+
+class _Lease:
+    """An object that its holder keeps changing. One that stays the same was left by a killed run, and is taken over.
+
+    Each write is conditional on what was last read, so of two runs that have read the same, one alone gets it.
+    """
+
+    def __init__(self, url: str) -> None:
+        self._url, self._owner = url, uuid.uuid4().hex.encode()
+
+    def take(self) -> bool:
+        version, deadline = self._read()[1], time.monotonic() + _BEAT_SECONDS * _MISSED_BEATS
+        while version and time.monotonic() < deadline:
+            time.sleep(_BEAT_SECONDS / 5)
+            if (now := self._read()[1]) not in (version, None):
+                return False
+            version = now
+        return self._write(version)
+
+    def renew(self) -> bool:
+        """If so, no other run can take it over until the beats that it may miss have passed."""
+        content, version = self._read()
+        return content.startswith(self._owner) and self._write(version)
+
+    def release(self) -> None:
+        if self.renew():
+            storage.remove_file(self._url)
+
+    def _read(self) -> tuple[bytes, str | None]:
+        try:
+            with store_of(self._url) as store:
+                return store.read_with_version(self._url)
+        except FileNotFoundError:
+            return b"", None
+
+    def _write(self, version: str | None) -> bool:
+        with store_of(self._url) as store:
+            store.write_if(self._url, b"%b %b" % (self._owner, uuid.uuid4().hex.encode()), version)
+        # The store's answer does not tell: a write that the client has sent twice is refused the second time.
+        return self._read()[0].startswith(self._owner)
 
 
 def _taken(name: str) -> DataError:

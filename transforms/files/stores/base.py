@@ -31,6 +31,14 @@ class Store(abc.ABC):
         """The object appears whole or not at all."""
 
     @abc.abstractmethod
+    def read_with_version(self, url: str) -> tuple[bytes, str]:
+        """A small object, and a version for `write_if` that is no newer than this content."""
+
+    @abc.abstractmethod
+    def write_if(self, url: str, content: bytes, version: str | None) -> None:
+        """Does nothing unless the object is still of this version or, for None, is still absent."""
+
+    @abc.abstractmethod
     def copy(self, url: str, target: str) -> None: ...
 
     @abc.abstractmethod

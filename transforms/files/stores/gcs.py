@@ -1,5 +1,6 @@
 """Google Cloud Storage."""
 
+import contextlib
 import functools
 import os
 import threading
@@ -29,6 +30,17 @@ class GcsStore(Store):
 
     def upload(self, file: IO[bytes], url: str) -> None:
         self._blob(url).upload_from_file(file, size=file.seek(0, os.SEEK_END), rewind=True)
+
+    def read_with_version(self, url: str) -> tuple[bytes, str]:
+        (blob := self._blob(url)).reload()
+        return self.read(url), str(blob.generation)
+
+    def write_if(self, url: str, content: bytes, version: str | None) -> None:
+        blob = self._blob(url)
+        from google.api_core.exceptions import PreconditionFailed
+
+        with contextlib.suppress(PreconditionFailed):
+            blob.upload_from_string(content, if_generation_match=int(version or 0))
 
     def copy(self, url: str, target: str) -> None:
         source, copied = self._blob(url), self._blob(target)

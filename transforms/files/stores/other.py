@@ -1,5 +1,6 @@
 """Any other scheme that Beam has a file system for, such as hdfs:// and azfs://."""
 
+import io
 import shutil
 from collections.abc import Iterator
 from typing import IO, Any
@@ -25,6 +26,14 @@ class BeamStore(Store):
     def upload(self, file: IO[bytes], url: str) -> None:
         with self._files(url).create(url, compression_type="uncompressed") as created:
             shutil.copyfileobj(file, created)
+
+    def read_with_version(self, url: str) -> tuple[bytes, str]:
+        return (content := self.read(url)), content.hex()
+
+    def write_if(self, url: str, content: bytes, version: str | None) -> None:
+        """Beam's file systems have no conditional write, so another writer can come between these two steps."""
+        if version == (self.read_with_version(url)[1] if self._files(url).exists(url) else None):
+            self.upload(io.BytesIO(content), url)
 
     def copy(self, url: str, target: str) -> None:
         self._files(url).copy([url], [target])

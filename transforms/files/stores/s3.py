@@ -41,6 +41,18 @@ class S3Store(Store):
     def upload(self, file: IO[bytes], url: str) -> None:
         self._client.upload_fileobj(file, **_place(url))
 
+    def read_with_version(self, url: str) -> tuple[bytes, str]:
+        found = self._client.get_object(**_place(url))
+        return found["Body"].read(), found["ETag"]
+
+    def write_if(self, url: str, content: bytes, version: str | None) -> None:
+        condition = {"IfMatch": version} if version else {"IfNoneMatch": "*"}
+        try:
+            self._client.put_object(**_place(url), Body=content, **condition)
+        except self._client.exceptions.ClientError as error:
+            if _code(error) not in ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"):
+                raise
+
     def copy(self, url: str, target: str) -> None:
         self._client.copy(_place(url), **_place(target))
 
@@ -56,7 +68,7 @@ class S3Store(Store):
         self._client.delete_object(**_place(url))
 
     def says_not_found(self, error: Exception) -> bool:
-        return (getattr(error, "response", None) or {}).get("Error", {}).get("Code") in ("404", "NoSuchKey")
+        return _code(error) in ("404", "NoSuchKey")
 
     @property
     def _client(self) -> Any:
@@ -85,6 +97,10 @@ def _connect(environment: tuple[str | None, ...], **settings: Any) -> Any:
         raise JobError("s3:// needs the package boto3. Install it: pip install 'fullpass[aws]'.") from None
     config = botocore.config.Config(max_pool_connections=32, retries={"mode": "standard", "max_attempts": 5})
     return boto3.session.Session().client("s3", config=config, **settings)
+
+
+def _code(error: Exception) -> str | None:
+    return (getattr(error, "response", None) or {}).get("Error", {}).get("Code")
 
 
 def _place(url: str) -> dict[str, str]:
