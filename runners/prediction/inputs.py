@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -27,20 +28,24 @@ _OF_ONE_FORMAT = ("skip", "comment", "encoding", "delimiter")
 """Keys of a source that say how its own files were saved, and would misread those of another format."""
 
 
-def plan_reading(export: Export, given: str, keep: list[str]) -> tuple[list[InputFile], Reading]:
+def plan_reading(
+    export: Export, given: str, keep: list[str], stated: dict[str, Any] | None = None
+) -> tuple[list[InputFile], Reading]:
     """As the job's source is read, but only the fields that the export takes and that order its windows."""
     job, manifest = export.job, export.manifest
     needed = job.needed_fields()
     fields = fields_as_prepared(export, inputs_only=True)
     fields |= {name: field for name, field in placing_fields(job, needed).items() if name in (ENTITY, ORDER)}
     fields |= {COPIED + name: Field(name, "raw", ("--keep",)) for name in keep}
-    files, source = find_input(export, given, [field.name for field in fields.values()])
+    files, source = find_input(export, given, [field.name for field in fields.values()], stated)
     labels = tuple(source.fields.get(name, name) for name in needed if name not in fields)
     request = Request(source.without_lists(), fields, is_new=True, keeps_every_row=True, labels=labels)
     return files, Reading(request, manifest["conventions"])
 
 
-def find_input(transform: Transform, given: str, wanted: Iterable[str]) -> tuple[list[InputFile], Source]:
+def find_input(
+    transform: Transform, given: str, wanted: Iterable[str], stated: dict[str, Any] | None = None
+) -> tuple[list[InputFile], Source]:
     """The files that INPUT names, and the job's source as it applies to them."""
     source, manifest = transform.job.source, transform.manifest
     if source.zipped:
@@ -51,7 +56,7 @@ def find_input(transform: Transform, given: str, wanted: Iterable[str]) -> tuple
         # Beside `columns`, `skip` passes over a header that a sheet and its CSV both have.
         kept = {"skip": source.skip} if source.columns and formats == {"csv", "xlsx"} else {}
         as_read = as_read.model_copy(update=dict.fromkeys(_OF_ONE_FORMAT) | kept)
-    return files, as_read
+    return files, as_read.model_copy(update=stated)
 
 
 def _files(source: Source, given: str, columns: Iterable[str] = ()) -> tuple[list[InputFile], Source]:
