@@ -45,6 +45,7 @@ class Source(Options):
     columns: Names | None = None
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
     encoding: str | None = None
     skip: NonNegativeInt | None = None
     comment: Name | None = None
