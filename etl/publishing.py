@@ -10,11 +10,12 @@ import re
 import uuid
 from collections.abc import Callable, Iterator
 
-from transforms.errors import DataError
+from transforms.errors import DataError, JobError
 from transforms.files import storage
 from transforms.files.locks import sole_writer
 from transforms.own_files import RUN_FOLDER
 from transforms.prepared import Manifest, manifest_path, read_versioned
+from transforms.wrong_folders import is_export
 
 _RUN_FOLDER = re.compile(RUN_FOLDER)
 _IN_A_RUN = re.compile(
@@ -26,6 +27,8 @@ _IN_A_RUN = re.compile(
 @contextlib.contextmanager
 def new_run(out: str) -> Iterator[tuple[str, Callable[[Manifest], None]]]:
     """A folder for this run, and the function that publishes it. Only the run that the manifest names is kept."""
+    if is_export(out):
+        raise JobError(f"--out {storage.shown(out)} is an export. Choose another folder.")
     data = f"{out}/data"
     created = [folder for folder in (data, out) if not storage.is_url(folder) and not os.path.exists(folder)]
     with sole_writer(data) as confirm:

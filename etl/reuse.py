@@ -6,7 +6,7 @@ from typing import Any
 
 from etl.inputs import Inputs
 from etl.publishing import remove_unpublished
-from transforms.digests import digest
+from transforms.digests import code_in, digest
 from transforms.files import storage
 from transforms.files.locks import no_writer, sole_writer
 from transforms.job import Job
@@ -15,6 +15,7 @@ from transforms.prepared import Manifest, Prepared, current_id
 from transforms.sections import Source
 from transforms.terminal.progress import log
 from transforms.terminal.text import plain
+from transforms.user_code import files_read_by
 
 Origin = dict[str, str]
 """A digest of each thing that shapes the data."""
@@ -38,11 +39,23 @@ def origin_of(job: Job, inputs: Inputs, limit: int | None, lender: Prepared | No
 
 def settings_digest(job: Job, *more: Any, with_paths: bool = True) -> str | None:
     """Of all in a job that shapes the data."""
+    source, *parts = _settings(job)
+    return digest([source if with_paths else _pathless(source), *parts, _version(), *more])
+
+
+def with_files_of_code(manifest: Manifest, job: Job, run: str) -> Manifest:
+    """Records which files the job's code has read, among those that must stay the same for the data to be reused."""
+    if not (read := files_read_by(code_in(_settings(job)))):
+        return manifest
+    storage.write_bytes(f"{run}/listed-0.jsonl", "\n".join(map(json.dumps, read.items())).encode())
+    return manifest | {"listed_files": [*manifest["listed_files"], f"{manifest['id']}/listed-0.jsonl"]}
+
+
+def _settings(job: Job) -> list[Any]:
     columns = {column.place: column.stored_options() for column in job.columns}
     source = job.source.model_copy(update={"data": None})
     # Which heads may be inputs too is checked against `preprocess` while the source is read.
-    parts = [columns, list(job.answers()), job.preprocess, job.window, job.shares(), job.split, job.output]
-    return digest([source if with_paths else _pathless(source), *parts, _version(), *more])
+    return [source, columns, list(job.answers()), job.preprocess, job.window, job.shares(), job.split, job.output]
 
 
 def _pathless(source: Source) -> Source:
@@ -89,8 +102,13 @@ def changed_listed_file(prepared: Prepared) -> str | None:
     for name in prepared.manifest["listed_files"]:
         if not storage.exists(prepared.path(name)):
             return f"{storage.shown(prepared.path(name))} is missing"
-        listed = dict(map(json.loads, storage.read_bytes(prepared.path(name)).splitlines()))
+        listed = listed_files(prepared.path(name))
         for (path, then), now in zip(listed.items(), storage.states_of(listed), strict=True):
             if then != (now and list(now)):
                 return f"{storage.shown(path)} has changed"
     return None
+
+
+def listed_files(record: str) -> dict[str, Any]:
+    """The state of each file in one of the manifest's `listed_files`, by its path."""
+    return dict(map(json.loads, storage.read_bytes(record).splitlines()))

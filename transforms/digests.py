@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import pydantic
@@ -19,6 +20,15 @@ def digest(parts: Any) -> str | None:
         return hashlib.sha256(json.dumps(parts, default=_plain).encode()).hexdigest()[:32]
     except _UnknowableError:
         return None
+
+
+def code_in(parts: Any) -> Iterator[UserCode]:
+    if isinstance(parts, UserCode):
+        yield parts
+    elif isinstance(parts, pydantic.BaseModel | dict):
+        yield from code_in(list(dict(parts).values()))
+    elif isinstance(parts, list | tuple):
+        yield from (code for part in parts for code in code_in(part))
 
 
 def _plain(value: Any) -> Any:

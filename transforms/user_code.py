@@ -1,19 +1,21 @@
 """The user's own functions: `file.py:name` in a job file, or a callable in a `Job`."""
 
+import contextlib
 import contextvars
 import functools
 import os
 import pickle
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from pydantic_core import core_schema
 
 from transforms.errors import DataError, JobError, quoted, suggestion
-from transforms.files import storage
+from transforms.files import storage, watching
+from transforms.files.stores.base import FileState
 from transforms.options import job_folder, refuse
-from transforms.user_modules import Files, files_digest, line_of, load_module, with_neighbours
+from transforms.user_modules import Files, files_digest, line_of, load_module, note_named_files, with_own_modules
 
 REFERENCE = re.compile(r"(?P<path>.+\.(?:py|pickle)):(?P<name>[^:/]+)")
 
@@ -62,13 +64,14 @@ class UserCode:
         """Call it, and report a failure as the user's, with its line."""
         function = self.load()
         try:
-            return function(*arguments)
+            with watching.watched() if self.path else contextlib.nullcontext():
+                return function(*arguments)
         except Exception as error:
             raise DataError(f"{self} failed{line_of(error, self.path)}: {type(error).__name__}: {error}") from error
 
     def digest(self) -> str | None:
-        """Changes with its file, and with the modules and packages beside it that it imports. None for a callable,
-        which may depend on anything in its process."""
+        """Changes with its file, and with the user's modules that it imports. None for a callable, which may
+        depend on anything in its process."""
         if self.path is None:
             return None
         return files_digest(self._files() | {"": self.name.encode()})
@@ -91,9 +94,9 @@ class UserCode:
         return f"{place}/{file_name}:{self.name}"
 
     def _files(self) -> Files:
-        """Its own file and the modules beside it that it imports. A local file is read anew, as it may be edited."""
+        """Its own file and the user's modules that it imports. A local file is read anew, as it may be edited."""
         if self.path and not self._has_travelled and (not self._carried or os.path.isfile(self.path)):
-            self._carried = with_neighbours(self.path)
+            self._carried = with_own_modules(self.path)
         return self._carried
 
     @classmethod
@@ -119,6 +122,20 @@ class UserCode:
             json_schema_input_schema=core_schema.str_schema(),
             serialization=core_schema.plain_serializer_function_ser_schema(cls._store, when_used="json"),
         )
+
+
+def files_read_by(codes: Iterable[UserCode]) -> dict[str, FileState | None]:
+    """In this process, beyond the modules that their digests cover."""
+    modules: set[bytes] = set()
+    for code in codes:
+        if code.path:
+            note_named_files(code.path, files := code._files())
+            modules.update(files.values())
+    return {
+        path: state
+        for path, state in (watching.files_read() if modules else {}).items()
+        if not (state and path.endswith(".py") and storage.read_bytes(path) in modules)
+    }
 
 
 def name_or_code(value: Any) -> "str | UserCode":

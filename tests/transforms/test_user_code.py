@@ -1,5 +1,6 @@
 import pickle
 import shutil
+import sys
 
 import pytest
 
@@ -52,3 +53,32 @@ def test_an_unchanged_module_in_between_keeps_no_earlier_neighbour(tmp_path):
     for value in (1, 2):
         write(tmp_path / "constants_of_mine.py", f"K = {value}")
         assert [UserCode.of(f"{tmp_path}/{name}.py:f")() for name in ("direct", "indirect")] == [value, value]
+
+
+@pytest.mark.parametrize("folder", ["os.path.join(os.path.dirname(__file__), '../lib')", "'{}/lib'"])
+def test_a_helper_in_another_folder_is_compared_stored_and_kept_as_it_was(tmp_path, monkeypatch, folder):
+    monkeypatch.setattr(sys, "path", search_path := [*sys.path])
+    start = f"import os, sys\nsys.path.insert(0, {folder.format(tmp_path)})\n"
+    write(tmp_path / "job/mine.py", f"{start}from far_away import rates\nf = lambda: rates.RATE")
+    write(tmp_path / "lib/far_away/__init__.py", "")
+    rates = write(tmp_path / "lib/far_away/rates.py", "RATE = 1")
+    model, before = {"build": f"{tmp_path}/job/mine.py:f"}, [*search_path]
+    job = transforms.Job(source={"path": "a.csv"}, features={"x": "number"}, model=model)
+    store_job(job, str(tmp_path))
+    digest = job.model.build.digest()
+    write(rates, "RATE = 2")
+    assert (job.model.build.digest() != digest, job.model.build()) == (True, 2)
+    search_path[:] = before
+    assert transforms.load_job(tmp_path / "job.yaml").model.build() == 1
+    shutil.rmtree(tmp_path / "lib")
+
+
+def test_a_helper_on_pythons_own_path_is_compared_and_finds_its_files(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(str(tmp_path / "lib"))
+    write(tmp_path / "lib/rate.txt", "3")
+    reading = "import pathlib\nRATE = int(pathlib.Path(__file__).with_name('rate.txt').read_text())"
+    helper = write(tmp_path / "lib/on_the_path.py", reading)
+    code = UserCode.of(f"{write(tmp_path / 'mine.py', 'from on_the_path import RATE; f = lambda: RATE')}:f")
+    digest, first = code.digest(), code()
+    write(helper, f"{reading} + 1")
+    assert (first, code(), code.digest() != digest) == (3, 4, True)
