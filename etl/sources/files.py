@@ -1,5 +1,6 @@
 """One row for each file: its `content` and `path`, and whatever the user's `decode` makes of its bytes."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +13,7 @@ from etl.columns.nested import from_numpy
 from etl.files import streams
 from etl.sources.base import Fault, ListedColumn, Reader, Rows
 from etl.sources.text import TextReader
-from etl.text.encoding import DAMAGE, whole_text
+from etl.text.encoding import whole_text
 from transforms import limits
 from transforms.errors import DataError, JobError, quoted
 from transforms.files import storage
@@ -72,10 +73,10 @@ class FilesReader(Reader):
             content = plain.read(limits.CELL_BYTES + 1)
         if len(content) > limits.CELL_BYTES:
             raise _NoTextError(f"longer than {limits.in_units(limits.CELL_BYTES)}")
-        text = whole_text(content, self.file.path, self.request.source.encoding)
-        if DAMAGE in text or "\0" in text:
-            raise _NoTextError("it is not valid text; see `encoding`")
-        return text
+        with contextlib.suppress(DataError):
+            if "\0" not in (text := whole_text(content, self.file.path, self.request.source.encoding)):
+                return text
+        raise _NoTextError("it is not valid text; see `encoding`")
 
     def _rejected(self, reason: str) -> Rows:
         blanks = dict.fromkeys(self.request.columns, pa.nulls(1))
