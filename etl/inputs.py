@@ -55,7 +55,7 @@ class Inputs:
         ways: list[list[Any]] = [[each.state for each in files]]
         if all(each.path in self._content_hashes for each in files):
             ways.append([self._content_hashes[each.path] for each in files])
-        places = [(each.path, each.split, each.identity) for each in files]
+        places = [(each.path, each.split) for each in files]
         return [hashlib.sha256(ascii((places, way)).encode()).hexdigest()[:24] for way in ways]
 
     @functools.cached_property

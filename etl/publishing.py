@@ -20,7 +20,7 @@ from transforms.wrong_folders import is_export
 _RUN_FOLDER = re.compile(RUN_FOLDER)
 _IN_A_RUN = re.compile(
     r"(train|validation|test)-\d+-of-\d+\.tfrecord(\.gz)?|(rejected|listed)-[\d-]+\.jsonl|check\.(arrow|tfrecord)"
-    r"|transform_graph|(vocabularies|profile)\.json|summaries|job\.yaml|code|scratch"
+    r"|transform_graph|(vocabularies|profile)\.json|summaries|job\.yaml|code|scratch|row_samples\.npz"
 )
 
 

@@ -64,7 +64,7 @@ def test_patterns_match_the_same_files_as_on_a_disk(bucket, tmp_path):
         "d[1]/*.csv",
     ):
         on_disk, stored = (
-            [(file.path.removeprefix(root), file.identity) for file in match_files(storage.absolute(pattern, root))]
+            [file.path.removeprefix(root) for file in match_files(storage.absolute(pattern, root))]
             for root in (str(tmp_path), bucket)
         )
         assert stored == on_disk, pattern
