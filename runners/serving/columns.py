@@ -25,6 +25,11 @@ def holds_arrays(field: Field) -> bool:
     return bool(field.media or field.shape)
 
 
+def field_named(fields: dict[str, Field], name: str) -> Field:
+    """One that orders windows is under a key of its own, and may be an input too."""
+    return fields.get(name) or next(field for field in fields.values() if field.name == name)
+
+
 def each_cell(cells: Cells, name: str, step: Callable[[Any], Any]) -> list[Any]:
     """What `step` makes of a field's values. Its `ValueError` refuses the request."""
     results = []
@@ -39,8 +44,8 @@ def each_cell(cells: Cells, name: str, step: Callable[[Any], Any]) -> list[Any]:
 def checked(cells: Cells, fields: dict[str, Field]) -> Cells:
     """With `b64` decoded, and nothing left that a column cannot hold."""
     columns = dict(cells.columns)
-    for name, field in fields.items():
-        if holds_arrays(field):
+    for name in columns:
+        if holds_arrays(field := field_named(fields, name)):
             columns[name] = each_cell(cells, name, _array)
         elif not _are_plain(columns[name]):
             columns[name] = each_cell(cells, name, _items if field.separator else _single)
