@@ -40,8 +40,10 @@ class Basis:
 
     @property
     def may_grow(self) -> bool:
-        """Not a file that is named alone: in a list or a glob, its rows would fall in other splits."""
-        return self.limit is None and any(file.identity for file in self.inputs.files)
+        """Not a file that is named alone, since keeping its summaries would slow the commonest case for nothing."""
+        paths = self.job.source.paths_by_split().values()
+        is_alone = list(paths) == [file.path for file in self.inputs.files]
+        return self.limit is None and bool(self.inputs.files) and not is_alone
 
     def _obstacle(self) -> str | None:
         """Why the summaries of some files cannot be added to those of others."""
@@ -56,7 +58,7 @@ class Basis:
 
     def summaries_folder(self, run: str) -> str | None:
         """Where the analysis is to keep them, if a later run could add to them."""
-        return storage.make_folder(f"{run}/{_FOLDER}") if self.may_grow and not self._obstacle() else None
+        return storage.make_folder(f"{run}/{_FOLDER}") if not self._obstacle() else None
 
     def keep(self, run: str, staged: list[StagedFile]) -> None:
         """Record it beside the summaries."""

@@ -2,15 +2,20 @@
 
 import collections
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from etl.read.ledger import Rejections
+import numpy as np
+
+from etl.passes import Staged
 from etl.read.reading import Reading
-from etl.read.staging import ReadReport
+from etl.staged.placing import POSITION
+from etl.staged.splitting import Splitter
 from etl.write.writing import Written
 from transforms.column import Stats
 from transforms.errors import DataError, quoted
+from transforms.exposure import caveat
 from transforms.files import storage
 from transforms.files.checksums import Checksum
 from transforms.job import Job
@@ -19,6 +24,8 @@ from transforms.sections import SPLITS
 from transforms.signature_names import signature_names
 from transforms.statistics.measures import Axis
 from transforms.statistics.profiles import Distribution, added
+from transforms.statistics.row_samples import RowSample, save_samples
+from transforms.values.calendar import PER_SECOND
 
 _SHOWN_VALUES = 10
 _SHARE_TOLERANCE = 0.01
@@ -38,7 +45,8 @@ class Provenance:
 class Findings:
     job: Job
     reading: Reading
-    reports: Sequence[ReadReport]
+    staged: Staged
+    splitter: Splitter
     stats: dict[str, Stats]
     layout: dict[str, Any]
     written: Sequence[Written]
@@ -49,9 +57,12 @@ class Findings:
 def make_manifest(found: Findings, folder: str) -> Manifest:
     """The manifest of a run's folder. Vocabularies, which may be large, are written into a file beside the shards."""
     job, provenance, run = found.job, found.provenance, folder.rpartition("/")[2]
-    rejections = Rejections.merge([report.rejections for report in found.reports])
-    read, splits = sum(report.rows_read for report in found.reports), _splits(found, run)
-    kept, examples = sum(report.rows_kept for report in found.reports), sum(s["examples"] for s in splits.values())
+    rejections = found.staged.rejections
+    read, splits = sum(report.rows_read for report in found.staged.reports), _splits(found, run)
+    kept, examples = (
+        sum(report.rows_kept for report in found.staged.reports),
+        sum(s["examples"] for s in splits.values()),
+    )
     if read != kept + rejections.counts.total() or (job.window is None and examples != kept):
         raise RuntimeError(f"{read} rows were read, but {examples} written and {rejections.counts.total()} rejected")
     unwindowed = {"unwindowed": sum(written.unwindowed for written in found.written)} if job.window else {}
@@ -65,9 +76,10 @@ def make_manifest(found: Findings, folder: str) -> Manifest:
     vocabularies = {name: found.stats[feature.place].get("vocabulary") for name, feature in job.features.items()}
     storage.write_json(f"{folder}/vocabularies.json", {k: v for k, v in vocabularies.items() if v is not None}, None)
     storage.write_json(f"{folder}/profile.json", _distributions(found), None)
+    save_samples(f"{folder}/row_samples.npz", samples := _row_samples(found, splits))
     fields, lender = found.reading.fields, provenance.lender
     detected: dict[str, list[Any]] = {}
-    for key, value in sorted({item for report in found.reports for item in report.detected}):
+    for key, value in sorted({item for report in found.staged.reports for item in report.detected}):
         detected.setdefault(key, []).append(value)
     return {
         "format_version": FORMAT_VERSION,
@@ -79,10 +91,11 @@ def make_manifest(found: Findings, folder: str) -> Manifest:
         "analyzed_files": {"new": provenance.files - provenance.known_files, "known": provenance.known_files},
         "compression": job.output.compression,
         "splits": splits,
+        "borders": _borders(found, splits),
         "rows": {"read": read, "kept": kept, "rejected": read - kept} | unwindowed,
         "rejected_files": [f"{run}/{path.rpartition('/')[2]}" for path in rejections.files],
         "rejected_reasons": rejections.commonest(),
-        "notes": _notes(found, splits),
+        "notes": _notes(found, splits, samples),
         "format": found.reading.format,
         "detected": detected,
         "conventions": found.reading.conventions,
@@ -97,8 +110,11 @@ def make_manifest(found: Findings, folder: str) -> Manifest:
         ],
         "vocabularies": f"{run}/vocabularies.json",
         "profile": f"{run}/profile.json",
+        "row_samples": f"{run}/row_samples.npz",
         "check": {"rows": f"{run}/check.arrow", "records": f"{run}/check.tfrecord"},
-        "listed_files": [f"{run}/{report.listed.rpartition('/')[2]}" for report in found.reports if report.listed],
+        "listed_files": [
+            f"{run}/{report.listed.rpartition('/')[2]}" for report in found.staged.reports if report.listed
+        ],
         "checksums": {f"{run}/{name}": dataclasses.asdict(each) for name, each in _checksums(found, folder).items()},
     }
 
@@ -111,8 +127,40 @@ def _distributions(found: Findings) -> dict[str, Any]:
     }
 
 
+def _row_samples(found: Findings, splits: dict[str, Any]) -> dict[str, RowSample]:
+    parts = [part for written in found.written for part in written.row_samples]
+    samples = {split: RowSample.merge([sample for owner, sample in parts if owner == split]) for split in splits}
+    job = found.job
+    # Where equal rows were taken for copies, they do not show how often fresh rows would be equal by chance.
+    if not (
+        job.window
+        or job.order_by
+        or job.split.by
+        or found.staged.spreads_repeats
+        or len(job.source.paths_by_split()) > 1
+    ):
+        samples["train"] = samples["train"].each_once()
+    return samples
+
+
+def _borders(found: Findings, splits: dict[str, Any]) -> dict[str, Any] | None:
+    """The value of `order_by` at which each split after the first begins."""
+    if not (field := found.job.order_by):
+        return None
+    cuts = zip(found.splitter.splits[1:], found.splitter.cuts, strict=True)
+    unit = found.reading.request.fields[POSITION].time_unit or "s"
+    is_time = any(report.orders_by_time for report in found.staged.reports)
+
+    def written(cut: float) -> str | float:
+        return (
+            np.datetime_as_string(np.datetime64(round(cut * 1e6 / PER_SECOND[unit]), "us"), "auto") if is_time else cut
+        )
+
+    return {"field": field, "from": {split: written(cut) for split, cut in cuts if split in splits and cut < math.inf}}
+
+
 def _checksums(found: Findings, folder: str) -> dict[str, Checksum]:
-    names = ["check.arrow", "check.tfrecord", "vocabularies.json", "profile.json"]
+    names = ["check.arrow", "check.tfrecord", "vocabularies.json", "profile.json", "row_samples.npz"]
     names += [f"transform_graph/{name}" for name in storage.files_below(f"{folder}/transform_graph")]
     sums = dict(zip(names, storage.for_each(lambda name: Checksum.of(f"{folder}/{name}"), names), strict=True))
     return dict(sorted([*sums.items(), *(item for written in found.written for item in written.checksums.items())]))
@@ -144,9 +192,9 @@ def _splits(found: Findings, run: str) -> dict[str, Any]:
     return splits
 
 
-def _notes(found: Findings, splits: dict[str, Any]) -> list[str]:
+def _notes(found: Findings, splits: dict[str, Any], samples: dict[str, RowSample]) -> list[str]:
     job = found.job
-    notes = list(dict.fromkeys(note for report in found.reports for note in report.notes))[:_SHOWN_VALUES]
+    notes = list(dict.fromkeys(note for report in found.staged.reports for note in report.notes))[:_SHOWN_VALUES]
     notes += [
         f"{column.place}: {note}" for column in job.columns for note in found.stats[column.place].get("notes", ())
     ]
@@ -166,6 +214,8 @@ def _notes(found: Findings, splits: dict[str, Any]) -> list[str]:
             notes.append(
                 f"{split} has {share:.0%} of the rows, since many share a value of {quoted(job.split.order_by)}"
             )
+        if split != "train" and (seen := samples[split].share_in(samples["train"])):
+            notes.append(caveat(f"the {split} split", seen))
         for name, labels in splits[split]["labels"].items():
             if not labels["present"]:
                 notes.append(f"heads.{name}: no row in {split} has a label")

@@ -10,12 +10,14 @@ from etl.read.read_tasks import Divider
 from etl.read.reading import Reading
 from etl.read.rejection_watch import RejectionWatch
 from etl.read.staging import ReadReport, Stager, staged_files
+from etl.staged import borders
 from etl.staged.files import StagedFile
 from etl.staged.placing import Placer
+from etl.staged.repeats import Variety, spread_repeats
 from etl.staged.shuffling import ShardTask, all_parts, plan_shards
 from etl.staged.sorting import SortTask, plan_sort, sorted_files
 from etl.staged.splitting import Splitter
-from etl.staged.windows import Cutter, OutlineTask, window_parts
+from etl.staged.windows import Cutter, OutlineTask, refuse_regular_ties, window_parts
 from transforms.files import storage
 from transforms.job import Job
 from transforms.sections import SPLITS
@@ -31,6 +33,8 @@ class Staged:
     files: list[StagedFile]
     known: frozenset[str] = frozenset()
     """The paths of the files that hold the rows of known source files, and no others."""
+    spreads_repeats: bool = False
+    """Whether equal rows are taken for separate events, and so may be in different splits."""
 
     @property
     def training(self) -> list[StagedFile]:
@@ -65,6 +69,10 @@ def stage(
     of_known = (report for report in reports if groups[report.group].files[0].path in known)
     staged = Staged(reports, staged_files(reports, placer), frozenset(f.path for r in of_known for f in r.staged))
     staged.rejections.refuse_if_too_many(sum(report.rows_read for report in reports), job.source.max_rejected)
+    if placer.splits_by_content and Variety.merge([report.variety for report in reports]).repeats_by_chance(
+        sum(file.rows for file in staged.training)
+    ):
+        return Staged(reports, spread_repeats(staged.files), spreads_repeats=True)
     if not placer.needs_sorting or not staged.files:
         return staged
     keys = {path: keys for report in reports for path, keys in report.part_keys.items()}
@@ -75,18 +83,22 @@ def stage(
     return Staged(reports, in_order)
 
 
-def splitter_for(job: Job, staged: Staged) -> Splitter:
-    if job.order_by:
-        sketches = [sketch for report in staged.reports for sketch in report.order_sketches]
-        return Splitter.by_order(job.shares(), sketches)
-    if job.window and not job.split.by:
+def splitter_for(job: Job, staged: Staged, engine: "Engine") -> Splitter:
+    by_hash = Splitter.by_hash(job.shares())
+    if job.order_by and by_hash.cuts:
+        brackets = borders.brackets([sketch for each in staged.reports for sketch in each.order_sketches], by_hash.cuts)
+        tasks = [borders.CountTask(f"{number:06}", file, brackets) for number, file in enumerate(staged.training)]
+        counts = engine.run_tasks("borders", tasks, borders.CountTask.count)
+        return Splitter(by_hash.splits, borders.borders(counts, by_hash.cuts), by_time=True)
+    if job.order_by or (job.window and not job.split.by):
         return Splitter.by_count(job.shares(), sum(file.rows for file in staged.training))
-    return Splitter.by_hash(job.shares())
+    return by_hash
 
 
 def shard_tasks(job: Job, files: list[StagedFile], splitter: Splitter, engine: "Engine") -> list[ShardTask]:
     if (cutter := Cutter.of(job)) is None:
         return plan_shards(all_parts(files), job.output.shards)
-    tasks = [OutlineTask(f"{number:06}", file, splitter) for number, file in enumerate(files)]
+    tasks = [OutlineTask(f"{number:06}", file, splitter, cutter.time) for number, file in enumerate(files)]
     outlines = engine.run_tasks("outline", tasks, OutlineTask.outline)
+    refuse_regular_ties(job, [outline for of_file in outlines for outline in of_file])
     return plan_shards(window_parts(files, outlines, cutter), job.output.shards, cutter.length / cutter.stride)

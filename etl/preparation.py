@@ -34,6 +34,7 @@ from transforms.job_file import store_job
 from transforms.lazy import import_meanwhile
 from transforms.prepared import Manifest, Prepared
 from transforms.statistics.profiles import Profiler
+from transforms.statistics.row_samples import RowSample
 from transforms.terminal.interruptions import exhaustion_explained
 from transforms.terminal.progress import progress_bar
 
@@ -117,7 +118,7 @@ class _Run:
 
         if not any(report.rows_kept and report.staged[0].split == "train" for report in staged.reports):
             raise DataError("source.path: the train files have no rows that can be used. Check them.")
-        splitter, graph = splitter_for(job, staged), f"{folder}/transform_graph"
+        splitter, graph = splitter_for(job, staged, runner), f"{folder}/transform_graph"
         if not self.lender:
             _require_training_values(job, staged, splitter)
         tasks = shard_tasks(job, staged.files, splitter, runner)
@@ -129,14 +130,15 @@ class _Run:
             provenance = Provenance(len(self.inputs.files), len(increment.paths) if increment else 0)
 
         maker, profiler = ExampleMaker(job, reading.fields, splitter, graph), Profiler.of(job, stats, reading.derived)
-        writer = ShardWriter(maker, profiler, folder, runner.scratch.folder)
+        sample_limit = RowSample.limit_for(sum(file.rows for file in staged.files))
+        writer = ShardWriter(maker, profiler, folder, runner.scratch.folder, sample_limit)
         with progress_bar("Writing", sum(len(block) for task in tasks for block in task.blocks), " parts"):
             written = runner.run_tasks("write", tasks, writer.write)
         if job.window:
             from etl.analyze.analysis import describe_windows
 
             describe_windows(graph, maker.layout())
-        return Findings(job, reading, staged.reports, stats, maker.layout(), written, profiler.axes, provenance)
+        return Findings(job, reading, staged, splitter, stats, maker.layout(), written, profiler.axes, provenance)
 
 
 def _source_files(
@@ -175,6 +177,9 @@ def _require_training_values(job: Job, staged: Staged, splitter: Splitter) -> No
 
 
 def _if_still_valid(increment: Increment | None, staged: Staged) -> Increment | None:
+    if increment and staged.spreads_repeats:
+        increments.analyzing_all("the table has few distinct rows, whose splits depend on how often they occur")
+        return None
     rows = sum(file.rows for file in staged.training if file.path in staged.known)
     if increment and rows != increment.rows:
         increments.analyzing_all(f"the earlier ones now give {rows:,} rows, not {increment.rows:,}")
@@ -187,9 +192,12 @@ def _analyze(
 ) -> dict[str, Stats]:
     from etl.analyze.analysis import SummaryFolders, analyze
 
-    folders = SummaryFolders(increment.summaries if increment else None, basis.summaries_folder(folder))
+    may_grow = basis.may_grow and not staged.spreads_repeats
+    folders = SummaryFolders(
+        increment.summaries if increment else None, basis.summaries_folder(folder) if may_grow else None
+    )
     files = [file for file in staged.training if not (increment and file.path in staged.known)]
     stats = analyze(basis.job, basis.reading.fields, files, splitter, engine, f"{folder}/transform_graph", folders)
-    if basis.may_grow:
+    if may_grow:
         basis.keep(folder, staged.files)
     return stats

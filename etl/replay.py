@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,7 +16,8 @@ from etl.passes import shard_tasks, splitter_for, stage
 from etl.read.ledger import Rejections
 from etl.slices import Slicer
 from etl.sources.base import Request
-from etl.staged.placing import placing_fields
+from etl.staged.files import StagedFile
+from etl.staged.placing import CONTENT, SLICE, placing_fields
 from etl.staged.shuffling import ShardTask
 from etl.write.examples import ExampleMaker, Transformed, at_a_time
 from transforms.fields import Field
@@ -24,9 +26,7 @@ from transforms.job import Job
 from transforms.lazy import Tensor, tf
 from transforms.prepared import Transform
 from transforms.sections import SPLITS
-
-SLICE = "\x01slice"
-"""Beside the stored values: each row's place among the slices' names."""
+from transforms.statistics.row_samples import RowSample
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,12 +37,14 @@ class Replay:
     rejections: Rejections
     unlabelled: list[str]
     """The heads whose labels rest, or may rest, on an absent column. The graph makes them up."""
+    rows: RowSample
 
     @property
     def slice_names(self) -> list[str]:
         return self.slicer.names if self.slicer else []
 
     def batches(self, splits: Sequence[str]) -> Iterator[dict[str, Tensor]]:
+        """Stored values, and with a slicer `SLICE`: each row's place among the slices' names."""
         layout = self.maker.layout()
         for task in self.tasks:
             for parts in task.blocks if task.split in ("train", *splits) else ():
@@ -72,11 +74,16 @@ def replayed(
     with tempfile.TemporaryDirectory(prefix="fullpass-") as folder:
         with open_engine(None, storage.make_folder(f"{folder}/scratch")) as engine:
             staged = stage(job, files, reading, engine, folder, limit)
-            splitter = splitter_for(job, staged)
+            splitter = splitter_for(job, staged, engine)
             tasks = shard_tasks(job, staged.files, splitter, engine)
         columns = (chunk for file in staged.files for chunk in file.load(columns=[SLICE])[SLICE].chunks)
         slicer = Slicer.of(columns, tuple(job.source.missing_in([by])[0]), folder) if by and staged.files else None
         present = {name: field for name, field in reading.fields.items() if name != SLICE}
-        yield Replay(
-            ExampleMaker(job, present, splitter, transform.graph), tasks, slicer, staged.rejections, unlabelled
-        )
+        maker = ExampleMaker(job, present, splitter, transform.graph)
+        yield Replay(maker, tasks, slicer, staged.rejections, unlabelled, _row_sample(staged.files))
+
+
+def _row_sample(files: list[StagedFile]) -> RowSample:
+    limit = RowSample.limit_for(sum(file.rows for file in files))
+    hashes = (file.load(columns=[CONTENT])[CONTENT].to_numpy() for file in files)
+    return RowSample.merge([RowSample.of(each, limit) for each in itertools.chain([np.empty(0, np.uint64)], hashes)])

@@ -2,20 +2,29 @@
 
 from typing import Any
 
+from runners.drafting.draft import counted
 from transforms.errors import listed, quoted
+from transforms.exposure import caveat
 from transforms.files import storage
 from transforms.prepared import Manifest
 from transforms.sections import SPLITS
 from transforms.terminal.rejected import reason_lines
 from transforms.terminal.text import metric, plain, table
+from transforms.values.spelling import as_text
 
 
 def preparation_summary(manifest: Manifest, out: str, is_reused: bool) -> str:
     rows, data = manifest["rows"], f"{storage.shown(out)}/data"
     splits = ", ".join(f"{split['examples']:,} {name}" for name, split in manifest["splits"].items())
-    lines = [
-        f"{'Reused' if is_reused else 'Prepared'} {rows['kept']:,} row{'s' * (rows['kept'] != 1)} in {data}: {splits}."
-    ]
+    made = counted(rows["kept"], "row")
+    if "unwindowed" in rows:
+        made = f"{counted(sum(split['examples'] for split in manifest['splits'].values()), 'window')} from {made}"
+    lines = [f"{'Reused' if is_reused else 'Prepared'} {made} in {data}: {splits}."]
+    if rows.get("unwindowed"):
+        lines.append(f"No window has {rows['unwindowed']:,} of the rows among its inputs.")
+    if (borders := manifest.get("borders")) and borders["from"]:
+        starts = ", ".join(f"{split} from {as_text(value)}" for split, value in borders["from"].items())
+        lines.append(f"Split by {quoted(borders['field'])}: {starts}.")
     if manifest["detected"]:
         lines.append("Detected " + ", ".join(_detected(*item) for item in manifest["detected"].items()) + ".")
     if files := manifest["rejected_files"]:
@@ -32,8 +41,10 @@ def preparation_summary(manifest: Manifest, out: str, is_reused: bool) -> str:
 
 def evaluation_summary(found: dict[str, Any]) -> str:
     data = {"all": "all splits"} | {split: f"the {split} split" for split in SPLITS}
-    examples = f"{found['examples']:,} example{'s' * (found['examples'] != 1)}"
-    lines = [f"Scored {examples} of {data.get(found['data'], found['data'])}."]
+    scored = data.get(found["data"], found["data"])
+    lines = [f"Scored {counted(found['examples'], 'example')} of {scored}."]
+    if found["seen"] != 0 and found["data"] != "train":
+        lines.append(f"Caution: {caveat(scored, found['seen'])}.")
     if rejected := found["rejected"]:
         lines += [f"Left out {rejected:,} row{'s' * (rejected > 1)} that cannot be read:"]
         lines += reason_lines(found["rejected_reasons"])
@@ -56,7 +67,7 @@ def evaluation_summary(found: dict[str, Any]) -> str:
 def drift_summary(found: dict[str, Any]) -> str:
     features = found["features"]
     drifted = {name: entry for name, entry in features.items() if entry["drifted"]}
-    rows = f"{found['rows']:,} row{'s' * (found['rows'] != 1)}"
+    rows = counted(found["rows"], "row")
     rows += f", of which {found['rejected']:,} cannot be read" if found["rejected"] else ""
     if not found["drifted"]:
         return f"No drift in {len(features):,} feature{'s' * (len(features) > 1)}, over {rows}."

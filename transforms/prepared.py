@@ -14,6 +14,7 @@ from transforms.files.checksums import Checksum, damage_to
 from transforms.job import Job
 from transforms.job_file import load_job, overridden
 from transforms.statistics.profiles import Distribution
+from transforms.statistics.row_samples import RowSample, load_samples
 
 FORMAT_VERSION = 1
 _COMPARED_BYTES = 2**30  # takes about a second
@@ -118,6 +119,13 @@ class Prepared(Transform):
     def distributions(self) -> dict[str, Distribution]:
         """By each column's place."""
         return {place: Distribution.from_json(each) for place, each in self._read(self.manifest["profile"]).items()}
+
+    @functools.cached_property
+    def row_samples(self) -> dict[str, RowSample]:
+        """By split. Empty for data that was stored without them."""
+        if name := self.manifest.get("row_samples"):
+            self.verify([name])
+        return load_samples(self.path(name)) if name else {}
 
     def check_rows(self) -> Any:
         """A few raw rows, as an Arrow batch of fields."""

@@ -5,7 +5,6 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,9 +15,10 @@ from etl.read.read_tasks import ReadTask
 from etl.read.reading import Reading
 from etl.read.rejection_watch import RejectionWatch
 from etl.sources.base import Rows
-from etl.staged import sorting, splitting
+from etl.staged import borders, sorting
 from etl.staged.files import STAGED_BYTES, StagedFile, joined, shuffled, widening, write_staged
-from etl.staged.placing import KEPT, POSITION, Counters, Placer, is_field
+from etl.staged.placing import CONTENT, INPUTS, KEPT, POSITION, Counters, Placer, is_field
+from etl.staged.repeats import Variety
 from transforms.terminal.progress import advance
 
 
@@ -33,7 +33,10 @@ class ReadReport:
     part_keys: dict[str, list[sorting.Key]] = dataclasses.field(default_factory=dict)
     rejections: Rejections = dataclasses.field(default_factory=Rejections)
     filled_fields: set[str] = dataclasses.field(default_factory=set)
-    order_sketches: list[tuple[np.ndarray, int]] = dataclasses.field(default_factory=list)
+    order_sketches: list[borders.Sketch] = dataclasses.field(default_factory=list)
+    orders_by_time: bool = False
+    """Whether the field that orders the rows holds times, and not plain numbers."""
+    variety: Variety = dataclasses.field(default_factory=Variety)
     detected: set[tuple[str, Any]] = dataclasses.field(default_factory=set)
     conventions: dict[Use, None] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)
@@ -100,6 +103,7 @@ class Stager:
         name, split = f"{task.key}-{len(report.staged):06}", task.files[0].split
         if split == "train":
             self._take_stock(rows.filter(rows[KEPT]) if self.placer.needs_sorting else rows, report)
+        rows = rows.drop_columns([INPUTS])
         if self.placer.needs_sorting:
             rows = sorting.in_order(rows)
         elif not self.placer.is_windowed:
@@ -115,7 +119,9 @@ class Stager:
             if pc.any(pc.is_finite(column) if is_number else pc.greater(pc.binary_length(column), 0)).as_py():
                 report.filled_fields.add(name)
         if len(kept) and POSITION in self.placer.fields and pa.types.is_floating(kept[POSITION].type):
-            report.order_sketches.append((splitting.sketch(kept[POSITION].to_numpy()), len(kept)))
+            report.order_sketches.append(borders.sketch(kept[POSITION].to_numpy()))
+        if self.placer.splits_by_content:
+            report.variety = Variety.merge([report.variety, Variety(kept[CONTENT].to_numpy(), kept[INPUTS].to_numpy())])
 
 
 def staged_files(reports: list[ReadReport], placer: Placer) -> list[StagedFile]:
@@ -123,7 +129,7 @@ def staged_files(reports: list[ReadReport], placer: Placer) -> list[StagedFile]:
     files, kept = [], 0
     read: collections.Counter[int] = collections.Counter()
     for report in reports:
-        position = 0 if POSITION in placer.fields else kept if placer.is_windowed else read[report.group]
+        position = kept if placer.is_windowed and POSITION not in placer.fields else 0
         files += [
             dataclasses.replace(file, position_offset=position, step_offset=read[report.group])
             for file in report.staged

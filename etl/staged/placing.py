@@ -10,13 +10,17 @@ import pyarrow as pa
 from etl.cells.texts import tidy
 from etl.files.listing import InputFile
 from etl.sources.base import Fault, Rows
-from etl.sources.beam import ROW_HASH
+from etl.staged.row_hashes import row_hashes
 from transforms.fields import Field
 from transforms.job import Job
 
 # No field can have these names.
 POSITION = "\0position"
 """What a row's split is drawn from."""
+CONTENT = "\0content"
+"""The hash of a row's fields."""
+INPUTS = "\0inputs"
+"""The hash of those that are not labels."""
 ENTITY = "\0entity"
 """Whose sequence a row is in."""
 ORDER = "\0order"
@@ -24,6 +28,8 @@ STEP = "\0step"
 """Rows follow each other in a sequence where this rises by one. Before sorting, it is their order in the source."""
 KEPT = "\0kept"
 """False for a rejected row, which is staged only to end its sequence once the rows are sorted."""
+SLICE = "\x01slice"
+"""The field that scores are sliced by. It is carried like the job's own, but has no part in a row's hash."""
 
 
 def is_field(column: str) -> bool:
@@ -48,8 +54,6 @@ def placing_fields(job: Job, fields: dict[str, Field]) -> dict[str, Field]:
         wanted[POSITION] = Field(job.split.by, "text", ("split.by",))
     elif job.order_by:
         wanted[POSITION] = ordering(job.order_by, "split.order_by" if job.split.order_by else "window.order_by")
-    elif job.source.read:
-        wanted[POSITION] = Field(ROW_HASH, "text", ("source.read",))
     return wanted
 
 
@@ -74,6 +78,10 @@ class Placer:
     def needs_sorting(self) -> bool:
         return ENTITY in self.fields or ORDER in self.fields
 
+    @property
+    def splits_by_content(self) -> bool:
+        return not (self.is_windowed or POSITION in self.fields)
+
     def reject_timeless(self, rows: Rows, file: InputFile) -> Rows:
         faults = rows.faults
         for name in (ORDER, POSITION) if file.split == "train" else (ORDER,):
@@ -86,14 +94,14 @@ class Placer:
         """The rows to stage."""
         kept, numbers = np.ones(len(rows), bool), np.arange(len(rows))
         kept[list(rows.faults)] = False
-        columns = dict(rows.columns)
+        columns = rows.columns | self._hashes(rows)
         if POSITION in self.fields:
             is_group = self.fields[POSITION].form == "text"
             columns[POSITION] = text_hashes(columns[POSITION]) if is_group else columns[POSITION]
         elif self.is_windowed:
             columns[POSITION] = np.cumsum(kept, dtype=np.float64) + (before.kept - 1)
         else:
-            columns[POSITION] = (numbers + before.in_file).astype(np.uint64) + np.uint64(_hash(file.identity) >> 1)
+            columns[POSITION] = columns[CONTENT]
         if self.needs_sorting:
             entities, order = self.sequence_keys(rows, file)
             return pa.record_batch(
@@ -102,6 +110,12 @@ class Placer:
         if self.is_windowed:
             columns |= {ENTITY: self.sequence_keys(rows, file)[0], STEP: numbers + before.in_file}
         return pa.record_batch(columns).filter(kept) if rows.faults else pa.record_batch(columns)
+
+    def _hashes(self, rows: Rows) -> dict[str, np.ndarray]:
+        own = [name for name in self.fields if is_field(name) and name != SLICE]
+        inputs = row_hashes({name: rows.columns[name] for name in own if self.fields[name].is_input}, len(rows))
+        labels = row_hashes({name: rows.columns[name] for name in own if not self.fields[name].is_input}, len(rows))
+        return {CONTENT: inputs + labels, INPUTS: inputs}
 
     def sequence_keys(self, rows: Rows, file: InputFile) -> tuple[np.ndarray, np.ndarray]:
         """Each row's entity and time. A row in which they cannot be read takes those of the row before it."""

@@ -48,7 +48,7 @@ class SortTask:
             batches += table.to_batches()
         rows = in_order(joined(batches))
         rows = rows.set_column(rows.column_names.index(STEP), STEP, pa.array(np.arange(len(rows))))
-        kept = rows.filter(rows[KEPT]).drop_columns([KEPT, ORDER])
+        kept = rows.filter(rows[KEPT]).drop_columns([KEPT])
         advance(len(rows))
         path, split = f"{self.folder}/sorted-{self.key}.arrow", self.sources[0][0].split
         return len(rows), write_staged(path, split, kept) if len(kept) else None

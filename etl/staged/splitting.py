@@ -2,20 +2,10 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
 
 import numpy as np
 
 from transforms.sections import SPLITS
-
-_SKETCH_POINTS = 1024
-
-
-def sketch(order: np.ndarray) -> np.ndarray:
-    """Evenly spaced order statistics, each standing for as many rows as the others."""
-    ordered = np.sort(order)
-    points = min(len(ordered), _SKETCH_POINTS)
-    return ordered[(2 * np.arange(points) + 1) * len(ordered) // (2 * points)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,27 +26,17 @@ class Splitter:
         """Cut exactly by share, in the order of the source."""
         return cls(tuple(shares), tuple(round(share * rows) for share in cls.by_hash(shares).cuts), by_time=True)
 
-    @classmethod
-    def by_order(cls, shares: dict[str, float], sketches: Sequence[tuple[np.ndarray, int]]) -> "Splitter":
-        """Cut at the times that come nearest to the shares. Rows with the same time stay together."""
-        weights = np.concatenate([np.full(len(points), rows / len(points)) for points, rows in sketches])
-        times, index = np.unique(np.concatenate([points for points, _ in sketches]), return_inverse=True)
-        through = np.cumsum(np.bincount(index, weights)) / weights.sum()
-        after = np.append(times[1:], np.inf)
-        cuts = (float(after[np.abs(through - share).argmin()]) for share in cls.by_hash(shares).cuts)
-        return cls(tuple(shares), tuple(cuts), by_time=True)
-
     def assign(self, positions: np.ndarray, offset: int) -> np.ndarray:
         """Each row's index in `SPLITS`. `offset` is the number of rows before those counted here."""
-        draws = positions + offset if self.by_time else _uniform(positions + np.uint64(offset))
+        draws = positions + offset if self.by_time else (mixed(positions) >> np.uint64(11)) / 2.0**53
         return np.array([SPLITS.index(split) for split in self.splits], np.int8)[
             np.searchsorted(self.cuts, draws, "right")
         ]
 
 
-def _uniform(keys: np.ndarray) -> np.ndarray:
-    """SplitMix64, as a share. Stored splits depend on this function never changing."""
-    mixed = (keys + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return ((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
+def mixed(keys: np.ndarray) -> np.ndarray:
+    """SplitMix64. Splits depend on it, so it must never change."""
+    bits = (keys + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))

@@ -8,10 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from etl.staged.files import StagedFile
-from etl.staged.placing import ENTITY, POSITION, STEP
+from etl.staged.placing import ENTITY, ORDER, POSITION, STEP
 from etl.staged.shuffling import Part
 from etl.staged.splitting import Splitter
+from transforms.errors import DataError, quoted
 from transforms.job import Job
+from transforms.terminal.text import percent
+
+_REGULAR_TIES = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,13 +25,18 @@ class Cutter:
     pads: bool
     ahead: int
     """How many rows must follow a window, for the labels that lie ahead of it."""
+    time: str | None = None
+    """The staged column in which a label that lies ahead must differ from its window's last row."""
 
     @classmethod
     def of(cls, job: Job) -> "Cutter | None":
         if (window := job.window) is None:
             return None
         ahead = max((head.ahead or 0 for head in job.heads.values()), default=0)
-        return cls(window.length, window.stride or window.length, window.remainder == "pad", ahead)
+        time = ORDER if window.order_by else POSITION if job.split.order_by else None
+        return cls(
+            window.length, window.stride or window.length, window.remainder == "pad", ahead, time if ahead else None
+        )
 
     def count(self, rows: np.ndarray) -> np.ndarray:
         """The windows in sequences of these lengths. A padded one is added only for rows that no other has."""
@@ -70,6 +79,8 @@ class Outline:
     """What a part's neighbours need to know of it."""
 
     rows: int
+    ties: int
+    """The rows with the time of the one before them in their sequence."""
     first_run: int
     last_run: int
     begins: tuple[int, int, int]
@@ -83,19 +94,36 @@ class OutlineTask:
     key: str
     file: StagedFile
     splitter: Splitter
+    time: str | None
 
     def outline(self) -> list[Outline]:
         file = self.file
-        table = file.load(columns=[POSITION, ENTITY, STEP])
+        table = file.load(columns=list({POSITION, ENTITY, STEP, self.time or POSITION}))
         splits, entity = file.splits(table, self.splitter), table[ENTITY].to_numpy()
         step = table[STEP].to_numpy() + file.step_offset
+        is_tied = np.zeros(file.rows, bool)
+        if self.time:
+            is_tied[1:] = (np.diff(table[self.time].to_numpy()) == 0) & (entity[1:] == entity[:-1])
         outlines = []
         for start in range(0, file.rows, file.part_rows):
             last = min(start + file.part_rows, file.rows) - 1
             runs = run_lengths(table[start : last + 1], splits[start : last + 1]).tolist()
             ends = [(int(entity[at]), int(step[at]) + rise, int(splits[at])) for at, rise in ((start, 0), (last, 1))]
-            outlines.append(Outline(sum(runs), runs[0], runs[-1], *ends))
+            outlines.append(Outline(sum(runs), int(is_tied[start : last + 1].sum()), runs[0], runs[-1], *ends))
         return outlines
+
+
+def refuse_regular_ties(job: Job, outlines: Sequence[Outline]) -> None:
+    """They show that several series are taken for one, in which the next row is not the future."""
+    ties, rows = sum(outline.ties for outline in outlines), sum(outline.rows for outline in outlines)
+    if not job.window or ties <= max(_REGULAR_TIES * rows, 2):
+        return
+    time = quoted(job.window.order_by or job.split.order_by)
+    head = next(head.place for head in job.heads.values() if head.ahead)
+    cause = f"{percent(ties / rows)} of the rows have the same {time} as the one before them in their sequence"
+    which = f"as {quoted(job.window.by)} does not" if job.window.by else "such as a station or a product"
+    cure = f"Name in `by` the field that tells the series apart, {which}. In one series, remove rows that repeat a time"
+    raise DataError(f"window: {cause}, so the label of {head} would not lie ahead of its inputs. {cure}.")
 
 
 def window_parts(staged: Sequence[StagedFile], outlines: Sequence[list[Outline]], cutter: Cutter) -> list[Part]:

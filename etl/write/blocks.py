@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from etl.staged.files import fields_of
+from etl.staged.placing import CONTENT
 from etl.staged.shuffling import Part
 from etl.staged.splitting import Splitter
 from etl.staged.windows import Cutter, run_lengths
@@ -27,6 +28,7 @@ class RowBlock:
         by_file = itertools.groupby(sorted(parts, key=lambda part: part.file.path), lambda part: part.file)
         tables = [(file, file.load([part.index for part in of_file])) for file, of_file in by_file]
         self.splits = np.concatenate([file.splits(table, splitter) for file, table in tables])
+        self.row_splits, self.row_hashes = self.splits, _column([table for _, table in tables], CONTENT)
         self._rows, self._transform = fields_of(table for _, table in tables), transform
 
     def stored(self, examples: np.ndarray) -> dict[str, Tensor]:
@@ -68,6 +70,8 @@ class WindowBlock:
             held += needed
         self._starts, self._lengths, self.splits = np.hstack(found)
         self._rows, splits = fields_of(tables), np.concatenate(row_splits)
+        self.row_splits, self.row_hashes = splits, _column(tables, CONTENT)
+        self._times = _column(tables, cutter.time) if cutter.time else None
         pieces = [transform(self._rows.slice(at, step), splits[at : at + step]) for at in range(0, held, step)]
         self._values = {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
 
@@ -78,7 +82,11 @@ class WindowBlock:
         stored = {WINDOW_MASK: is_real.astype(np.float32)} if self._cutter.pads else {}
         for key, values in self._values.items():
             if key in self._offsets:
-                stored[key] = values[starts + lengths - 1 + self._offsets[key]]
+                last, ahead = starts + lengths - 1, self._offsets[key]
+                stored[key] = values[last + ahead]
+                if ahead and self._times is not None:
+                    # A label of the same time as an input is no forecast, and may be that input's copy.
+                    stored[key][self._times[last + ahead] == self._times[last]] = 0
             else:
                 stored[key] = values.take(rows, axis=0)
                 stored[key][~is_real] = 0
@@ -88,3 +96,7 @@ class WindowBlock:
         lengths = self._lengths[examples]
         chosen = np.flatnonzero(lengths == lengths.max())[: max(_CHECKED_ROWS // self._cutter.length, 2)]
         return chosen, self._rows.take((self._starts[examples[chosen], None] + np.arange(lengths.max())).ravel())
+
+
+def _column(tables: list[pa.Table], name: str) -> np.ndarray:
+    return np.concatenate([table[name].to_numpy() for table in tables])

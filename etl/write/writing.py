@@ -25,6 +25,7 @@ from transforms.heads.base import LABELLED, NO_LABEL
 from transforms.lazy import Tensor, tf
 from transforms.sections import SPLITS
 from transforms.statistics.profiles import Profiler, Profiles, added
+from transforms.statistics.row_samples import RowSample
 from transforms.terminal.progress import advance
 
 
@@ -40,6 +41,8 @@ class Written:
     """By shard."""
     profiles: dict[str, Profiles] = dataclasses.field(default_factory=dict)
     """By split."""
+    row_samples: list[tuple[str, RowSample]] = dataclasses.field(default_factory=list)
+    """Each with its split."""
     unwindowed: int = 0
     check: str | None = None
     """With `.arrow` and `.tfrecord` after it: a few of its examples, as rows and as records."""
@@ -51,6 +54,7 @@ class ShardWriter:
     profiler: Profiler
     folder: str
     scratch: str
+    sample_limit: int
 
     def write(self, task: ShardTask) -> Written:
         written = Written()
@@ -85,6 +89,9 @@ class ShardWriter:
         for parts in task.blocks:
             block = self.maker.block(parts, functools.partial(self._profile, written))
             written.unwindowed += block.unwindowed
+            for index, split in enumerate(SPLITS):
+                hashes = block.row_hashes[block.row_splits == index]
+                written.row_samples.append((split, RowSample.of(hashes, self.sample_limit)))
             orders = (rng.permutation(np.flatnonzero(block.splits == index)) for index in range(len(SPLITS)))
             shares = [share for order in orders for share in np.array_split(order, len(task.numbers))]
             examples, bounds = np.concatenate(shares), np.cumsum([0, *map(len, shares)])

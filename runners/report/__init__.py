@@ -41,7 +41,7 @@ class Report:
         content, concerns = render(results, self._data)
         with exhaustion_explained(path):
             storage.remove_partial(results.out)
-            storage.write_bytes(path, content.encode(errors="replace"))
+            storage.write_bytes(path, content.encode(errors="replace"), synced=True)
         return f"{name}, with {concerns} warning{'s' * (concerns > 1)}" if concerns else name
 
     @functools.cached_property

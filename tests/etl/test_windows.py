@@ -17,6 +17,7 @@ from etl.sources.base import Request
 from etl.staged.windows import Cutter
 from runners.prediction.predicting import predict_file
 from runners.prediction.sharded import predict_shards
+from runners.summary import preparation_summary
 from tests.support import Run, answers, cut_small, prepare_frame
 
 ID = {"type": "number", "scale": "none"}
@@ -46,7 +47,7 @@ def test_windows_equal_a_plain_loops_however_a_sequence_is_cut_into_parts(cutter
         starts, lengths, missed = cutter.windows_in(np.array([size]), before, rows - before - size)
         found += [tuple(range(before + start, before + start + n)) for start, n in zip(starts, lengths, strict=True)]
         unwindowed += missed
-    expected = [window for window, _ in plain_windows(range(rows), *dataclasses.astuple(cutter))]
+    expected = [window for window, _ in plain_windows(range(rows), *dataclasses.astuple(cutter)[:4])]
     assert (found, unwindowed) == (expected, rows - len(set().union(*expected)))
 
 
@@ -226,3 +227,31 @@ def test_windows_of_images_and_tensors_train_reload_and_serve_examples(tmp_path)
     loaded = tf.saved_model.load(str(tmp_path / "export/1"))
     found = loaded.signatures["serving_examples"](examples=tf.constant([record.SerializeToString()]))
     np.testing.assert_allclose(found["y"], trainer.load_model(tmp_path)(inputs)["y"][:, 0], atol=1e-5)
+
+
+NEXT_ID = {"next": {"type": "regression", "from": "id", "ahead": 1, "scale": "none"}}
+
+
+@pytest.mark.parametrize(
+    "sections",
+    [
+        {"window": {"length": 4, "order_by": "t"}},
+        {"window": {"length": 4, "order_by": "t", "by": "country"}},
+        {"window": {"length": 4}, "split": {"order_by": "t"}},
+    ],
+)
+def test_several_series_taken_for_one_stop_a_head_that_looks_ahead(tmp_path, sections):
+    frame = pd.DataFrame({"t": np.repeat(range(100), 3), "airport": ["EWR", "JFK", "LGA"] * 100, "country": "US"})
+    with pytest.raises(transforms.DataError, match=r"67% of the rows have the same 't'.* heads.next .* Name in `by`"):
+        prepare_frame(tmp_path, frame, {}, heads=NEXT_ID, **sections)
+
+
+def test_a_row_that_repeats_a_time_is_no_label_and_the_summary_counts_windows(tmp_path):
+    times = np.sort([*range(100), 20, 50])
+    window = {"length": 4, "stride": 1, "order_by": "t"}
+    run = prepare_frame(tmp_path, pd.DataFrame({"t": times}), {}, heads=NEXT_ID, window=window, split={"train": 1})
+    records = run.records("train")
+    last, has_label = records["id"][:, -1].astype(int), records["status/next"].ravel() > 0
+    assert sorted(times[last[~has_label]]) == [20, 50]
+    assert (records["label/next"].ravel()[has_label] == last[has_label] + 1).all()
+    assert preparation_summary(run.manifest, "out", is_reused=False).startswith("Prepared 98 windows from 102 rows in")
