@@ -19,7 +19,7 @@ from etl.read import in_memory
 from etl.read.derivation import first_look_with_preprocess
 from etl.read.fetching import fetch_rows
 from etl.read.reading import Reading, first_look
-from etl.reuse import Origin, origin_of, reused
+from etl.reuse import Origin, origin_of, reused, with_files_of_code
 from etl.sources.base import Request
 from etl.staged.placing import POSITION, placing_fields
 from etl.staged.splitting import Splitter
@@ -37,6 +37,7 @@ from transforms.statistics.profiles import Profiler
 from transforms.statistics.row_samples import RowSample
 from transforms.terminal.interruptions import exhaustion_explained
 from transforms.terminal.progress import progress_bar
+from transforms.user_modules import unload_if_outdated
 
 if TYPE_CHECKING:
     from etl.engines.base import Engine
@@ -68,6 +69,7 @@ def prepare(
             borrowing.require_same_transform(job, lender)
             if os.path.realpath(lender.out) != os.path.realpath(out):
                 stack.enter_context(no_writer(f"{lender.out}/data"))
+        unload_if_outdated()
         run = _Run(job, Inputs.of(job.source, out), options, limit, force, lender)
         if is_dry_run(options):
             with dry_run_folder() as folder:
@@ -100,7 +102,7 @@ class _Run:
                 engine = functools.cache(lambda: stack.enter_context(open_engine(self.options, scratch)))
                 manifest = make_manifest(self._passes(engine, out, folder), folder)
             storage.remove_folder(scratch)
-            publish(manifest := manifest | {"origin": origin})
+            publish(manifest := with_files_of_code(manifest, self.job, folder) | {"origin": origin})
         return manifest
 
     def _passes(self, engine: Callable[[], "Engine"], out: str, folder: str) -> Findings:

@@ -15,6 +15,7 @@ from transforms.job import Job
 from transforms.job_file import load_job, overridden
 from transforms.statistics.profiles import Distribution
 from transforms.statistics.row_samples import RowSample, load_samples
+from transforms.wrong_folders import advice
 
 FORMAT_VERSION = 1
 _COMPARED_BYTES = 2**30  # takes about a second
@@ -63,7 +64,7 @@ class Prepared(Transform):
         self.out = storage.absolute(out)
         path = manifest_path(self.out)
         if not storage.exists(path):
-            cure = f"Run `fullpass prepare JOB --out {storage.shown(self.out)}` first"
+            cure = advice(self.out)
             raise DataError(f"{storage.shown(self.out)} holds no prepared data: data/manifest.json is missing. {cure}.")
         self.manifest = read_versioned(path)
         self._verified: set[str] = set()
