@@ -12,6 +12,8 @@ class MissingColumnError(DataError):
     def __init__(self, message: str, column: str = "") -> None:
         super().__init__(message)
         self.column = column
+        self.others: list[MissingColumnError] = []
+        """For the further columns that the file lacks, since finding that out may take a search of all of it."""
 
 
 def loose_name(name: str) -> str:
@@ -21,6 +23,8 @@ def loose_name(name: str) -> str:
 
 def find_columns(wanted: Mapping[str, str], present: Sequence[str], path: str) -> dict[str, int]:
     """Where each wanted column is, leaving out those that are absent. `wanted` also says which key wants each."""
+    if not present:
+        return {}
     exact: dict[str, list[int]] = {}
     loose: dict[str, list[int]] = {}
     for index, name in enumerate(present):
@@ -39,6 +43,6 @@ def find_columns(wanted: Mapping[str, str], present: Sequence[str], path: str) -
     return found
 
 
-def missing_column(name: str, user: str, present: Sequence[str], path: str, advice: str = "") -> DataError:
+def missing_column(name: str, user: str, present: Sequence[str], path: str, advice: str = "") -> MissingColumnError:
     cause = f"{storage.shown(path)} has no column {quoted(name)}, which {user} needs."
     return MissingColumnError(f"{cause}{suggestion(name, present)}\nIts columns are: {listed(present)}.{advice}", name)

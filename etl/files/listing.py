@@ -1,21 +1,27 @@
 """Finds the files that a source's paths name."""
 
 import dataclasses
-import fnmatch
 import glob
+import itertools
 import os
 import re
-import unicodedata
+from typing import Any
 
+import pyarrow as pa
+
+from etl.files.globs import Glob, readings, spellings
+from etl.files.pairing import partners
+from etl.files.path_fields import folder_values
+from etl.files.tables import Table, tables_of
 from transforms.errors import DataError, suggestion
 from transforms.files import storage
 from transforms.files.stores.base import FileState
+from transforms.own_files import run_that_wrote
 from transforms.sections import Source
 
-_WILDCARD = re.compile(r"[*?\[]")
 _NOT_DATA = re.compile(
-    r"\..*|~\$.*|_(SUCCESS|DONE|STARTED|READY)|_(common_)?metadata|_(started|committed)_.*|_temporary"
-    r"|__MACOSX|.*\$folder\$|.*\.crc|Thumbs\.db|desktop\.ini|Icon\r|@eaDir|.*:Zone\.Identifier|"
+    r"\..*|~\$.*|_(SUCCESS|DONE|STARTED|READY)|_(common_)?metadata|_(started|committed)_.*|_temporary|_delta_log"
+    r"|dataset_dict\.json|__MACOSX|.*\$folder\$|.*\.crc|Thumbs\.db|desktop\.ini|Icon\r|@eaDir|.*:Zone\.Identifier|"
 )
 
 
@@ -25,12 +31,22 @@ class InputFile:
     size: int
     split: str
     """The split that it was given for. Files that are yet to be split count as `train`."""
-    identity: str
-    """Its path below the pattern's fixed folder, on which its rows' splits depend. Empty for a file named alone."""
     partners: tuple["InputFile", ...] = ()
     """The files that it is zipped with."""
     state: FileState | None = None
     """As it was when it was listed."""
+    found_by: Glob = Glob("", "")  # noqa: RUF009
+    partition: tuple[tuple[str, Any], ...] = ()
+    """Columns with one value for all of its rows, which its folders or its table's log give."""
+    table_schema: pa.Schema | None = None
+    """That of the table which it is a part of. An older part may lack some of its columns."""
+    working_directory: str | None = None
+    """For a file that only carries the rows of `source.data` or of a Beam source."""
+
+    @property
+    def home(self) -> str:
+        """The path to which those in its cells are relative."""
+        return os.path.join(self.working_directory, "") if self.working_directory else self.path
 
 
 def list_files(source: Source) -> list[InputFile]:
@@ -39,7 +55,7 @@ def list_files(source: Source) -> list[InputFile]:
     found: dict[str, InputFile] = {}
     for split, paths in source.paths_by_split().items():
         for file in match_files(paths, split):
-            earlier = found.setdefault(file.path if storage.is_url(file.path) else os.path.realpath(file.path), file)
+            earlier = found.setdefault(storage.resolved(file.path), file)
             if earlier.split != split:
                 cause = f"source.path gives this file for both {earlier.split} and {split}"
                 raise DataError(f"{storage.shown(file.path)}: {cause}. Give each split files of its own.")
@@ -47,93 +63,86 @@ def list_files(source: Source) -> list[InputFile]:
 
 
 def zip_files(parts: list[list[InputFile]]) -> list[InputFile]:
-    """Pair the files of several sources in their order."""
-    if any([file.split for file in files] != [file.split for file in parts[0]] for files in parts):
-        counts = " and ".join(str(len(files)) for files in parts)
-        raise DataError(f"source: zipped sources need the same number of files in each split, but have {counts}.")
-    return [dataclasses.replace(first, partners=tuple(others)) for first, *others in zip(*parts, strict=True)]
+    """Pair the files of several sources. One that holds labels may have no test files."""
+    zipped = []
+    for split in dict.fromkeys(file.split for files in parts for file in files):
+        of_split = [[file for file in files if file.split == split] for files in parts]
+        if split != "test" and not all(of_split):
+            raise DataError(f"source: only some of the zipped sources have {split} files. Give them for each.")
+        sides = [[(file.path, file.found_by) for file in files] for files in of_split if files]
+        by_path = {file.path: file for files in of_split for file in files}
+        for (path, _), *others in zip(sides[0], *(partners(sides[0], side) for side in sides[1:]), strict=True):
+            zipped.append(dataclasses.replace(by_path[path], partners=tuple(by_path[other] for other in others)))
+    return zipped
 
 
 def match_files(paths: str | list[str], split: str = "train") -> list[InputFile]:
-    """The files in the order of their patterns, and sorted within each."""
-    files = []
+    """The files in the order of their patterns, and within each in `natural_order`."""
     patterns = [paths] if isinstance(paths, str) else paths
     urls = list(filter(storage.is_url, patterns))
     on_stores = dict(zip(urls, storage.for_each(_match, urls), strict=True))
-    for pattern in patterns:
-        folder, states = on_stores.get(pattern) or _match(pattern)
-        matched, named = [], spellings(pattern)
-        for path, state in sorted(states.items()):
-            below, is_named = path.removeprefix(folder).lstrip("/"), path in named
-            if is_named or not _is_marker(below, state):
-                identity = "" if is_named and isinstance(paths, str) else below
-                matched.append(InputFile(path, state.size, split, identity, state=state))
-        if not matched:
+    matches = [on_stores.get(pattern) or _match(pattern) for pattern in patterns]
+    tables = tables_of(itertools.chain.from_iterable(states for _, states in matches))
+    files = []
+    for pattern, (found_by, states) in zip(patterns, matches, strict=True):
+        if not states:
+            folder = found_by.folder if found_by.rest != "**" else os.path.dirname(found_by.folder)
             hint = suggestion(os.path.basename(pattern), storage.names_in(folder))
             cure = "Check the path; in a job file it is relative to that file"
             raise DataError(f"{storage.shown(pattern)}: there is no such file.{hint} {cure}.")
-        files += matched
+        owners: dict[str, Table] = {}
+        for table in tables:
+            states = table.current(found_by, states)
+            owners |= dict.fromkeys(filter(table.parts.__contains__, states), table)
+        for path in sorted(states, key=natural_order):
+            logged, schema = (owners[path].parts[path], owners[path].schema) if path in owners else ({}, None)
+            partition, state = tuple((folder_values(path) | logged).items()), states[path]
+            files.append(InputFile(path, state.size, split, (), state, found_by, partition, schema))
     return files
 
 
-def spellings(path: str) -> list[str]:
-    """As it is; with Windows's separators turned; and with its accents composed or, as macOS writes them, not."""
-    turned = path.replace("\\", "/")
-    return list(dict.fromkeys([path, turned, *(unicodedata.normalize(form, turned) for form in ("NFC", "NFD"))]))
+def natural_order(name: str) -> tuple[Any, ...]:
+    """A key that sorts as people count: `month_2` before `Month_10`."""
+    pieces: list[Any] = re.split(r"(\d+)", name.casefold())
+    pieces[1::2] = map(int, pieces[1::2])
+    return pieces, name
 
 
-def _is_marker(below: str, state: FileState) -> bool:
-    parts = below.split("/")
-    return any(map(_NOT_DATA.fullmatch, parts)) or (not state.size and "." not in parts[-1])
+def would_match(pattern: str, path: str) -> bool:
+    """Whether a file that is written at this path would be among the pattern's, by whichever links it is reached."""
+    real = storage.resolved(path)
+    for spelling in spellings(pattern):
+        if real == storage.resolved(spelling):
+            return True
+        globs = readings(spelling)
+        folder = globs[0].folder
+        # What is no folder yet becomes one when the file is written into it.
+        globs += [] if re.search(r"[*?]", globs[0].rest) else [Glob(spelling, "**")]
+        links = [] if storage.is_url(folder) else [entry.path for entry in os.scandir(folder) if entry.is_symlink()]
+        for way in (folder, *links):
+            if f"{real}/".startswith(f"{(root := storage.resolved(way).rstrip('/'))}/"):
+                reached = way.rstrip("/") + real.removeprefix(root)
+                if any(each.fits(reached) and not _is_marker(each.below(reached)) for each in globs):
+                    return True
+    return False
 
 
-def _match(pattern: str) -> tuple[str, dict[str, FileState]]:
-    """The pattern's fixed folder, and the files. What exists is taken literally, so a name may have brackets."""
-    folders = []
+def _is_marker(below: str) -> bool:
+    return any(map(_NOT_DATA.fullmatch, below.split("/")))
+
+
+def _match(pattern: str) -> tuple[Glob, dict[str, FileState]]:
+    """How the pattern is meant, and its data files. What exists is taken literally, so a name may have brackets."""
     for spelling in spellings(pattern):
         if (storage.is_url(spelling) or os.path.isfile(spelling)) and (state := storage.state_if_any(spelling)):
-            return os.path.dirname(spelling), {spelling: state}
-        folder, rest = _fixed_part(spelling)
-        # Brackets that match nothing as a choice of letters are part of a name.
-        for below in dict.fromkeys([rest, rest.replace("[", "[[]")]):
-            if states := _files_matching(folder, _in_any_case(below)):
-                return folder, states
-        folders.append(folder if rest != "**" else os.path.dirname(folder))
-    return folders[0], {}
-
-
-def _fixed_part(pattern: str) -> tuple[str, str]:
-    """A folder stands for all files below it."""
-    folder = pattern
-    if storage.is_url(pattern):
-        while _WILDCARD.search(folder) and not storage.names_in(folder):
-            folder = os.path.dirname(folder)
-    else:
-        while not os.path.isdir(folder):
-            folder = os.path.dirname(folder)
-    return folder, pattern.removeprefix(folder).lstrip("/") or "**"
-
-
-def _in_any_case(pattern: str) -> str:
-    """`*.jpg` also matches `IMG_1.JPG`, which would otherwise be left out with no word."""
-
-    def either(extensions: re.Match[str]) -> str:
-        return re.sub("[A-Za-z]", lambda letter: f"[{letter[0].lower()}{letter[0].upper()}]", extensions[0])
-
-    return re.sub(r"(\.[A-Za-z0-9]+)+$", either, pattern) if re.search(r"[*?]", pattern) else pattern
-
-
-def _files_matching(folder: str, pattern: str) -> dict[str, FileState]:
-    if not storage.is_url(folder):
-        paths = (os.path.join(folder, name) for name in glob.iglob(pattern, root_dir=folder, recursive=True))
-        return {path: storage.state_of(path) for path in paths if os.path.isfile(path)}
-    objects = storage.objects_at(f"{folder}/{_WILDCARD.split(pattern)[0]}").items()
-    return {url: state for url, state in objects if _fits(url[len(folder) + 1 :].split("/"), pattern.split("/"))}
-
-
-def _fits(names: list[str], pattern: list[str]) -> bool:
-    if not names or not pattern:
-        return not names and not pattern
-    if pattern[0] == "**":
-        return not pattern[1:] or any(_fits(names[skipped:], pattern[1:]) for skipped in range(len(names)))
-    return fnmatch.fnmatchcase(names[0], pattern[0]) and _fits(names[1:], pattern[1:])
+            return Glob(os.path.dirname(spelling), glob.escape(os.path.basename(spelling))), {spelling: state}
+        for reading in readings(spelling):
+            if states := reading.files():
+                data = {
+                    path: state
+                    for path, state in states.items()
+                    if not _is_marker(reading.below(path)) and (state.size or "." in os.path.basename(path))
+                }
+                # What a run has written is no raw data, unless the pattern asks for nothing else.
+                return reading, {path: state for path, state in data.items() if not run_that_wrote(path)} or data
+    return readings(pattern)[0], {}

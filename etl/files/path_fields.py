@@ -1,11 +1,21 @@
-"""`source.pattern`: fields taken from the end of a file's path."""
+"""Fields taken from a file's path: by `source.pattern`, and from folders named `key=value`."""
 
 import functools
 import re
+import urllib.parse
 
 from transforms.errors import DataError, quoted
 from transforms.files import storage
 from transforms.sections import PATTERN_FIELD
+
+_NO_VALUE = ("", "__HIVE_DEFAULT_PARTITION__")
+
+
+def folder_values(path: str) -> dict[str, str | None]:
+    """As Hive, Spark and Arrow write them, with `%2F` for a slash. Of two with one key, the nearer counts."""
+    pairs = (name.split("=", 1) for name in path.split("/")[:-1] if "=" in name[1:])
+    unescaped = (map(urllib.parse.unquote, pair) for pair in pairs)
+    return {key: None if value in _NO_VALUE else value for key, value in unescaped}
 
 
 def pattern_names(pattern: str | None) -> list[str]:

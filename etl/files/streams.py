@@ -139,11 +139,11 @@ def open_seekable(path: str, compression: str | None) -> Iterator[IO[bytes]]:
 
 
 @contextlib.contextmanager
-def explained(path: str) -> Iterator[None]:
-    """Turn a failure to read a file into an error that names it."""
+def explained(path: str, *others: type[Exception]) -> Iterator[None]:
+    """Turn a failure to read a file into an error that names it. `others` are those that one library raises."""
     try:
         yield
-    except _FAULTS as error:
+    except (*_FAULTS, *others) as error:
         if isinstance(error, MemoryError):
             raise
         cause = str(getattr(error, "strerror", None) or error).rstrip(".")

@@ -1,6 +1,7 @@
 """`format: beam`: a pass before the others, which runs the user's own read and puts its rows into files."""
 
 import dataclasses
+import os
 import uuid
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -8,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from etl.columns.structs import paths_in
 from etl.files.listing import InputFile
 from etl.read.in_memory import column_of_cells
-from etl.read.row_hashes import row_hashes
-from etl.sources.beam import ROW_HASH
 from transforms.errors import DataError, FullpassError, JobError
 from transforms.files import storage
 from transforms.sections import Source
@@ -71,7 +71,7 @@ def fetch_rows(source: Source, engine: "Engine") -> tuple[list[InputFile], Sourc
     if not fetched:
         raise DataError(f"source.read ({source.read}) gave no rows. Check its query or its pattern.")
     columns = list(dict.fromkeys(name for file in fetched for name in file.columns))
-    files = [InputFile(file.path, file.size, "train", "") for file in fetched]
+    files = [InputFile(file.path, file.size, "train", working_directory=os.getcwd()) for file in fetched]
     return files, source.model_copy(update={"format": "beam", "columns": columns})
 
 
@@ -110,7 +110,7 @@ class _Filer:
             return []
         names = dict.fromkeys(name for row in rows for name in row)
         columns = {str(name): column_of_cells([row.get(name) for row in rows]) for name in names}
-        batch = pa.record_batch(columns or {ROW_HASH: pa.nulls(len(rows))})
+        batch = pa.record_batch(columns or {"": pa.nulls(len(rows))})  # a batch with no column has no rows
         self._rows_at_a_time = int(np.clip(_FILE_BYTES / 8 * len(rows) / max(batch.nbytes, 1), 1, 8192))
         return self._add_batch(batch)
 
@@ -131,9 +131,7 @@ class _Filer:
         return [self._write_file(pa.concat_batches(batches)) for batches in by_schema.values()]
 
     def _write_file(self, rows: pa.RecordBatch) -> _Fetched:
-        names = [name for name in rows.column_names if name != ROW_HASH]
-        rows = rows.select(names).append_column(ROW_HASH, row_hashes(rows))
         path = f"{self._folder}/{uuid.uuid4().hex}.arrow"
         with storage.create(path) as file, pa.ipc.new_file(file, rows.schema) as writer:
             writer.write_batch(rows)
-        return _Fetched(path, rows.nbytes, names)
+        return _Fetched(path, rows.nbytes, [name for name, _ in paths_in(rows.schema) if name])

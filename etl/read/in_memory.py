@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -56,7 +57,7 @@ def write_table(table: pa.Table, folder: str) -> InputFile:
     path = f"{folder}/source.data.arrow"
     with storage.create(path) as file:
         serialize(table, file)
-    return InputFile(path, table.nbytes, "train", "")
+    return InputFile(path, table.nbytes, "train", working_directory=os.getcwd())
 
 
 def serialize(table: pa.Table, file: Any) -> None:

@@ -1,5 +1,6 @@
 """The source formats. Each name in `FORMATS` has a file here, such as `csv.py` with its `CsvReader`."""
 
+import dataclasses
 import importlib
 import re
 from collections.abc import Iterable
@@ -49,6 +50,8 @@ def open_reader(file: InputFile, request: Request) -> Reader:
         cure = f"State `format` in the source: {', '.join(READERS)}"
         raise DataError(f"{storage.shown(file.path)}: its extension does not tell its format. {cure}.")
     reader = READERS[format_]
+    if file.split == "test":
+        request = dataclasses.replace(request, labels=(*request.labels, *request.label_columns))
     for option in () if request.is_new else _OPTIONS:
         if option not in reader.options and getattr(request.source, option) is not None:
             raise JobError(

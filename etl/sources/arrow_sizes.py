@@ -1,4 +1,4 @@
-"""The sizes that an Arrow file states for its batches, which pyarrow tells only after it has unpacked them.
+"""The sizes that an Arrow file or stream states for its batches, which pyarrow tells only after it has unpacked them.
 
 The numbers of the fields are those in Arrow's File.fbs and Message.fbs.
 """
@@ -6,21 +6,28 @@ The numbers of the fields are those in Arrow's File.fbs and Message.fbs.
 import dataclasses
 import io
 import struct
+from collections.abc import Iterator
 from typing import IO, Any
 
 _TAIL = struct.Struct("<i6s")  # the footer's length, and the file's magic word
 _VERSION_5 = 4
+_DICTIONARY, _RECORD_BATCH = 2, 3
+_CONTINUATION = b"\xff" * 4
 
 
 class StoredBatch:
     """A batch of rows, or a dictionary, of which only the header has been read."""
 
-    def __init__(self, stream: IO[bytes], block: tuple[int, int, int], is_dictionary: bool = False) -> None:
-        start, header_size, self.size = block
-        self._stream, self._body = stream, start + header_size
-        header = _read(stream, start, header_size).removeprefix(b"\xff" * 4)[4:]
+    def __init__(self, stream: IO[bytes], start: int, place: int) -> None:
+        """`place` is what the reader finds it by."""
+        header, self._body = _header_at(stream, start)
         message = _Table.root_of(header)
-        self._batch = message.table(2).table(1) if is_dictionary else message.table(2)
+        if (kind := message.number(1, "<B")) not in (_DICTIONARY, _RECORD_BATCH) or message.number(3, "<q") < 0:
+            raise OSError("the header of a batch is damaged")
+        self._stream, self.place, self.is_dictionary = stream, place, kind == _DICTIONARY
+        self.size = message.number(3, "<q")
+        self.end = self._body + self.size
+        self._batch = message.table(2).table(1) if self.is_dictionary else message.table(2)
         if self._batch.place_of(3) and message.number(0, "<h") < _VERSION_5:
             # pyarrow writes such files, and reads their compressed bytes as values.
             raise OSError("it is compressed and of metadata version 4, which do not go together")
@@ -33,19 +40,36 @@ class StoredBatch:
         return sum(max(_unpack("<q", _read(self._stream, self._body + start, 8), 0), 0) for start in starts)
 
 
-class Footer:
-    def __init__(self, stream: IO[bytes]) -> None:
-        end = stream.seek(0, io.SEEK_END) - _TAIL.size
-        size, _ = _TAIL.unpack(_read(stream, end, _TAIL.size))
-        footer = _Table.root_of(_read(stream, end - size, size))
-        self._stream = stream
-        self._dictionaries, self._batches = footer.structs(2, "<qi4xq"), footer.structs(3, "<qi4xq")
+def batches_of_file(stream: IO[bytes], first: int) -> Iterator[StoredBatch]:
+    """All dictionaries, and then the batches from the one with this number."""
+    end = stream.seek(0, io.SEEK_END) - _TAIL.size
+    size, _ = _TAIL.unpack(_read(stream, end, _TAIL.size))
+    footer = _Table.root_of(_read(stream, end - size, size))
+    for field, skipped in ((2, 0), (3, first)):
+        for number, (start,) in enumerate(footer.structs(field, "<q16x")[skipped:], skipped):
+            yield StoredBatch(stream, start, number)
 
-    def batch(self, number: int) -> StoredBatch:
-        return StoredBatch(self._stream, self._batches[number])
 
-    def dictionaries(self) -> list[StoredBatch]:
-        return [StoredBatch(self._stream, block, is_dictionary=True) for block in self._dictionaries]
+def batches_of_stream(stream: IO[bytes], start: int) -> Iterator[StoredBatch]:
+    """Dictionaries and batches as they come, from this byte."""
+    end = stream.seek(0, io.SEEK_END)
+    while start < end:
+        header, after = _header_at(stream, start)
+        if not header and after < end:
+            raise OSError("it goes on after the end of its stream, as files that were joined do")
+        if header:
+            yield (stored := StoredBatch(stream, start, start))
+        start = stored.end if header else after
+    if start > end:
+        raise OSError("it is cut short")
+
+
+def _header_at(stream: IO[bytes], start: int) -> tuple[bytes, int]:
+    """A message's header, which is empty at the end of a stream, and where its body begins."""
+    prefix = _read(stream, start, 8)
+    skipped = 4 * prefix.startswith(_CONTINUATION)
+    size, start = _unpack("<i", prefix, skipped), start + skipped + 4
+    return _read(stream, start, size), start + size
 
 
 @dataclasses.dataclass(frozen=True)

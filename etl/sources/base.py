@@ -5,15 +5,18 @@ import dataclasses
 import functools
 import itertools
 import operator
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from etl.columns.mixed import mixed_column
 from etl.columns.names import find_columns, missing_column
+from etl.columns.structs import item_type, paths_in
 from etl.files.listing import InputFile
-from etl.files.path_fields import pattern_names
+from etl.files.path_fields import fields_in_path, fits_pattern, pattern_names
 from transforms.errors import JobError, quoted
 from transforms.fields import Field
 from transforms.files import storage
@@ -21,7 +24,8 @@ from transforms.sections import Source
 
 Item = TypeVar("Item")
 
-HOLDS_OBJECTS = "it holds objects, whose keys are not read"
+HOLDS_MAPS = "it holds maps, whose keys are not read"
+HOLDS_LISTED_OBJECTS = "it holds lists of objects; name a key of theirs, as in items.price"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +42,6 @@ class Request:
     answers: dict[str, str] = dataclasses.field(default_factory=dict)
     """The fields that no input may hold a part of, each with the head whose label it is."""
     is_first_look: bool = False
-    """Whether a key that no row has is taken for a mistake in the job, as opposed to missing values."""
     compact: bool = False
     """Whether images may be brought to their final size at once."""
     labels: tuple[str, ...] = ()
@@ -59,6 +62,14 @@ class Request:
     @property
     def in_header(self) -> list[str]:
         return [*self.columns, *self.hints]
+
+    @functools.cached_property
+    def label_columns(self) -> list[str]:
+        """Those that only heads use, which a test file may lack. Not so where a `default` would make labels up."""
+        fields = self.fields.values()
+        users = ((self.column_of(field), user) for field in fields for user in field.used_by)
+        needed = {name for name, user in users if not user.startswith("heads.") or user.endswith(".default")}
+        return [name for name in dict.fromkeys(map(self.column_of, fields)) if name not in needed]
 
     @functools.cached_property
     def path_fields(self) -> list[str]:
@@ -162,26 +173,85 @@ class Reader(abc.ABC):
         """How to find a row again, given its entry in `Rows.places`."""
         return {"file": self.name, "row": row}
 
-    def locate(self, present: Sequence[str], advice: str = "", wanted: dict[str, str] | None = None) -> dict[str, int]:
-        """Where each wanted column is among those of the file."""
-        wanted = self.request.columns if wanted is None else wanted
-        self._present = present
+    def batches(self, span: Any) -> Iterator[Rows]:
+        """What `read` gives, with the wanted columns that come from the file's path or that it does without."""
+        given = self._stand_ins | self._from_pattern()
+        for rows in self.read(span):
+            added = {name: _repeated(value, len(rows)) for name, value in given.items() if name not in rows.columns}
+            yield dataclasses.replace(rows, columns=rows.columns | added)
+
+    def can_do_without(self, column: str) -> bool:
+        """Whether `batches` fills this wanted column in, where the file lacks it."""
+        return column in self._stand_ins
+
+    def locate(self, present: Sequence[str], advice: str = "") -> dict[str, int]:
+        """Where each wanted column is among those of the file, unless it does without it."""
+        wanted, self._present = self.request.columns, present
         found = find_columns(wanted, present, self.name)
-        for name in reversed(wanted):
-            if name not in found:
-                raise missing_column(name, wanted[name], present, self.name, advice)
+        absent = [name for name in reversed(wanted) if name not in found and not self.can_do_without(name)]
+        if absent:
+            names = [*present, *(key for key, _ in self.file.partition if key not in present)]
+            first, *others = (missing_column(name, wanted[name], names, self.name, advice) for name in absent)
+            first.others = others
+            raise first
         self.request.refuse_leaks(self.name, found, operator.eq)
         return found
 
+    @functools.cached_property
+    def in_partition(self) -> dict[str, Any]:
+        """The wanted columns that its `key=value` folders or its table's log give, with their values."""
+        partition = self.file.partition
+        found = find_columns(self.request.columns, [key for key, _ in partition], self.name)
+        return {name: partition[place][1] for name, place in found.items()}
+
+    @functools.cached_property
+    def _stand_ins(self) -> dict[str, Any]:
+        in_table = [name for name, _ in paths_in(self.file.table_schema or ())]
+        of_table = find_columns(self.request.columns, in_table, self.name)
+        return dict.fromkeys([*of_table, *self._optional_labels]) | self.in_partition
+
+    @property
+    def _optional_labels(self) -> list[str]:
+        return self.request.label_columns if self.file.split == "test" else []
+
+    def _from_pattern(self) -> dict[str, str | None]:
+        request, path, labels = self.request, self.file.path, self._optional_labels
+        names = [name for name in map(request.column_of, request.fields.values()) if name in request.path_fields]
+        pattern = request.source.pattern or ""
+        if not names or (set(names) <= set(labels) and not fits_pattern(pattern, path)):
+            return dict.fromkeys(names)
+        cells = fields_in_path(pattern, path)
+        # Test files without labels lie in the split's own folder, where the others have that of a class.
+        return {name: None if name in labels and cells[name].lower() == "test" else cells[name] for name in names}
+
+
+def _repeated(value: Any, count: int) -> pa.Array:
+    """A folder's `rate=1.125` has a decimal point, whatever the mark of the files in it."""
+    if isinstance(value, str) and re.fullmatch(r"-?\d+\.\d+", value):
+        return pa.repeat(mixed_column(pa.array([value]), [float(value)])[0], count)
+    return pa.repeat(value, count)
+
 
 def columns_of(schema: pa.Schema) -> list[ListedColumn]:
-    def obstacle(kind: pa.DataType) -> str | None:
-        while hasattr(kind, "value_type"):
-            kind = kind.value_type
-        is_a_file = pa.types.is_struct(kind) and {"bytes", "path"} <= set(kind.names)
-        return HOLDS_OBJECTS if pa.types.is_nested(kind) and not is_a_file else None
+    """With a struct's keys in its place, unless it holds a file."""
+    listed: list[ListedColumn] = []
 
-    return [ListedColumn(field.name, obstacle=obstacle(field.type)) for field in schema]
+    def add(name: str, kind: pa.DataType) -> None:
+        items = item_type(kind)
+        if not pa.types.is_nested(items) or (pa.types.is_struct(items) and {"bytes", "path"} <= set(items.names)):
+            listed.append(ListedColumn(name))
+        elif pa.types.is_struct(kind):
+            for field in kind:
+                if f"{name}.{field.name}" not in schema.names:
+                    add(f"{name}.{field.name}", field.type)
+        else:
+            listed.append(
+                ListedColumn(name, obstacle=HOLDS_LISTED_OBJECTS if pa.types.is_struct(items) else HOLDS_MAPS)
+            )
+
+    for field in schema:
+        add(field.name, field.type)
+    return listed
 
 
 def evenly(items: Sequence[Item], count: int) -> list[Item]:

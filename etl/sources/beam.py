@@ -8,13 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from etl.columns.nested import in_usual_types
+from etl.columns.structs import column_at, paths_in
 from etl.files.listing import InputFile
 from etl.sources.base import Reader, Request, Rows
 from transforms.errors import quoted
 from transforms.files import storage
-
-ROW_HASH = "\0hash of the row"
-"""The column that a row's split is drawn from."""
 
 _SHOWN_LENGTH = 200
 
@@ -27,8 +25,7 @@ class BeamReader(Reader):
         super().__init__(file, request)
         # A key that none of this file's rows has is a missing value, as long as some row of the source has it.
         present = request.source.columns or []
-        wanted = {name: user for name, user in request.columns.items() if name != ROW_HASH}
-        self._names = {name: present[place] for name, place in self.locate(present, wanted=wanted).items()}
+        self._names = {name: present[place] for name, place in self.locate(present).items()}
 
     @property
     def name(self) -> str:
@@ -39,13 +36,16 @@ class BeamReader(Reader):
 
     def read(self, span: None) -> Iterator[Rows]:
         rows = self._rows
-        names = self._names | {ROW_HASH: ROW_HASH}
-        columns = {name: rows[own] if own in rows.column_names else pa.nulls(len(rows)) for name, own in names.items()}
+        paths = dict(paths_in(rows.schema))
+        columns = {
+            name: column_at(rows, paths[own]) if own in paths else pa.nulls(len(rows))
+            for name, own in self._names.items()
+        }
         yield Rows({name: in_usual_types(column) for name, column in columns.items()}, np.arange(1, len(rows) + 1))
 
     def origin(self, row: int) -> dict[str, Any]:
         """The file does not outlast the run, so a row is known by its values."""
-        cells = self._rows.slice(row - 1, 1).drop_columns([ROW_HASH]).to_pylist()[0]
+        cells = self._rows.slice(row - 1, 1).to_pylist()[0]
         values = {name: _shown(cell) for name, cell in cells.items() if cell is not None}
         return {"file": self.name, "row": row, "values": values}
 

@@ -1,9 +1,10 @@
-"""JSON Lines, with one object on each line, or one JSON array of objects. A key that a row lacks is a missing value."""
+"""JSON Lines, with one object on each line, or one JSON array of them. A key that some rows lack is missing there."""
 
 import contextlib
 import itertools
 import json
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,10 +14,11 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from etl.columns.mixed import mixed_column
-from etl.columns.names import find_columns, missing_column
+from etl.columns.names import find_columns
+from etl.columns.structs import Path, column_at, value_at
 from etl.files.listing import InputFile
-from etl.sources.base import HOLDS_OBJECTS, Fault, ListedColumn, Reader, Request, Rows
-from etl.text.encoding import DAMAGE
+from etl.sources.base import Fault, ListedColumn, Reader, Request, Rows
+from etl.sources.json_keys import Keys, lies_in_a_null, like_key, listed_columns, note_keys, paths_of
 from etl.text.json_array import array_elements
 from etl.text.records import Syntax
 from etl.text.text_file import LINE_ENDS, ByteRange, TextFile
@@ -41,7 +43,8 @@ class JsonlReader(Reader):
         self._skip = request.source.skip or 0
         starts = (block.lstrip() for block in self._text.blocks(4096))
         self._is_array = not self._skip and next(filter(None, starts), "").startswith("[")
-        self._keys = self._find_keys()
+        self._paths = self._find_paths()
+        self._keys = {name: ".".join(path) for name, path in self._paths.items()}
         fields = request.fields.values()
         may_be_lists = {
             request.column_of(f) for f in fields if f.shape != () or f.separator or f.is_class or f.form == "raw"
@@ -53,13 +56,11 @@ class JsonlReader(Reader):
         """The keys of rows from across the file."""
         spans = self.sampled_spans(_SAMPLED_SPANS)
         batches = (batch for span in spans for batch in self._batches(self.request.batch_bytes, span))
-        holds_objects: dict[str, bool] = {}
+        keys: Keys = {}
         for lines, _ in itertools.islice(batches, _SAMPLED_SPANS + 1):
             for row in map(_parse, lines.to_pylist()):
-                for key, value in row.items() if isinstance(row, dict) else ():
-                    first = value[0] if isinstance(value, list) and value else value
-                    holds_objects[key] = holds_objects.get(key) or isinstance(first, dict)
-        return [ListedColumn(key, obstacle=HOLDS_OBJECTS if holds else None) for key, holds in holds_objects.items()]
+                note_keys(row, keys)
+        return list({column.name: column for column in listed_columns(keys)}.values())
 
     def estimated_rows(self) -> float:
         return self._text.estimated_marks(*([b"{"] if self._is_array else LINE_ENDS))
@@ -78,7 +79,7 @@ class JsonlReader(Reader):
     def read(self, span: ByteRange | None) -> Iterator[Rows]:
         for lines, places in self._batches(self.request.batch_bytes, span):
             columns = self._parse_in_bulk(lines)
-            yield Rows(columns, places) if columns else self._parse_one_by_one(lines, places)
+            yield Rows(columns, places) if columns is not None else self._parse_one_by_one(lines, places)
 
     def _batches(self, size: int, span: ByteRange | None = None) -> Iterator[tuple[pa.Array, np.ndarray]]:
         """The text of each row, and its line."""
@@ -91,52 +92,63 @@ class JsonlReader(Reader):
             batches = (run.filled_lines(self.request.source.comment) for run in runs)
             yield from (batch for batch in batches if len(batch[0]))
 
-    def _find_keys(self) -> dict[str, str]:
-        """Each wanted column's key. A key may be rare, so the search goes on until all are found."""
-        wanted, path = self.request.columns, self.file.path
-        present: dict[str, None] = {}
-        found: dict[str, int] = {}
+    def _find_paths(self) -> dict[str, Path]:
+        """Where a row has each wanted column. A key may be rare, so the search goes on until all are found."""
+        wanted = {name: user for name, user in self.request.columns.items() if name not in self.in_partition}
+        keys: Keys = {}
+        present: dict[str, Path] | None = None
         for lines, places in self._batches(2**18):
-            rows = [_parse(line) for line in lines[:_SAMPLED_ROWS].to_pylist()]
-            if not present and not any(isinstance(row, dict) for row in rows):
-                cause = f"{quoted(lines[0].as_py().decode().strip())} is not a JSON object"
-                raise DataError(f"{storage.shown(path)}, line {places[0]}: {cause}. Write one object on each line.")
-            for name in wanted.keys() - found.keys():
-                having = lines.filter(pc.match_substring(lines, json.dumps(name)))
-                rows += [_parse(line) for line in having[:_SAMPLED_ROWS].to_pylist()]
-            present |= {key: None for row in rows if isinstance(row, dict) for key in row}
-            found = find_columns(wanted, list(present), path)
-            if len(found) == len(wanted):
+            if present is None:
+                rows = [_parse(line) for line in lines[:_SAMPLED_ROWS].to_pylist()]
+                if not any(isinstance(row, dict) for row in rows):
+                    cause = f"{quoted(lines[0].as_py().decode().strip())} is not a JSON object"
+                    place = f"{storage.shown(self.name)}, line {places[0]}"
+                    raise DataError(f"{place}: {cause}. Write one object on each line.")
+                for row in rows:
+                    note_keys(row, keys)
+            for name in wanted.keys() - find_columns(wanted, list(paths_of(keys)), self.name).keys():
+                for line in lines.filter(pc.match_substring_regex(lines, like_key(name), ignore_case=True)):
+                    note_keys(_parse(line.as_py()), keys)
+            if len(find_columns(wanted, list(present := paths_of(keys)), self.name)) == len(wanted):
                 break
-        for name in [name for name in wanted if name not in found] if present else ():
-            if not found or self.request.is_first_look:
-                raise missing_column(name, wanted[name], list(present), path)
-            self.notes.append(f"no row of {storage.shown(path)} has the key {quoted(name)}, so it counts as missing")
-        keys = list(present)
-        return {name: keys[found[name]] if name in found else name for name in wanted}
+        if present is None:
+            return {}
+        # Where `buyer` is null in every row, so is `buyer.age`.
+        present |= {
+            name: tuple(name.split(".")) for name in wanted if name not in present and lies_in_a_null(name, keys)
+        }
+        paths = list(present.values())
+        return {name: paths[place] for name, place in self.locate(list(present)).items()}
 
     def _parse_in_bulk(self, lines: pa.Array) -> dict[str, pa.Array] | None:
         """The columns, if every line is an object and each key keeps the type that it has in the first rows."""
         data = lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
-        if DAMAGE.encode() in data.to_pybytes() or not pc.all(pc.match_substring_regex(lines, r"^\s*\{")).as_py():
+        if not pc.all(pc.match_substring_regex(lines, r"^\s*\{")).as_py():
             return None
+        for pattern in filter(None, map(_other_nesting, self._paths.values())):
+            if pc.any(pc.match_substring_regex(lines, pattern)).as_py():
+                return None
         sample = [row for row in map(_parse, lines[:_SAMPLED_ROWS].to_pylist()) if isinstance(row, dict)]
         try:
             types = {
-                key: _arrow_type([row.get(key) for row in sample], name in self._exact)
+                self._paths[name]: _arrow_type([value_at(row, key) for row in sample], name in self._exact)
                 for name, key in self._keys.items()
             }
             table = pyarrow.json.read_json(
                 pa.BufferReader(data),
                 pyarrow.json.ReadOptions(use_threads=False, block_size=data.size + 1),
-                pyarrow.json.ParseOptions(explicit_schema=pa.schema(types), unexpected_field_behavior="ignore"),
+                pyarrow.json.ParseOptions(
+                    explicit_schema=pa.schema(_fields(types)), unexpected_field_behavior="ignore"
+                ),
             )
             table.validate(full=True)
         except ValueError:
             return None
-        columns = {name: table[key].combine_chunks() for name, key in self._keys.items()}
-        is_nested = any(pa.types.is_list(columns[name].type) for name in self._scalars)
-        return columns if len(table) == len(lines) and not is_nested else None
+        if len(table) != len(lines):
+            return None
+        (batch,) = table.combine_chunks().to_batches()
+        columns = {name: column_at(batch, path) for name, path in self._paths.items()}
+        return None if any(pa.types.is_list(columns[name].type) for name in self._scalars) else columns
 
     def _parse_one_by_one(self, lines: pa.Array, places: np.ndarray) -> Rows:
         """Lists keep their type and shape where they agree in them. Everything else becomes text."""
@@ -148,10 +160,11 @@ class JsonlReader(Reader):
             try:
                 if not isinstance(row, dict):
                     raise ValueError(row if isinstance(row, ValueError) else "it is not a JSON object")
-                cells = [_cell(row.get(key), key, name in self._scalars) for name, key in self._keys.items()]
+                row = {name: value_at(row, key) for name, key in self._keys.items()}
+                cells = [_cell(row[name], key, name in self._scalars) for name, key in self._keys.items()]
             except ValueError as error:
                 faults[index], cells, row = Fault(str(error), line.decode().strip()), [None] * len(values), {}
-            rows.append({name: row.get(key) for name, key in self._keys.items() if name not in self._scalars})
+            rows.append({name: value for name, value in row.items() if name not in self._scalars})
             for column, cell in zip(values.values(), cells, strict=True):
                 column.append(cell)
         columns = {
@@ -159,6 +172,24 @@ class JsonlReader(Reader):
             for name, cells in values.items()
         }
         return Rows(columns, places, faults)
+
+
+def _fields(types: dict[Path, pa.DataType]) -> list[pa.Field]:
+    """With a struct for each key that others lie within."""
+    below: dict[str, dict[Path, pa.DataType]] = {}
+    for (key, *rest), kind in types.items():
+        below.setdefault(key, {})[tuple(rest)] = kind
+    if any(() in own and len(own) > 1 for own in below.values()):
+        raise ValueError("a key is wanted both as a value and as an object")
+    return [pa.field(key, own[()] if () in own else pa.struct(_fields(own))) for key, own in below.items()]
+
+
+def _other_nesting(path: Path) -> str | None:
+    """A pattern for lines that may spell a name with dots in another way, as `{"a.b": 1}` does `{"a": {"b": 1}}`."""
+    words = ".".join(path).split(".")
+    runs = (".".join(words[start:stop]) for start, stop in itertools.combinations(range(len(words) + 1), 2))
+    others = [re.escape(run) + (r'"\s*:' if "." in run else r'"\s*:\s*\{') for run in runs if run not in path]
+    return f'"(?:{"|".join(others)})' if others else None
 
 
 def _typed_lists(values: list[Any], exact: bool) -> pa.Array | None:
@@ -214,7 +245,7 @@ def _cell(value: Any, key: str, is_scalar: bool, depth: int = 0) -> Any:
     if isinstance(value, list | dict):
         raise ValueError(f"{quoted(key)} holds a nested value")
     if isinstance(value, str):
-        if DAMAGE in value or (not value.isascii() and any("\ud800" <= letter <= "\udfff" for letter in value)):
+        if not value.isascii() and any("\ud800" <= letter <= "\udfff" for letter in value):
             raise ValueError("it is not valid Unicode; see `encoding`")
         return value
     if isinstance(value, float) and not value.is_integer():

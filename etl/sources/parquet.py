@@ -1,17 +1,20 @@
 """Parquet, read by row groups and only in the wanted columns."""
 
+import base64
 import contextlib
 import dataclasses
 import io
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
-from etl.columns.nested import in_usual_types
+from etl.columns.structs import Path, item_type, type_at
 from etl.files import streams
 from etl.files.listing import InputFile
 from etl.sources.base import ListedColumn, Reader, Request, Rows, columns_of
+from etl.sources.columnar import Selection
 from transforms import limits
 from transforms.errors import DataError
 from transforms.files import storage
@@ -35,9 +38,11 @@ class ParquetReader(Reader):
         super().__init__(file, request)
         self._compression = streams.compression_of(file.path)
         with self._open() as parquet:
-            present = parquet.schema_arrow.names
+            schema = parquet.schema_arrow
             self._group_rows = [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
-            self._names = {name: present[place] for name, place in self.locate(present).items()}
+            self._selection = Selection.of(self, schema)
+            self._columns = list(dict.fromkeys(_stored_as(schema, path) for path in self._selection.paths.values()))
+            self._in_utc = _utc_columns(parquet, self._selection.paths)
             row_bytes = self._row_bytes(parquet)
         self._batch_rows = max(int(request.batch_bytes / row_bytes), 1)
 
@@ -68,10 +73,6 @@ class ParquetReader(Reader):
                 most = max(most, first.nbytes / len(first))
         return most
 
-    @property
-    def _columns(self) -> list[str]:
-        return list(dict.fromkeys(self._names.values()))
-
     def spans(self) -> Iterator[RowGroups]:
         start = first_row = rows = 0
         for group, count in enumerate(self._group_rows, 1):
@@ -88,7 +89,8 @@ class ParquetReader(Reader):
                 parquet.iter_batches(self._batch_rows, groups, self._columns, use_threads=False) if groups else ()
             ):
                 batch.validate(full=True)
-                columns = {name: in_usual_types(batch.column(column)) for name, column in self._names.items()}
+                columns = self._selection.columns(batch)
+                columns |= {name: columns[name].cast(_with_zone(columns[name].type)) for name in self._in_utc}
                 yield Rows(columns, np.arange(row + 1, row + 1 + len(batch)))
                 row += len(batch)
 
@@ -102,3 +104,31 @@ class ParquetReader(Reader):
                 coerce_int96_timestamp_unit="us",
                 page_checksum_verification=True,
             )
+
+
+def _stored_as(schema: pa.Schema, path: Path) -> str:
+    """The name by which a struct's key is read without the others. Within a list, all are read."""
+    kind, depth = schema.field(path[0]).type, 1
+    while depth < len(path) and pa.types.is_struct(kind):
+        kind, depth = kind.field(path[depth]).type, depth + 1
+    return ".".join(path[:depth])
+
+
+def _utc_columns(parquet: pq.ParquetFile, paths: dict[str, Path]) -> list[str]:
+    """Those of INT96 times. These are UTC as Spark writes them, unless Arrow's schema says that they had no zone."""
+    if not (leaves := [f"{leaf.path}." for leaf in parquet.schema if leaf.physical_type == "INT96"]):
+        return []
+    written = (parquet.metadata.metadata or {}).get(b"ARROW:schema")
+    schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written))) if written else parquet.schema_arrow
+    kinds = {name: item_type(type_at(schema, path)) for name, path in paths.items()}
+    return [
+        name
+        for name, kind in kinds.items()
+        if pa.types.is_timestamp(kind)
+        and (kind.tz or not written)
+        and any(leaf.startswith(f"{_stored_as(schema, paths[name])}.") for leaf in leaves)
+    ]
+
+
+def _with_zone(kind: pa.DataType) -> pa.DataType:
+    return pa.timestamp("us", "UTC") if pa.types.is_timestamp(kind) else pa.large_list(_with_zone(kind.value_type))

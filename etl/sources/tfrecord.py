@@ -1,4 +1,4 @@
-"""TFRecord files of `Example`s or `SequenceExample`s, whose types are found from the records."""
+"""TFRecord files of `Example`s or `SequenceExample`s, whose keys and types are found from the records."""
 
 import contextlib
 import dataclasses
@@ -12,18 +12,17 @@ import google_crc32c
 import numpy as np
 import pyarrow as pa
 
-from etl.columns.names import find_columns, missing_column
+from etl.columns.names import find_columns
 from etl.files import streams
 from etl.files.listing import InputFile
 from etl.sources.base import Fault, ListedColumn, Reader, Request, Rows
 from transforms import limits
-from transforms.errors import DataError, quoted
+from transforms.errors import DataError
 from transforms.files import storage
 
 _HEADER, _CHECKSUM = struct.Struct("<QI"), struct.Struct("<I")
 _SEQUENCES = "##sequences##"
 _ZLIB_STARTS = (b"x\x01", b"x\x5e", b"x\x9c", b"x\xda")
-_SEARCHED_BYTES = 2**26
 _LISTED_BATCHES = 16
 _MAY_BE_A_HEADER = re.compile(rb"(?s)(?=(?!\0{4}).{4}\0{4}.{4})")  # a length from 1 byte to 4 GB, and its checksum
 
@@ -105,26 +104,21 @@ class TfrecordReader(Reader):
                     return
 
     def _find_keys(self) -> dict[str, str]:
-        wanted, path = self.request.columns, self.file.path
+        """Each wanted column's key. A key may be rare, so the search goes on until all are found."""
+        wanted = {name: user for name, user in self.request.columns.items() if name not in self.in_partition}
         present: dict[str, pa.DataType] = {}
-        searched = 0
-        with streams.open_plain(path, self._compression) as stream:
+        records: list[bytes] = []
+        with streams.open_plain(self.file.path, self._compression) as stream:
             for records in self._batches(stream, 2**18, 1):
                 present |= {
                     key: array.type for _, columns in _decoded(records) for key, array in (columns or {}).items()
                 }
-                searched += sum(map(len, records))
-                if len(find_columns(wanted, list(present), path)) == len(wanted) or searched > _SEARCHED_BYTES:
+                if len(find_columns(wanted, list(present), self.name)) == len(wanted):
                     break
-        keys, found = list(present), find_columns(wanted, list(present), path)
-        for name in [name for name in reversed(wanted) if name not in found] if searched else ():
-            if not found or self.request.is_first_look:
-                kinds = ", ".join(
-                    str(kind).rpartition(": ")[2].strip(">").removeprefix("large_") for kind in present.values()
-                )
-                raise missing_column(name, wanted[name], keys, path, f"\nThey hold: {kinds or 'nothing'}.")
-            self.notes.append(f"the first records of {storage.shown(path)} lack the key {quoted(name)}")
-        return {name: keys[found[name]] if name in found else name for name in wanted}
+        kinds = (str(kind).rpartition(": ")[2].strip(">").removeprefix("large_") for kind in present.values())
+        keys = list(present)
+        found = self.locate(keys, f"\nThey hold: {', '.join(kinds) or 'nothing'}.") if records else {}
+        return {name: keys[place] for name, place in found.items()}
 
     def _batches(self, stream: IO[bytes], size: int, row: int) -> Iterator[list[bytes]]:
         records: list[bytes] = []

@@ -20,10 +20,15 @@ class ZippedReader(Reader):
 
     def __init__(self, file: InputFile, request: Request, open_part: Callable[[InputFile, Request], Reader]) -> None:
         super().__init__(file, request)
-        members = list(zip([file, *file.partners], request.source.zipped, strict=True))
+        sources = request.source.zipped
+        if len(sources) > 1 + len(file.partners):  # one that holds labels may have no test files
+            sources = [source for source in sources if file.split in source.paths_by_split()]
+        members = list(zip([file, *file.partners], sources, strict=True))
 
         def reader_of(index: int, names: list[str]) -> ArrayReader:
             member, source = members[index]
+            # Which part may do without a column is decided here, and not by each.
+            member = dataclasses.replace(member, split="train", partition=())
             fields = {key: field for key, field in request.fields.items() if field.name in names}
             reader = open_part(member, dataclasses.replace(request, source=source, fields=fields))
             if not isinstance(reader, ArrayReader):
@@ -36,6 +41,8 @@ class ZippedReader(Reader):
         for name, user in request.columns.items():
             owners = [index for index, (_, source) in enumerate(members) if name in source.fields]
             owners = owners or [index for index in range(len(members)) if _opens(reader_of, index, name)]
+            if not owners and self.can_do_without(name):
+                continue
             if len(owners) != 1:
                 cause = f"{'several' if owners else 'none'} of the zipped files have the field {quoted(name)} ({user})"
                 raise MissingColumnError(f"source: {cause}. Name it under `fields` of the one that should.", name)
