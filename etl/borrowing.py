@@ -33,7 +33,12 @@ def fields_as_prepared(transform: Transform, inputs_only: bool = False) -> dict[
     needed = transform.job.needed_fields()
     return {
         name: dataclasses.replace(
-            needed[name], form=entry["form"], shape=tuple(entry["shape"]), is_input=entry["input"], takes_numbers=False
+            needed[name],
+            form=entry["form"],
+            shape=tuple(entry["shape"]),
+            is_input=entry["input"],
+            takes_numbers=False,
+            as_stored=not entry.get("decoded"),
         )
         for name, entry in transform.manifest["fields"].items()
         if entry["input"] or not inputs_only

@@ -42,6 +42,8 @@ class Field:
     """The length of those vectors, where the source's first rows have them."""
     media: Any = None
     """For a tensor, an image or a sound: the feature whose options say how to read it."""
+    as_stored: bool = False
+    """For a transform that was made before array files were decoded by their attributes, and needs them as stored."""
 
     @property
     def dtype(self) -> str:
@@ -91,4 +93,5 @@ class Field:
 
     def describe(self) -> dict[str, Any]:
         """The field's entry in the manifest."""
-        return {"form": self.form, "dtype": self.dtype, "shape": list(self.shape or ()), "input": self.is_input}
+        entry = {"form": self.form, "dtype": self.dtype, "shape": list(self.shape or ()), "input": self.is_input}
+        return entry | {"decoded": not self.as_stored}

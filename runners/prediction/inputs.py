@@ -28,17 +28,22 @@ _OF_ONE_FORMAT = ("skip", "comment", "encoding", "delimiter")
 """Keys of a source that say how its own files were saved, and would misread those of another format."""
 
 
+def fields_to_answer(export: Export) -> dict[str, Field]:
+    """Those that the export takes, and those that order its windows."""
+    placing = placing_fields(export.job, export.job.needed_fields())
+    ordering = {name: field for name, field in placing.items() if name in (ENTITY, ORDER)}
+    return fields_as_prepared(export, inputs_only=True) | ordering
+
+
 def plan_reading(
     export: Export, given: str, keep: list[str], stated: dict[str, Any] | None = None
 ) -> tuple[list[InputFile], Reading]:
     """As the job's source is read, but only the fields that the export takes and that order its windows."""
     job, manifest = export.job, export.manifest
-    needed = job.needed_fields()
-    fields = fields_as_prepared(export, inputs_only=True)
-    fields |= {name: field for name, field in placing_fields(job, needed).items() if name in (ENTITY, ORDER)}
+    fields = fields_to_answer(export)
     fields |= {COPIED + name: Field(name, "raw", ("--keep",)) for name in keep}
     files, source = find_input(export, given, [field.name for field in fields.values()], stated)
-    labels = tuple(source.fields.get(name, name) for name in needed if name not in fields)
+    labels = tuple(source.fields.get(name, name) for name in job.needed_fields() if name not in fields)
     request = Request(source.without_lists(), fields, is_new=True, keeps_every_row=True, labels=labels)
     return files, Reading(request, manifest["conventions"])
 
