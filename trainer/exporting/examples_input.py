@@ -52,9 +52,11 @@ def fields_from_examples(
 
 
 def _features_of(examples: Tensor, spellings: list[list[str]]) -> Tensor:
-    """For each example and field, the first serialized `Feature` under one of its spellings, or an empty one."""
-    (features,) = _decode(examples, "Example", features=tf.string)[1]
-    (entries,) = _decode(features[:, 0], "Features", feature=tf.string)[1]
+    """For each example and field, the last serialized `Feature` under one of its spellings, or an empty one."""
+    # Concatenated examples are one example. `decode_proto` would keep only its last `features`, so that field is
+    # read as the repeated one that has the same number.
+    (pieces,) = _decode(examples, "BytesList", value=tf.string)[1]
+    (entries,) = _decode(tf.strings.reduce_join(pieces, axis=1), "Features", feature=tf.string)[1]
     keys, values = (
         part[..., 0] for part in _decode(entries, "Features.FeatureEntry", key=tf.string, value=tf.string)[1]
     )
@@ -63,9 +65,10 @@ def _features_of(examples: Tensor, spellings: list[list[str]]) -> Tensor:
     # Ids are given in the order of first appearance, so the spellings keep theirs.
     key_ids = tf.unique(tf.concat([list(ids), tf.reshape(keys, [-1])], axis=0)).idx[len(ids) :]
     slot = tf.minimum(tf.reshape(key_ids, [rows, width]), len(ids)) + slots * tf.range(rows)[:, None]
-    first = tf.math.unsorted_segment_min(tf.broadcast_to(tf.range(width), [rows, width]), slot, rows * slots)
-    of_fields = tf.gather(tf.reshape(first, [rows, slots]), [[ids[key] for key in own] for own in spellings], axis=1)
-    places = tf.minimum(tf.reduce_min(of_fields, axis=2), width)
+    last = tf.math.unsorted_segment_max(tf.broadcast_to(tf.range(width), [rows, width]), slot, rows * slots)
+    of_fields = tf.gather(tf.reshape(last, [rows, slots]), [[ids[key] for key in own] for own in spellings], axis=1)
+    places = tf.reduce_max(of_fields, axis=2)
+    places = tf.where(places < 0, width, places)
     return tf.gather(tf.pad(values, [[0, 0], [0, 1]], constant_values=""), places, batch_dims=1)
 
 
