@@ -30,9 +30,10 @@ class Draft:
     parts: list[dict[str, Any]]
     """The keys of the source, with absolute paths. Several parts are zipped."""
     remarks: dict[str, str] = dataclasses.field(default_factory=dict)
-    """On keys of the source."""
+    """On keys of the source, and on `split`."""
     features: list[Entry] = dataclasses.field(default_factory=list)
     heads: list[Entry] = dataclasses.field(default_factory=list)
+    split_by: str | None = None
     notes: list[str] = dataclasses.field(default_factory=list)
     """For the terminal."""
 

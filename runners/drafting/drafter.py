@@ -11,6 +11,7 @@ from runners.drafting import names
 from runners.drafting.draft import Draft, Entry, counted
 from runners.drafting.features import feature_for
 from runners.drafting.giveaways import leave_out_giveaways
+from runners.drafting.groups import split_by_group
 from runners.drafting.heads import head_for
 from runners.drafting.layout import Layout, find_layout
 from runners.drafting.opening import request_for, source_of
@@ -43,6 +44,7 @@ def draft_job(inputs: list[str], predict: str, stated: dict[str, Any]) -> Draft:
         reasons = "".join(f"\n  {quoted(entry.field)}: {entry.left_out}" for entry in draft.features[:10])
         place = storage.shown(layout.files[0].path)
         raise DataError(f"{place} has nothing to predict {listed(layout.labels)} from. Check the input.{reasons}")
+    split_by_group(draft, values)
     _settle_missing(draft, values)
     try_out(draft, sample)
     return draft

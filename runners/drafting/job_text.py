@@ -26,6 +26,8 @@ def job_text(draft: Draft, folder: str | None) -> str:
     kept |= {f"{prefix}/{head.field}" for head in draft.heads for prefix in ("label", "status")}
     features = sorted(draft.features, key=lambda entry: bool(entry.left_out))
     lines += ["features:", *_entry_lines(features, kept), "heads:", *_entry_lines(draft.heads, outputs)]
+    if draft.split_by:
+        lines.append(_with_comment(f"split: {_flow({'by': draft.split_by})}", draft.remarks["split"]))
     return "\n".join(lines) + "\n"
 
 

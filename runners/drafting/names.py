@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 IDENTIFIER = "id uid uuid guid key index idx rowid serial unnamed"
+ENTITY = "patient subject participant person user customer client speaker author account household device session"
 CODE = f"{IDENTIFIER} code zip zipcode postcode postal tract fips type kind class category label group sku cluster"
 SMALL_CODE = "area zone region district ward state store hour hr weekday month mnth"
 AMOUNT = (

@@ -283,6 +283,36 @@ def test_columns_that_give_the_label_away_stay_where_there_are_no_others(init, r
     assert list(init("t.csv", "--predict", "y")["features"]) == ["step"]
 
 
+@pytest.mark.parametrize(
+    ("column", "spelling", "visits", "label"),
+    [
+        ("patient_id", "P{}", 6, "ill"),
+        ("patient_id", "{}", 2, "ill"),
+        ("mrn", "{}", 6, "ill"),
+        ("subject", "{}", 3, "weight"),
+        ("record_id", "r{}", 30, "often_ill"),
+    ],
+)
+def test_an_id_whose_rows_share_their_label_splits_the_rows(init, rng, column, spelling, visits, label):
+    who = rng.permutation(np.arange(1200) // visits)
+    labels = {"ill": rng.integers(0, 2, 1200)[who], "weight": rng.normal(70, 9, 1200)[who].round(1)}
+    labels["often_ill"] = labels["ill"] ^ (rng.random(1200) < 0.03)
+    ids = [spelling.format(each) for each in rng.permutation(90_000)[who] + 10_000]
+    pd.DataFrame({column: ids, "pulse": rng.normal(size=1200), label: labels[label]}).to_csv("visits.csv", index=False)
+    job = init("visits.csv", "--predict", label)
+    assert (job["split"], list(job["features"])) == ({"by": column}, ["pulse"])
+
+
+def test_no_split_by_a_name_for_the_label_an_amount_behind_it_or_an_id_that_says_little(init, rng):
+    age, kind, user = rng.integers(1, 90, 1200), rng.integers(0, 30, 1200), rng.integers(0, 100, 1200)
+    columns = {"x": rng.normal(size=1200), "years": age, "kind_name": [f"k{each}" for each in kind], "user_id": user}
+    labels = {"adult": age >= 18, "kind": kind, "stars": rng.normal(size=100)[user] + rng.normal(size=1200)}
+    pd.DataFrame(columns | labels | {"months": age * 12.0}).to_csv("people.csv", index=False)
+    job = init("people.csv", "--predict", "adult,kind,stars,months")
+    assert "split:" not in job.text
+    assert {"years", "kind_name"} <= job.left_out.keys()
+
+
 def test_users_text_stays_text(init, rng):
     names = ["no", "007", "null", "a: b", "a #b", 'it\'s "x"', "two\nlines", "\x1b[2Jx", "- x", "a\\n", "x:\xa0y"]
     names += ["a\u2028b", "größe", "*x", "1e3", "~", "{x}"]
