@@ -14,7 +14,7 @@ from transforms.user_code import UserCode
 
 SPLITS = ("train", "validation", "test")
 FORMATS = (
-    *("csv", "xlsx", "jsonl", "parquet", "arrow", "tfrecord"),
+    *("csv", "xlsx", "jsonl", "parquet", "arrow", "avro", "tfrecord"),
     *("hdf5", "numpy", "binary", "text", "files", "beam"),
 )
 PATTERN_FIELD = r"\{([^{}]+)\}"
