@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from etl.columns.arrays import Reasons, WrongTypeError
+from etl.columns.arrays import Reasons, WrongTypeError, flags
 from etl.columns.nested import single_values
-from etl.files.listing import spellings
+from etl.files.globs import spellings
 from transforms import limits
 from transforms.errors import JobError
 from transforms.files import storage
@@ -47,11 +48,21 @@ class Listing:
                 return storage.read_bytes(path)
             except OSError as error:
                 raise UnreadableError(f"its file cannot be read: {error.strerror}") from None
-        raise UnreadableError("there is no such file; paths are relative to the file that lists them")
+        relative_to = "the file that lists them, or without one to the working directory"
+        raise UnreadableError(f"there is no such file; paths are relative to {relative_to}")
 
 
 def is_text_or_bytes(kind: pa.DataType) -> bool:
     return any(name in str(kind) for name in ("string", "binary")) and not pa.types.is_nested(kind)
+
+
+def as_texts(cells: pa.Array) -> pa.Array:
+    """Records hold text as bytes. Bytes that are not plain ASCII, such as a file's content, become a NUL."""
+    cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+    if "binary" in str(cells.type):
+        cells = cells.cast(pa.large_binary())
+        cells = pc.if_else(flags(pc.match_substring_regex(cells, r"[^\s -~]")), b"\0", cells)
+    return cells.cast(pa.string())
 
 
 def each_file(

@@ -1,42 +1,59 @@
-"""Arrays of numbers: in the column itself, as raw bytes, or in a file for each row."""
+"""Arrays of numbers: in the column itself, written out in a cell, as raw bytes, or in a file for each row."""
 
 import functools
-import io
 import math
-import tokenize
 
 import numpy as np
 import pyarrow as pa
 
-from etl.cells import media, numbers
+from etl.cells import array_files, media, numbers, written_lists
 from etl.columns.arrays import Reasons, flags, simplified
-from etl.columns.nested import Nested
-from etl.sources.hdf5 import datasets_in
-from transforms import limits
-from transforms.errors import DataError, listed, quoted
+from etl.columns.nested import Nested, single_values
+from transforms.errors import DataError
 from transforms.fields import Field, Shape
 
 
-def take_apart(column: pa.Array, field: Field, listing: media.Listing) -> tuple[Nested, Reasons]:
+def take_apart(
+    column: pa.Array, field: Field, listing: media.Listing, decimal: str | None = None
+) -> tuple[Nested, Reasons]:
+    """`decimal` is the mark that the source states."""
     nested = Nested.of(column)
-    holds_files = field.media and media.is_text_or_bytes(nested.values.type) and nested.sizes.max(initial=0) <= 1
-    holds_files = holds_files and nested.shapes.shape[1] <= 1
-    if not holds_files:
+    kind = getattr(nested.values.type, "value_type", nested.values.type)
+    if not (media.is_text_or_bytes(kind) and nested.sizes.max(initial=0) <= 1 and nested.shapes.shape[1] <= 1):
         return nested, []
+    options = field.media
+    if options and (options.dtype or options.decode or options.key):
+        return _from_files(column, field, listing)
+    cells = single_values(column)[0]
+    texts = media.as_texts(cells)
+    # A label may be one number, such as 1,234, unless the first rows have shown it to be several.
+    is_list = written_lists.are_lists(texts, only_in_brackets=not (options or field.shape))
+    if not options and not is_list.any():
+        return nested, []
+    lists, files = np.flatnonzero(is_list | (not options)), np.flatnonzero(~is_list & bool(options))
+    parts = [(files, _from_files(cells.take(files), field, listing))] if len(files) or not len(lists) else []
+    parts += [(lists, written_lists.read_lists(texts.take(lists), field, decimal))] if len(lists) else []
+    reasons = [(np.isin(np.arange(len(cells)), rows[bad]), why) for rows, (_, own) in parts for bad, why in own]
+    return Nested.joined([(rows, each) for rows, (each, _) in parts]), reasons
+
+
+def _from_files(column: pa.Array, field: Field, listing: media.Listing) -> tuple[Nested, Reasons]:
     bare = bool(field.media.dtype or field.media.decode)
     arrays, reasons = media.each_file(column, listing, functools.partial(_array_in, field), bare)
     found = [array for array in arrays if array is not None]
     rank = max((array.ndim for array in found), default=0)
     shapes = [[0] * rank if array is None else [*array.shape, *[1] * (rank - array.ndim)] for array in arrays]
     values = np.concatenate([array.ravel() for array in found] or [np.empty(0)], dtype=np.float64, casting="unsafe")
-    sizes = np.array([0 if array is None else array.size for array in arrays])
+    sizes = np.array([0 if array is None else array.size for array in arrays], np.int64)
     return Nested(pa.array(values), sizes, np.array(shapes, np.int64).reshape(len(arrays), rank)), reasons
 
 
-def read_tensors(column: pa.Array, field: Field, listing: media.Listing) -> tuple[pa.Array, Reasons]:
+def read_tensors(
+    column: pa.Array, field: Field, listing: media.Listing, decimal: str | None = None
+) -> tuple[pa.Array, Reasons]:
     """Each row's values as one flat list. A missing row is all NaN, or empty where the length varies."""
     shape = field.shape or ()
-    nested, reasons = take_apart(column, field, listing)
+    nested, reasons = take_apart(column, field, listing, decimal)
     values, unreadable = _floats(nested.values, field)
     reasons += [(nested.rows_with(cells), reason) for cells, reason in unreadable]
     fits = nested.fits(shape)
@@ -70,40 +87,24 @@ def _shown(shape: Shape) -> str:
 
 
 def _array_in(field: Field, content: bytes) -> np.ndarray:
-    options = field.media
     try:
-        if options.decode:
-            array = np.asanyarray(options.decode(content))
-        elif options.dtype:
-            array = np.frombuffer(content, options.dtype)
-        elif content.startswith(b"\x93NUMPY"):
-            array = _npy_array(content)
-        else:
-            array = _hdf5_array(content, options.key)
-    except (DataError, ValueError, EOFError) as error:
+        array = _decoded(field, content)
+    except (DataError, ValueError) as error:
         raise media.UnreadableError(str(error).rstrip(".")) from None
     if array.dtype.kind not in "fiub":
         raise media.UnreadableError(f"it holds {array.dtype}, not numbers")
     return np.ma.filled(array.astype(np.float64), np.nan) if np.ma.is_masked(array) else np.asarray(array)
 
 
-def _npy_array(content: bytes) -> np.ndarray:
-    try:
-        return np.load(io.BytesIO(content), allow_pickle=False)
-    except (MemoryError, SyntaxError, TypeError, OverflowError, tokenize.TokenError):
-        raise ValueError("it is not a whole .npy file") from None
-
-
-def _hdf5_array(content: bytes, key: str | None) -> np.ndarray:
-    try:
-        with datasets_in(io.BytesIO(content)) as datasets:
-            name = key.strip("/") if key else next(iter(datasets)) if len(datasets) == 1 else None
-            if name not in datasets:
-                raise ValueError(f"`key` is {key and quoted(key)}, and its HDF5 file has {listed(datasets, 8)}")
-            if why := limits.too_large(datasets[name].nbytes):
-                raise ValueError(f"its array {why}")
-            if limits.unpacks_too_far(datasets[name].nbytes, len(content)):
-                raise ValueError(f"its array unpacks to more than {limits.UNPACKED_RATIO:,} times its file's size")
-            return np.asarray(datasets[name][()])
-    except (OSError, OverflowError):
-        raise ValueError("it is not a whole .npy or HDF5 file; see `dtype` and `decode`") from None
+def _decoded(field: Field, content: bytes) -> np.ndarray:
+    """`dtype` is for bytes that do not say what they hold."""
+    options = field.media
+    if options.decode:
+        return np.asanyarray(options.decode(content))
+    is_bare = options.dtype and field.as_stored
+    if not is_bare and (array := array_files.described_array(content, options.key, field.as_stored)) is not None:
+        return array
+    if options.dtype:
+        return np.frombuffer(content, options.dtype)
+    # HDF5 may begin with a block of the user's own.
+    return array_files.hdf5_array(content, options.key, field.as_stored)

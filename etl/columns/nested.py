@@ -16,11 +16,13 @@ from transforms.fields import Shape
 _ARROW_TIME_UNITS = [(unit, 1) for unit in ("D", "s", "ms", "us", "ns")]
 
 
-def from_numpy(rows: np.ndarray) -> pa.Array:
-    """The first axis counts the rows. A masked value is a missing one."""
+def from_numpy(rows: np.ndarray, zone: str | None = None) -> pa.Array:
+    """The first axis counts the rows. A masked value is a missing one. With `zone`, times are instants in UTC."""
     flat = np.ascontiguousarray(rows, None if rows.dtype.isnative else rows.dtype.newbyteorder("=")).reshape(-1)
     column = _flat_column(flat)
-    if isinstance(rows, np.ma.MaskedArray):
+    if zone and pa.types.is_timestamp(column.type):
+        column = column.cast(pa.timestamp(column.type.unit, zone))
+    if np.ma.is_masked(rows):
         column = column.take(pa.array(np.arange(len(flat)), mask=np.ma.getmaskarray(rows).reshape(-1)))
     for axis in range(rows.ndim - 1, 0, -1):
         size, count = rows.shape[axis], int(np.prod(rows.shape[:axis]))
@@ -108,6 +110,18 @@ class Nested:
             column, sizes = column.flatten(), below
             axes.append(axis)
         return cls(column, sizes, np.stack(axes, axis=1) if axes else np.empty((len(sizes), 0), np.int64))
+
+    @classmethod
+    def joined(cls, parts: list[tuple[np.ndarray, "Nested"]]) -> "Nested":
+        """From parts that each come with the numbers of their rows. Rows with fewer axes get more, of length 1."""
+        if len(parts) == 1:
+            return parts[0][1]
+        order, rank = np.argsort(np.concatenate([rows for rows, _ in parts])), max(p.shapes.shape[1] for _, p in parts)
+        sizes = np.concatenate([part.sizes for _, part in parts])
+        shapes = [np.pad(p.shapes, [(0, 0), (0, rank - p.shapes.shape[1])], constant_values=1) for _, p in parts]
+        values = pa.concat_arrays([part.values for _, part in parts])
+        rows = pa.LargeListArray.from_arrays(np.concatenate([[0], np.cumsum(sizes)]), values)
+        return cls(rows.take(order).flatten(), sizes[order], np.concatenate(shapes)[order])
 
     def usual_shape(self, may_vary: bool) -> Shape:
         shapes, counts = np.unique(

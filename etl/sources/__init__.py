@@ -9,6 +9,7 @@ from etl.columns.names import loose_name
 from etl.files.listing import InputFile
 from etl.files.streams import COMPRESSED_SUFFIXES, inner_name
 from etl.sources.base import Reader, Request
+from etl.sources.groups import GroupReader
 from etl.sources.zipped import ZippedReader
 from transforms.errors import DataError, JobError
 from transforms.files import storage
@@ -57,4 +58,4 @@ def open_reader(file: InputFile, request: Request) -> Reader:
             raise JobError(
                 f"source.{option} means nothing for {storage.shown(file.path)}, a {format_} file. Remove it."
             )
-    return reader(file, request)
+    return (GroupReader if request.source.example == "group" else reader)(file, request)

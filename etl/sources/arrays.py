@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from etl.columns.arrays import WrongTypeError
+from etl.columns.names import MissingColumnError
 from etl.columns.nested import from_numpy
 from etl.files import streams
 from etl.files.listing import InputFile
 from etl.sources.base import ListedColumn, Reader, Request, Rows, evenly
-from etl.sources.selectors import Selector, described, find_selector
+from etl.sources.selectors import Selector, described, find_selector, own_name
 from transforms import limits
 from transforms.errors import DataError, quoted
 from transforms.files import storage
@@ -49,20 +50,8 @@ class ArrayReader(Reader):
         """By name, each with a `shape` and a `dtype`. A slice reads those rows, and `()` all of the array."""
 
     def list_columns(self) -> list[ListedColumn]:
-        """The arrays, and the columns of tables: each by its own name where no other has it."""
         with self._arrays() as arrays:
-            places = [(name, column) for name, array in arrays.items() for column in array.dtype.names or [None]]
-            uses = collections.Counter(column or name for name, column in places)
-            listed = []
-            for name, column in places:
-                array = arrays[name]
-                dtype = array.dtype[column] if column else array.dtype
-                place = name if not column else column if uses[column] == 1 else f"{name}/{column}"
-                is_pickled = array.dtype.hasobject and not self.reads_objects
-                is_readable = dtype.base.kind not in "cV" and not is_pickled
-                obstacle = None if is_readable else f"it holds {dtype.base.name}, and not real numbers or text"
-                listed.append(ListedColumn(place, (*array.shape, *dtype.shape), obstacle))
-            return listed
+            return listed_columns(arrays, self.reads_objects)
 
     def selectors(self) -> dict[str, Selector]:
         """What each wanted column takes of the arrays."""
@@ -88,14 +77,16 @@ class ArrayReader(Reader):
 
     def read(self, span: RowRange | None) -> Iterator[Rows]:
         with self._arrays() as arrays:
+
+            def column(text: str, selector: Selector, values: np.ndarray) -> pa.Array:
+                return as_column(self.file.path, text, values, getattr(arrays[selector.array], "zone", None))
+
             if self._is_one_example:
                 selectors = self._selectors(arrays)
-                used = {each.array for each in selectors.values()}
-                self._check_size(sum(math.prod(arrays[name].shape) * arrays[name].dtype.itemsize for name in used))
-                whole = {name: np.asarray(arrays[name][()]) for name in used}
-                columns = {
-                    text: self._column(text, each.apply(whole[each.array])[None]) for text, each in selectors.items()
-                }
+                used = [arrays[name] for name in {each.array for each in selectors.values()}]
+                check_example_size(self.file.path, sum(math.prod(each.shape) * each.dtype.itemsize for each in used))
+                values = one_example(arrays, selectors)
+                columns = {text: column(text, each, values[text][None]) for text, each in selectors.items()}
                 yield Rows(columns, np.ones(1, np.int64))
                 return
             rows = span.rows if span else range(self.rows)
@@ -105,7 +96,7 @@ class ArrayReader(Reader):
                     for name, first in sorted({(each.array, first) for first, each in self._by_rows.values()})
                 }
                 columns = {
-                    text: self._column(text, each.apply(loaded[each.array, first]))
+                    text: column(text, each, each.apply(loaded[each.array, first]))
                     for text, (first, each) in self._by_rows.items()
                 }
                 yield Rows(columns, np.arange(batch.start + 1, batch.stop + 1))
@@ -116,8 +107,13 @@ class ArrayReader(Reader):
             yield arrays
 
     def _selectors(self, arrays: Mapping[str, Any]) -> dict[str, Selector]:
-        wanted = reversed(self.request.columns.items())
-        selectors = {text: find_selector(text, user, arrays, self.file.path) for text, user in wanted}
+        selectors = {}
+        for text, user in reversed(self.request.columns.items()):
+            try:
+                selectors[text] = find_selector(text, user, arrays, self.file.path)
+            except MissingColumnError:
+                if not self.can_do_without(text):
+                    raise
         # HDF5 compresses arrays inside the file, and stores nothing for a part that was never written.
         size = sum(getattr(arrays[name], "nbytes", 0) for name in {each.array for each in selectors.values()})
         streams.check_unpacking(self.file.path, size, self.file.size, "If it is meant so, store it uncompressed")
@@ -141,23 +137,46 @@ class ArrayReader(Reader):
         used = [arrays[name] for name in {selector.array for _, selector in self._by_rows.values()}]
         row_bytes = sum(math.prod(array.shape[1:]) * max(array.dtype.itemsize, 4) for array in used)
         row_bytes += 2**14 * sum(array.dtype.kind == "O" for array in used)  # a guess at a cell of any length
-        self._check_size(sum(math.prod(array.shape[1:]) * array.dtype.itemsize for array in used))
+        check_example_size(self.file.path, sum(math.prod(array.shape[1:]) * array.dtype.itemsize for array in used))
+        self.can_be_cut &= not any(getattr(array, "is_read_whole", False) for array in used)
         self.rows = next(iter(counts.values()), 0)
         self.batch_rows = max(self.request.batch_bytes // max(row_bytes, 64), 1)
 
-    def _check_size(self, example_bytes: int) -> None:
-        if why := limits.too_large(example_bytes):
-            cure = "Check `example`, and store the data with a first axis that counts smaller examples"
-            raise DataError(f"{storage.shown(self.file.path)}: one example {why}. {cure}.")
 
-    def _column(self, text: str, values: np.ndarray) -> pa.Array:
-        try:
-            return from_numpy(values)
-        except (WrongTypeError, pa.ArrowException, ValueError):
-            cure = (
-                f"Name one of its columns: {', '.join(values.dtype.names)}"
-                if values.dtype.names
-                else "Use another array"
-            )
-            cause = f"{quoted(text)} holds {values.dtype}, and a field holds real numbers or text"
-            raise DataError(f"{storage.shown(self.file.path)}: {cause}. {cure}.") from None
+def listed_columns(arrays: Mapping[str, Any], reads_objects: bool) -> list[ListedColumn]:
+    """The arrays, and the columns of tables: each by its own name where no other has it."""
+    places = [(name, column) for name, array in arrays.items() for column in array.dtype.names or [None]]
+    uses = collections.Counter(column or own_name(name, arrays[name]) for name, column in places)
+    listed = []
+    for name, column in places:
+        array = arrays[name]
+        dtype = array.dtype[column] if column else array.dtype
+        own = column or own_name(name, array)
+        place = own if uses[own] == 1 else f"{name}/{column}" if column else name
+        is_pickled = array.dtype.hasobject and not reads_objects
+        is_readable = dtype.base.kind not in "cV" and not is_pickled
+        obstacle = None if is_readable else f"it holds {dtype.base.name}, and not real numbers or text"
+        listed.append(ListedColumn(place, (*array.shape, *dtype.shape), getattr(array, "obstacle", None) or obstacle))
+    return listed
+
+
+def one_example(arrays: Mapping[str, Any], selectors: Mapping[str, Selector]) -> dict[str, np.ndarray]:
+    """What each selector takes of the whole arrays."""
+    whole = {name: np.asanyarray(arrays[name][()]) for name in {each.array for each in selectors.values()}}
+    return {text: each.apply(whole[each.array]) for text, each in selectors.items()}
+
+
+def check_example_size(path: str, size: int) -> None:
+    if why := limits.too_large(size):
+        cure = "Check `example`, and store the data with a first axis that counts smaller examples"
+        raise DataError(f"{storage.shown(path)}: one example {why}. {cure}.")
+
+
+def as_column(path: str, text: str, values: np.ndarray, zone: str | None) -> pa.Array:
+    try:
+        return from_numpy(values, zone)
+    except (WrongTypeError, pa.ArrowException, ValueError):
+        names = values.dtype.names
+        cure = f"Name one of its columns: {', '.join(names)}" if names else "Use another array"
+        cause = f"{quoted(text)} holds {values.dtype}, and a field holds real numbers or text"
+        raise DataError(f"{storage.shown(path)}: {cause}. {cure}.") from None

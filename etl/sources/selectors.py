@@ -15,6 +15,10 @@ from transforms.files import storage
 _SHOWN_ARRAYS = 20
 
 
+class SliceError(MissingColumnError):
+    """An array lacks the part that a slice names."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Selector:
     array: str
@@ -33,7 +37,8 @@ class Selector:
         return all(any(place in longer for place in shorter) for shorter, longer in pairs)
 
     def apply(self, values: np.ndarray) -> np.ndarray:
-        return np.asanyarray((values[self.column] if self.column else values)[self.index])
+        # With the ellipsis, one masked value is still an array of its type.
+        return np.asanyarray(values[self.column] if self.column else values)[*self.index, ...]
 
     def by_rows(self, count: int) -> tuple[range, "Selector"]:
         """The rows that it takes, and what it takes of a batch of them."""
@@ -45,33 +50,68 @@ class Selector:
 
 def find_selector(text: str, user: str, arrays: Mapping[str, Any], path: str) -> Selector:
     """Check a field's place against the arrays that a file has, each with a `shape` and a `dtype`."""
-    found = re.fullmatch(r"(?s)(.+?)(?:\[(['\"])(.+?)\2\])?(?:\[([^\[\]]*)\])?", text)
-    name, column, index = (text, None, None) if text in arrays or not found else found.group(1, 3, 4)
-    name = name if name in arrays else name.strip().strip("/")
-    if name not in arrays and column is None:
-        # A column of a table may go by `table/column`, or by its own name where only one table has it.
-        table, _, column = name.rpartition("/")
-        having = [key for key, array in arrays.items() if column in (array.dtype.names or ()) and table in ("", key)]
-        name = having[0] if len(having) == 1 else name
-    if name not in arrays or (column and column not in (arrays[name].dtype.names or ())):
-        names = [*arrays, *(column for array in arrays.values() for column in array.dtype.names or ())]
+    name, column, index = (text, None, None) if text in arrays else _parts_of(text)
+    if index is not None and (whole := _find(text, None, arrays)):  # brackets may be part of a column's name
+        (name, column), index = whole, None
+    elif found := _find(name, column, arrays):
+        name, column = found
+    else:
+        names = [*arrays, *map(own_name, arrays, arrays.values())]
+        names += [column for array in arrays.values() for column in array.dtype.names or ()]
         cause = f"{storage.shown(path)} has no array {quoted(text)}, which {user} needs.{suggestion(name, names)}"
         raise MissingColumnError(f"{cause}\nIt has: {described(arrays)}. source.fields says where a field is.", text)
+    if obstacle := getattr(arrays[name], "obstacle", None):
+        raise DataError(f"{storage.shown(path)}: {quoted(text)} cannot be read: {obstacle}.")
     dtype = arrays[name].dtype[column] if column else arrays[name].dtype
     shape = (*arrays[name].shape, *getattr(dtype, "shape", ()))
     parts = _without_ellipsis(() if index is None else _parse_index(index, text), len(shape))
     if not _fits(parts, shape):
         cause = f"{quoted(text)} does not fit {quoted(name)}, whose shape is {list(shape)}"
-        raise DataError(f"{storage.shown(path)}: {cause}. Mend the slice in source.fields.")
+        raise SliceError(f"{storage.shown(path)}: {cause}. Mend the slice in source.fields.", text)
     taken = (range(size)[parts[axis] if axis < len(parts) else slice(None)] for axis, size in enumerate(shape))
     extent = tuple(range(each, each + 1) if isinstance(each, int) else each for each in taken)
     return Selector(name, column, parts, extent)
 
 
-def described(arrays: Mapping[str, Any]) -> str:
-    shown = [
-        f"{quoted(name)} {list(array.shape)} {array.dtype}" for name, array in list(arrays.items())[:_SHOWN_ARRAYS]
+def array_named_in(text: str) -> str:
+    """A field's place without its column and slice."""
+    return _parts_of(text)[0].strip().strip("/")
+
+
+def own_name(name: str, array: Any) -> str:
+    """What a data frame's column or an attribute also goes by, where nothing else has that name."""
+    return getattr(array, "column", None) or name.removeprefix("@")
+
+
+def _parts_of(text: str) -> tuple[str, str | None, str | None]:
+    found = re.fullmatch(r"(?s)(.+?)(?:\[(['\"])(.+?)\2\])?(?:\[([^\[\]]*)\])?", text)
+    return (found[1], found[3], found[4]) if found else (text, None, None)
+
+
+def _find(name: str, column: str | None, arrays: Mapping[str, Any]) -> tuple[str, str | None] | None:
+    """The array, and the column in it. A column may go by `table/column`, or by its own name if only one has it."""
+    name = name if name in arrays else name.strip().strip("/")
+    if (path := f"{name}/{column}" if column else name) in arrays:
+        return path, None
+    if column:
+        return (name, column) if name in arrays and column in (arrays[name].dtype.names or ()) else None
+    having: list[tuple[str, str | None]] = [
+        (key, None) for key, array in arrays.items() if own_name(key, array) == name
     ]
+    having += [
+        (key, each)
+        for key, array in arrays.items()
+        for each in array.dtype.names or ()
+        if name in (each, f"{key}/{each}")
+    ]
+    return having[0] if len(having) == 1 else None
+
+
+def described(arrays: Mapping[str, Any]) -> str:
+    def details(array: Any) -> str:
+        return f"({array.obstacle})" if getattr(array, "obstacle", None) else f"{list(array.shape)} {array.dtype}"
+
+    shown = [f"{quoted(name)} {details(array)}" for name, array in list(arrays.items())[:_SHOWN_ARRAYS]]
     return (
         ", ".join(shown) + (f" and {len(arrays) - len(shown):,} more" if len(arrays) > len(shown) else "") or "nothing"
     )

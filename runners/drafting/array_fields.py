@@ -28,12 +28,13 @@ def settle_arrays(
     """The fields and the labels' names among them. Adds `example` and `fields` to the source's keys, as needed."""
     if "example" not in keys and _is_one_example_each(arrays, labels, files, keys.get("pattern")):
         keys["example"] = "file"
+    labels = [label.removeprefix("@") for label in labels] if "example" in keys else labels
     arrays, fields = _sliced(labels, arrays, files[0].path)
     if fields:
         keys["fields"] = fields
     names = {place: name for name, place in fields.items()}
     labels = [names.get(label, label) for label in labels]
-    return arrays if keys.get("example") == "file" else with_rows_of_labels(arrays, labels), labels
+    return arrays if keys.get("example") in ("file", "group") else with_rows_of_labels(arrays, labels), labels
 
 
 def _is_one_example_each(

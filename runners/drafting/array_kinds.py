@@ -5,19 +5,25 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from etl.cells import written_lists
 from etl.cells.texts import read_texts
-from etl.columns.arrays import simplified
+from etl.columns.arrays import flags, matches, simplified
 from runners.drafting.draft import Entry
 from runners.drafting.number_kinds import are_whole
 from runners.drafting.text_kinds import SEPARATORS
 from runners.drafting.values import Values
+from transforms.fields import Field
 from transforms.values.pixels import CHANNELS
 
 _LONGEST_SIDE = 64
 _SMALLEST_SIDE = 8
 _SMALLEST_PHOTO = 32
 _ITEMS = 2**16
+_WRITTEN_CELLS = 2000
+_NOT_A_LIST = r"[+-]?\d{1,3}([, ]\d{2,3})+([.,]\d+)?|[\d.]*,\d+|\+?\d+( \d{2,4}){1,4}"
+"""One number with a comma or with groups of digits, or a telephone's."""
 
 
 def image_options(height: int, width: int, is_grey: bool) -> dict[str, Any]:
@@ -70,6 +76,26 @@ def array_feature(values: Values) -> Entry:
     elif len({shape[1:] for shape in shapes}) > 1 and "shape" in entry.options:
         entry.left_out = "its shape varies in another axis than the first"
     return entry
+
+
+def written_tensor(values: Values) -> Entry | None:
+    """For cells such as `0.5 1.5 2.5`. Whole numbers in lists of several lengths are left to be categories."""
+    if not values.is_written:
+        return None
+    texts = values.stored.filter(flags(pc.not_equal(values.stored, "")))
+    texts = texts.take(np.arange(0, len(texts), len(texts) // _WRITTEN_CELLS + 1))
+    if not len(texts) or written_lists.are_lists(texts).mean() < 0.9 or matches(texts, _NOT_A_LIST).mean() > 0.9:
+        return None
+    nested, reasons = written_lists.read_lists(texts, Field(values.name, "tensor"))
+    is_read = ~np.any([rows for rows, _ in reasons], axis=0) & (nested.sizes > 0)
+    if is_read.mean() < 0.9 or (nested.sizes > 1).mean() < 0.5:
+        return None
+    options = tensor_options([tuple(shape) for shape in nested.shapes[is_read].tolist()])
+    numbers = nested.values.to_numpy(zero_copy_only=False)
+    are_tags = (
+        "shape" in options and are_whole(numbers[np.isfinite(numbers)]) and matches(texts, r"\d+([,;|] ?\d+)*").all()
+    )
+    return None if are_tags else Entry(values.name, options)
 
 
 def _pixel_options(shapes: list[tuple[int, ...]]) -> dict[str, Any] | None:

@@ -12,11 +12,11 @@ import pyarrow as pa
 import soundfile
 from PIL import Image
 
-from etl.cells import images, media
+from etl.cells import array_files, images, media
 from etl.columns.arrays import WrongTypeError
 from etl.columns.nested import single_values
 from etl.sources import READERS
-from etl.sources.hdf5 import datasets_in
+from etl.sources.decoding import contents as array_contents
 from runners.drafting.array_kinds import image_options, tensor_options
 from runners.drafting.bare_bytes import bare_feature
 from runners.drafting.draft import Entry
@@ -27,7 +27,7 @@ _LOOKED_AT = 100
 _MOST_BYTES = 2**26
 _HIGHEST_RATE = 16_000
 _LONGEST_SECONDS = 10
-_ENDINGS = tuple(ending for format_ in ("files", "numpy", "hdf5") for ending in READERS[format_].extensions)
+_ENDINGS = tuple(ending for format_ in ("files", "numpy", "hdf5", "netcdf") for ending in READERS[format_].extensions)
 _NOT_IN_TEXT = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 
 
@@ -105,12 +105,12 @@ def _audio(sounds: list[Any]) -> dict[str, Any]:
 
 def _array(content: bytes) -> tuple[tuple[int, ...], str | None] | None:
     """Its shape, and the key of the largest where the file has several."""
-    with contextlib.suppress(OSError, ValueError, EOFError):
-        if content.startswith(b"\x93NUMPY"):
-            return np.load(io.BytesIO(content), allow_pickle=False).shape, None
-        with datasets_in(io.BytesIO(content)) as arrays:
-            key = max(arrays, key=lambda name: arrays[name].size)
-            return arrays[key].shape, key if len(arrays) > 1 else None
+    faults = (OSError, ValueError, array_contents.OtherFormatError)
+    with contextlib.suppress(*faults), array_contents.open_arrays(io.BytesIO(content), array_contents.Use()) as arrays:
+        key = max(arrays, key=lambda name: math.prod(arrays[name].shape))
+        return arrays[key].shape, key if len(arrays) > 1 else None
+    with contextlib.suppress(ValueError):
+        return None if (array := array_files.described_array(content)) is None else (array.shape, None)
     return None
 
 

@@ -214,6 +214,9 @@ def test_the_shared_hdf5_files_equal_h5pys_reading(shared):
         (file := h5py.File(path)).visit(names.append)
         for name in [name for name in names if isinstance(file[name], h5py.Dataset) and file[name].size]:
             whole = np.asarray(file[name][()])
+            whole = whole.T if "MATLAB_class" in file[name].attrs else whole
+            if members := h5py.check_enum_dtype(whole.dtype):
+                whole = np.array(sorted(members, key=members.get), "S")[whole]
             for column in whole.dtype.names or [None]:
                 values = whole[column] if column else whole
                 is_text = values.dtype.kind in "SO"
