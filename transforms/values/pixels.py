@@ -13,6 +13,7 @@ ONE_LEVEL = 257
 PNG_MAGIC, JPEG_MAGIC = b"\x89PNG", b"\xff\xd8\xff"
 _PNG_DEPTH_AT = 24
 _LUMA = (0.299, 0.587, 0.114)
+_NEARLY_WHITE = 0.9
 _IMAGES_AT_A_TIME = 1
 
 Shape = tuple[int, int, int]
@@ -29,14 +30,13 @@ def decoded(content: Tensor, shape: Shape, place: str) -> Tensor:
     is_known = is_png | tf.equal(tf.strings.substr(content, 0, len(JPEG_MAGIC)), JPEG_MAGIC)
     with tf.control_dependencies([tf.debugging.Assert(is_known, [f"{place} needs the bytes of a JPEG or PNG file"])]):
         content = tf.identity(content)
-    channels = max(shape[2], 3)
 
     def from_png() -> Tensor:
         def deep() -> Tensor:
-            return _fitted(tf.io.decode_png(content, channels, tf.uint16), shape, 1)
+            return _fitted(tf.io.decode_png(content, 4, tf.uint16), shape, 1)
 
         is_deep = tf.equal(tf.strings.substr(content, _PNG_DEPTH_AT, 1), b"\x10")
-        return tf.cond(is_deep, deep, lambda: _fitted(tf.io.decode_png(content, channels), shape, ONE_LEVEL))
+        return tf.cond(is_deep, deep, lambda: _fitted(tf.io.decode_png(content, 4), shape, ONE_LEVEL))
 
     def from_jpeg() -> Tensor:
         # With this method, the pixels are those that Pillow gives.
@@ -68,6 +68,8 @@ def as_png(image: Tensor) -> Tensor:
 
 def _fitted(image: Tensor, shape: Shape, step: int) -> Tensor:
     """Resized as Pillow's bilinear filter does, and rounded to the source's own depth."""
+    if shape[2] != 4 and image.shape[2] in (None, 4):
+        image = _without_alpha(image)
     has_size = tf.reduce_all(tf.equal(tf.shape(image)[:2], shape[:2]))
     image = tf.cond(has_size, lambda: tf.cast(image, tf.float32), lambda: _resized(image, shape))
     present = tf.shape(image)[2]
@@ -77,6 +79,23 @@ def _fitted(image: Tensor, shape: Shape, step: int) -> Tensor:
     elif shape[2] == 4:
         colour = tf.concat([colour, tf.where(present == 4, image[..., -1:], 65_535 / step)], axis=2)
     return tf.ensure_shape(tf.cast(tf.round(colour), tf.int32) * step, shape)
+
+
+def _without_alpha(image: Tensor) -> Tensor:
+    """On white, or on black where all that shows is white, so that no drawing vanishes.
+
+    An alpha that is zero throughout is padding, as some programs write it, and hides nothing.
+    """
+    colour, alpha, opaque = image[..., :3], image[..., -1:], image.dtype.max
+
+    def blended() -> Tensor:
+        values, cover = tf.cast(colour, tf.float32), tf.cast(alpha, tf.float32) / opaque
+        is_white = tf.reduce_max((opaque - values) * cover) < (1 - _NEARLY_WHITE) * opaque * tf.reduce_max(cover)
+        background = tf.where(is_white, 0.0, float(opaque))
+        return tf.cast(tf.round(values * cover + background * (1 - cover)), image.dtype)
+
+    shows_through = (tf.shape(image)[2] == 4) & (tf.cast(tf.reduce_min(alpha), tf.int32) < opaque)
+    return tf.cond(shows_through & (tf.cast(tf.reduce_max(alpha), tf.int32) > 0), blended, lambda: colour)
 
 
 def _resized(image: Tensor, shape: Shape) -> Tensor:
