@@ -44,6 +44,18 @@ def all_files(splits: FilesBySplit) -> list[InputFile]:
     return [file for files in splits.values() for file in files]
 
 
+def path_values(file: InputFile, pattern: str | None) -> dict[str, Any]:
+    """The fields that its `key=value` folders and the pattern give."""
+    return dict(file.partition) | (fields_in_path(pattern, file.path) if pattern else {})
+
+
+def partition_keys(files: list[InputFile]) -> list[str]:
+    """Those that all of these files have, and in which they differ."""
+    partitions = [dict(file.partition) for file in files]
+    shared = [key for key in partitions[0] if all(key in each for each in partitions)]
+    return [key for key in shared if len({each[key] for each in partitions}) > 1]
+
+
 def parts_below_root(files: list[InputFile]) -> tuple[str, dict[str, list[str]]]:
     """The folder that holds them all, and by each file's path the names that lead from there to it."""
     root = os.path.dirname(_common_start([file.path for file in files])).rstrip("/")
@@ -78,8 +90,8 @@ def path_of(splits: FilesBySplit, given: list[str], pattern: str | None) -> Any:
 
 def _shortest(files: list[InputFile], given: list[str], pattern: str | None) -> str | list[str]:
     paths = [file.path for file in files]
-    # A folder is not named as it is, since a job and its results may come to lie in it.
-    candidates = [given] if len(given) == 1 and "*" in given[0] else []
+    # A folder is not named as it is, since a job and its results may come to lie in it. A table's files come and go.
+    candidates = [given] if len(given) == 1 and ("*" in given[0] or files[0].table_schema) else []
     for globs in candidates + (_globs(files, pattern) if len(files) > 2 else []):
         with contextlib.suppress(DataError):
             if sorted(file.path for file in match_files(globs)) == sorted(paths):

@@ -7,13 +7,13 @@ from typing import Any
 
 from etl.columns.names import MissingColumnError
 from etl.files.listing import InputFile, match_files
-from etl.files.path_fields import fields_in_path, pattern_names
+from etl.files.path_fields import pattern_names
 from etl.sources import READERS
-from etl.sources.base import ListedColumn, Reader
+from etl.sources.base import ListedColumn, Reader, columns_of
 from runners.drafting import array_fields
 from runners.drafting.class_folders import class_folders
 from runners.drafting.draft import counted
-from runners.drafting.file_sets import all_files, by_split, kinds_of_files, path_of
+from runners.drafting.file_sets import all_files, by_split, kinds_of_files, partition_keys, path_of, path_values
 from runners.drafting.headers import header_keys
 from runners.drafting.labels import NoLabelError, found_labels, is_near, names_in
 from runners.drafting.opening import format_and_whether_to_state, opened, source_of
@@ -84,18 +84,20 @@ def _alike(files: list[InputFile], inputs: list[str], predict: str, stated: dict
     as_table = {"format": "csv"} if format_ == "text" and "format" not in keys else {}
     reader, table_keys = _first_with_columns(splits["train"], keys | as_table, names_in(predict, []))
     names = [column.name for column in reader.list_columns()]
-    labels = names_in(predict, names)
+    in_partition = [key for key in partition_keys(splits["train"]) if key not in names]
+    labels = names_in(predict, names := names + in_partition)
     may_be_folders = may_be_examples and "pattern" not in keys and not any(is_near(label, names) for label in labels)
     if may_be_folders and (in_folders := class_folders(splits, labels)):
         splits, keys["pattern"] = in_folders
-    in_path = pattern_names(keys.get("pattern"))
+    in_path = list(dict.fromkeys(pattern_names(keys.get("pattern")) + in_partition))
     if as_table and set(labels) <= set(in_path):
-        if _are_documents(splits["train"], keys["pattern"], labels):
+        if _are_documents(splits["train"], keys.get("pattern"), labels):
             format_ = keys["format"] = "files"
         reader = opened(reader.file, keys)
     else:
         keys |= table_keys
-    columns = [column for column in reader.list_columns() if column.name not in in_path]
+    of_file = columns_of(schema) if (schema := reader.file.table_schema) else reader.list_columns()
+    columns = [column for column in of_file if column.name not in in_path]
 
     if holds_arrays:
         columns, labels = array_fields.settle_arrays(columns, labels, splits["train"], keys)
@@ -108,9 +110,9 @@ def _alike(files: list[InputFile], inputs: list[str], predict: str, stated: dict
     return Layout([source], columns, labels, all_files(splits), is_one_each)
 
 
-def _are_documents(files: list[InputFile], pattern: str, labels: list[str]) -> bool:
+def _are_documents(files: list[InputFile], pattern: str | None, labels: list[str]) -> bool:
     """With many small files to a class, each is one text. Its lines would otherwise fall in several splits."""
-    classes = {tuple(map(fields_in_path(pattern, file.path).get, labels)) for file in files}
+    classes = {tuple(map(path_values(file, pattern).get, labels)) for file in files}
     are_plain = all(file.path.lower().endswith(READERS["text"].extensions) for file in files)
     is_small = statistics.median(file.size for file in files) < _DOCUMENT_BYTES
     return are_plain and is_small and len(files) >= _DOCUMENTS_IN_A_CLASS * len(classes)
