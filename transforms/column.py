@@ -86,8 +86,11 @@ class Column(Options, abc.ABC):
         elif self.form() != "time":
             words = {}
         is_input = self.section == "features"
+        # A file cannot do without a column whose gaps are filled in, or its labels would be made up.
+        fills_gaps = self.default is not None or rules.replace.get("")
+        users = (self.place, f"{self.place}.default") if fills_gaps else (self.place,)
         return [
-            Field(name, self.form(), (self.place,), is_input, words=words, **named, **self.field_options())
+            Field(name, self.form(), users, is_input, words=words, **named, **self.field_options())
             for name in self.sources
         ]
 
