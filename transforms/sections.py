@@ -15,7 +15,7 @@ from transforms.user_code import UserCode
 SPLITS = ("train", "validation", "test")
 FORMATS = (
     *("csv", "xlsx", "jsonl", "parquet", "arrow", "avro", "tfrecord"),
-    *("hdf5", "numpy", "binary", "text", "files", "beam"),
+    *("hdf5", "netcdf", "numpy", "binary", "text", "files", "beam"),
 )
 PATTERN_FIELD = r"\{([^{}]+)\}"
 IN_MEMORY = "(in memory)"

@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from etl.columns.arrays import WrongTypeError
-from runners.drafting.array_kinds import array_feature
+from runners.drafting.array_kinds import array_feature, written_tensor
 from runners.drafting.draft import Entry
 from runners.drafting.file_kinds import file_feature
 from runners.drafting.number_kinds import is_numeric, number_feature
@@ -19,7 +19,7 @@ def feature_for(values: Values, others: dict[str, Values], may_be_codes: bool) -
     try:
         if values.holds_lists:
             return array_feature(values)
-        return file_feature(values, others) or _single_feature(values, may_be_codes)
+        return file_feature(values, others) or written_tensor(values) or _single_feature(values, may_be_codes)
     except WrongTypeError:
         return Entry(values.name, {}, left_out=f"no feature takes its type, {values.pieces[0][1].type}")
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from transforms.column import Column
 from transforms.errors import quoted
+from transforms.exposure import Seen, caveat
 from transforms.files import storage
 from transforms.prepared import Prepared
 from transforms.statistics.comparison import Comparison, usually_unseen
@@ -69,7 +70,7 @@ def of_data(prepared: Prepared, sample: dict[str, Measures]) -> list[Concern]:
     ]
 
 
-def of_model(prepared: Prepared, split: str, scores: dict[str, dict[str, Any]]) -> list[Concern]:
+def of_model(prepared: Prepared, split: str, scores: dict[str, dict[str, Any]], seen: dict[str, Seen]) -> list[Concern]:
     def cases() -> Iterator[Case]:
         for name, own in scores.items():
             head = prepared.job.heads[name]
@@ -80,7 +81,14 @@ def of_model(prepared: Prepared, split: str, scores: dict[str, dict[str, Any]]) 
                 yield head, f"its {judged[0]} on the {split} split is {figures}"
 
     advice = "Either the features say little about the label, or training needs more rows or more epochs."
-    return _concern("The model is not clearly better than its baseline", advice, cases())
+    return [
+        *_concern(
+            "The scores may be too good to be true",
+            "Judge the model by rows that it has not been trained on.",
+            ((None, caveat(f"the {name} split", share)) for name, share in seen.items()),
+        ),
+        *_concern("The model is not clearly better than its baseline", advice, cases()),
+    ]
 
 
 def _is_better(name: str, model: float, baseline: float, labelled: int) -> bool:

@@ -8,6 +8,7 @@ from runners.report.drawing import Picture, styled
 from runners.report.model_plots import HEAD_PLOTS, HeadPlots
 from runners.results import Results
 from trainer.scoring.diagnosis import IMPORTANCE_BY, importances, outcomes
+from transforms.exposure import Exposure
 from transforms.files import storage
 from transforms.signature_names import signature_names
 
@@ -44,7 +45,8 @@ class ModelPart:
                         heads[name].pictures.append(model_plots.importance(weighed[name], IMPORTANCE_BY[head.type]))
             curves = _curves(training, model.heads) if training else []
         export = results.export.folder.removeprefix(f"{results.out}/")
-        return cls(concerns.of_model(prepared, split, metrics[split]), export, split, metrics, training, curves, heads)
+        warnings = concerns.of_model(prepared, split, metrics[split], Exposure.of(results.export).seen)
+        return cls(warnings, export, split, metrics, training, curves, heads)
 
 
 def _curves(training: dict[str, Any], heads: list[str]) -> list[Picture]:
