@@ -14,6 +14,7 @@ import keras
 import trainer.models.layers  # noqa: F401  (registers the layers that a saved model names)
 from trainer.fit.fitting import Fitted
 from trainer.fit.objectives import compile_model
+from trainer.folders import MODEL_FILES, NEXT, current_path
 from trainer.models.building import build_model, require_same_data
 from trainer.models.pretrained import import_keras_hub
 from trainer.scoring.evaluation import Metrics
@@ -25,24 +26,17 @@ from transforms.job import Job
 from transforms.job_file import load_job, store_job
 from transforms.prepared import FORMAT_VERSION, Prepared, manifest_path, read_versioned
 from transforms.terminal.interruptions import uninterrupted
-
-_FILES = ("model.keras", "job.yaml", "metrics.json", "training.json")
-_NEXT = ".next-"
-"""Begins the names of a training's files until all are written. With the last of them there, they are the model."""
+from transforms.wrong_folders import advice
 
 
 def clear_model_folder(folder: str) -> None:
-    """Finish or undo what a killed training left. Files of these names that no training wrote are not replaced."""
+    """Finish or undo what a killed training left."""
     storage.remove_partial(folder)
     storage.remove_partial(f"{folder}/checkpoints")
-    if storage.exists(f"{folder}/{_NEXT}{_FILES[-1]}"):
+    if storage.exists(f"{folder}/{NEXT}{MODEL_FILES[-1]}"):
         _put_in_place(folder)
-    for name in _FILES:
-        storage.remove_file(f"{folder}/{_NEXT}{name}")
-    present = [name for name in _FILES if storage.exists(f"{folder}/{name}")]
-    if present and _FILES[-1] not in present:
-        cause = f"{storage.shown(folder)}/{present[0]} was not written by fullpass, and training would replace it"
-        raise DataError(f"{cause}. Move it, or give --job-dir.")
+    for name in MODEL_FILES:
+        storage.remove_file(f"{folder}/{NEXT}{name}")
 
 
 @contextlib.contextmanager
@@ -54,27 +48,22 @@ def saving_model(
         _allow_saving(layer)
     source = {"format_version": FORMAT_VERSION, "data": prepared.out, "data_id": prepared.manifest["id"]}
     try:
-        with written_locally(f"{folder}/{_NEXT}model.keras") as path, warnings.catch_warnings(action="ignore"):
+        with written_locally(f"{folder}/{NEXT}model.keras") as path, warnings.catch_warnings(action="ignore"):
             model.save(path)
-            store_job(job, folder, f"{_NEXT}job.yaml")
-        storage.write_json(f"{folder}/{_NEXT}metrics.json", metrics)
+            store_job(job, folder, f"{NEXT}job.yaml")
+        storage.write_json(f"{folder}/{NEXT}metrics.json", metrics)
         yield
         source["export"] = export_numbers(os.path.dirname(folder))[-1]
-        storage.write_json(f"{folder}/{_NEXT}training.json", source | dataclasses.asdict(fitted))
+        storage.write_json(f"{folder}/{NEXT}training.json", source | dataclasses.asdict(fitted))
     finally:
         with uninterrupted():
             clear_model_folder(folder)
 
 
 def _put_in_place(folder: str) -> None:
-    for name in _FILES:
-        if (path := _current(folder, name)) != f"{folder}/{name}":
+    for name in MODEL_FILES:
+        if (path := current_path(folder, name)) != f"{folder}/{name}":
             storage.move(path, f"{folder}/{name}")
-
-
-def _current(folder: str, name: str) -> str:
-    is_waiting = all(storage.exists(f"{folder}/{_NEXT}{each}") for each in (_FILES[-1], name))
-    return f"{folder}/{_NEXT * is_waiting}{name}"
 
 
 def _allow_saving(layer: keras.Layer) -> None:
@@ -95,9 +84,9 @@ def load_model(out: str | os.PathLike[str]) -> keras.Model:
 def open_model(out: str, prepared: Prepared | None = None) -> tuple[keras.Model, Prepared, Job]:
     """Uncompiled, with the data that it suits, which is its own unless given, and the job that it was trained by."""
     folder, name = f"{out}/model", storage.shown(out)
-    paths = {file: _current(folder, file) for file in _FILES}
+    paths = {file: current_path(folder, file) for file in MODEL_FILES}
     if not storage.exists(paths["training.json"]):
-        raise DataError(f"{name} holds no trained model. Run `fullpass train {name}` first.")
+        raise DataError(f"{name} holds no trained model. {advice(out)}.")
     training = read_versioned(paths["training.json"])
     prepared = prepared or Prepared(out if storage.exists(manifest_path(out)) else training["data"])
     with LocalCopy(paths["model.keras"]) as path, warnings.catch_warnings():

@@ -1,19 +1,24 @@
 """What happens between epochs: progress, early stopping, checkpoints and the learning rate."""
 
 import contextlib
+import functools
 import math
-import os
 import tempfile
 import time
+import types
 from collections.abc import Callable
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from trainer.fit.checkpoints import State
 from transforms.errors import DivergedError
 from transforms.files import storage
 from transforms.terminal.progress import log, progress_bar
+
+_EVENTS_SUFFIX = ".fullpass"
+"""Tells our logs from those that the user's own `fit` has written into the same folder."""
 
 
 class Patience(keras.callbacks.Callback):
@@ -60,11 +65,17 @@ class TensorBoardLogs(keras.callbacks.TensorBoard):
 
     def __init__(self, folder: str, is_resumed: bool) -> None:
         for name in () if is_resumed else storage.files_below(folder):
-            if os.path.basename(name).startswith("events.out.tfevents."):  # of a training that never ended
+            if name.endswith(_EVENTS_SUFFIX):  # of a training that never ended
                 storage.remove_file(f"{folder}/{name}")
         self._target = folder
         self._local = tempfile.TemporaryDirectory(prefix="fullpass-") if storage.is_url(folder) else None
         super().__init__(self._local.name if self._local else folder, write_graph=False)
+
+    @property
+    def summary(self) -> Any:
+        """`tf.summary`, through which Keras makes its writers."""
+        writer = functools.partial(tf.summary.create_file_writer, filename_suffix=_EVENTS_SUFFIX)
+        return types.SimpleNamespace(**vars(tf.summary) | {"create_file_writer": writer})
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float] | None = None) -> None:
         super().on_epoch_end(epoch, logs)

@@ -11,6 +11,7 @@ import keras
 import numpy as np
 
 from trainer.fit.devices import Devices
+from trainer.folders import BEST_WEIGHTS, RESUME
 from transforms.digests import digest
 from transforms.files import storage
 from transforms.files.local_copies import LocalCopy
@@ -47,7 +48,7 @@ class _WeightsInMemory(io.BytesIO):
     """HDF5 crashes the process when a write to the disk fails. Keras wants a name, and hands this on to h5py."""
 
     def __str__(self) -> str:
-        return "best.weights.h5"
+        return BEST_WEIGHTS
 
 
 def training_digest(prepared: Prepared, job: Job, start_from: str | None = None) -> str | None:
@@ -62,12 +63,12 @@ def training_digest(prepared: Prepared, job: Job, start_from: str | None = None)
 
 class Checkpoints:
     def __init__(self, folder: str, prepared: Prepared, job: Job, start_from: str | None) -> None:
-        self._folder, self._path = folder, f"{folder}/resume.npz"
+        self._folder, self._path = folder, f"{folder}/{RESUME}"
         self._training = training_digest(prepared, job, start_from)
 
     def save_best(self, model: keras.Model) -> None:
         model.save_weights(weights := _WeightsInMemory())
-        storage.write_bytes(f"{storage.make_folder(self._folder)}/{weights}", weights.getvalue())
+        storage.write_bytes(f"{storage.make_folder(self._folder)}/{weights}", weights.getvalue(), synced=True)
 
     def save(self, state: State, model: keras.Model) -> None:
         if self._training is None:
@@ -76,7 +77,7 @@ class Checkpoints:
         arrays |= {f"{kind}_{index}": each for kind in _ARRAYS for index, each in enumerate(getattr(state, kind))}
         facts = json.dumps({"training": self._training, "state": vars(state) | dict.fromkeys(_ARRAYS)})
         storage.make_folder(self._folder)
-        with storage.create(self._path) as file:
+        with storage.create(self._path, synced=True) as file:
             np.savez(file, facts=facts, **arrays)
 
     def resume(self, model: keras.Model, devices: Devices, epochs: int) -> State:

@@ -8,6 +8,7 @@ import keras
 
 from trainer.feeding.dataset import batches
 from trainer.feeding.inputs import model_inputs
+from trainer.folders import MODEL_NAME_PREFIX
 from trainer.models.default_model import default_outputs
 from trainer.models.structure import functional, tensors_behind
 from transforms.column import Stats
@@ -17,8 +18,6 @@ from transforms.heads import Head
 from transforms.job import Job
 from transforms.prepared import Prepared
 from transforms.signature_names import signature_names
-
-_NAME_PREFIX = "fullpass_of_"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,13 +54,13 @@ def _built(prepared: Prepared, job: Job, specs: dict[str, Any], steps: int | Non
     # Keras refuses a model with an input that is not used.
     used = tensors_behind(list(outputs.values()))
     inputs = {name: tensor for name, tensor in inputs.items() if id(tensor) in used}
-    return functional(inputs, outputs, _NAME_PREFIX + prepared.transform_id)
+    return functional(inputs, outputs, MODEL_NAME_PREFIX + prepared.transform_id)
 
 
 def require_same_data(name: str, prepared: Prepared, model: str) -> None:
     """A model's name says which transform it was built for, wherever it is copied and however it is trained further."""
-    if name.startswith(_NAME_PREFIX) and name != _NAME_PREFIX + prepared.transform_id:
-        out, ids = storage.shown(prepared.out), f"{name.removeprefix(_NAME_PREFIX)}, not {prepared.transform_id}"
+    if name.startswith(MODEL_NAME_PREFIX) and name != MODEL_NAME_PREFIX + prepared.transform_id:
+        out, ids = storage.shown(prepared.out), f"{name.removeprefix(MODEL_NAME_PREFIX)}, not {prepared.transform_id}"
         cause = f"{model} was trained on other prepared data than {out} holds ({ids}), so its ids and scales may differ"
         raise DataError(f"{cause}. Run `fullpass train {out}` again.")
 

@@ -15,6 +15,7 @@ from trainer.fit.devices import find_devices
 from trainer.fit.early_checks import check_objectives
 from trainer.fit.fitting import Fitting
 from trainer.fit.objectives import make_optimizer
+from trainer.folders import check_tuning_folder
 from trainer.job_choice import note_other_files, training_job
 from trainer.models.building import build_model
 from trainer.models.pretrained import check_encoders
@@ -45,6 +46,7 @@ def tune(out: str, job: Job, tell: Callable[[Trial], None]) -> Trials:
             cure = "Give split.validation a share, and run `fullpass prepare` again"
             raise JobError(f"{storage.shown(out)} has no validation split with labels to compare trials on. {cure}.")
         note_other_files(prepared, job)
+        check_tuning_folder(out)
         prepared.verify()
         with sole_writer(f"{out}/tune") as confirm:
             return _Tuning(prepared, job).run(tell, confirm)
