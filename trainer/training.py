@@ -5,6 +5,7 @@ import os
 import keras
 import tensorflow as tf
 
+from trainer.exporting.fresh_process import fresh_process
 from trainer.exporting.predictor import Predictor
 from trainer.exporting.publishing import publish_export
 from trainer.feeding.inputs import Arrangement
@@ -12,6 +13,7 @@ from trainer.fit.calibration import calibrate, uncalibrate
 from trainer.fit.checkpoints import Checkpoints
 from trainer.fit.devices import find_devices
 from trainer.fit.fitting import Fitting
+from trainer.folders import check_training_folders
 from trainer.job_choice import note_other_files, training_job
 from trainer.models.building import build_model
 from trainer.saving import clear_model_folder, open_model, saving_model
@@ -46,6 +48,7 @@ def train(
         prepared = Prepared(out)
         job = training_job(prepared, job)
         note_other_files(prepared, job)
+        check_training_folders(target)
         prepared.verify()
         try:
             return _train(prepared, job, target, storage.absolute(start_from) if start_from else None)
@@ -71,7 +74,7 @@ def _train(prepared: Prepared, job: Job, target: str, start_from: str | None) ->
         Fitting(model, build, prepared, job, devices).run(checkpoints, None, is_new=not start_from)
         devices.wait_for_all()
         return {}
-    with sole_writer(folder) as confirm:
+    with sole_writer(folder) as confirm, fresh_process() as process:
         clear_model_folder(folder)
         # Each training logs under its export's number, so that TensorBoard shows them side by side.
         logs = f"{folder}/logs/{max(export_numbers(target), default=0) + 1}"
@@ -81,7 +84,7 @@ def _train(prepared: Prepared, job: Job, target: str, start_from: str | None) ->
         metrics = evaluate(model, prepared, job)
         confirm()
         with saving_model(model, prepared, job, fitted, metrics, folder):
-            publish_export(Predictor(model, prepared, Arrangement()), target, heeds_masks=not job.model.build)
+            publish_export(Predictor(model, prepared, Arrangement()), target, process, heeds_masks=not job.model.build)
         checkpoints.forget()
     devices.wait_for_all()
     return metrics

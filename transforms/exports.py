@@ -1,16 +1,19 @@
 """The export folder, where `trainer` and the commands that predict meet."""
 
 import functools
+import importlib.util
 import math
 import os
 
 from transforms.errors import DataError
 from transforms.files import storage
 from transforms.files.local_copies import LocalCopy
-from transforms.graph import MODEL_FILE, load_saved_model
+from transforms.graph import load_saved_model
 from transforms.job import Job
 from transforms.job_file import load_job
+from transforms.operations import MODEL_FILE
 from transforms.prepared import Manifest, Transform, read_versioned
+from transforms.wrong_folders import advice
 
 NOTES_FOLDER = "assets.extra"
 """Where a SavedModel keeps files that TensorFlow does not read: here the job and `export.json`."""
@@ -44,8 +47,7 @@ class Export(Transform):
         self.folder = f"{folder}/export/{numbers[-1]}" if numbers else folder
         path = f"{self.folder}/{NOTES_FOLDER}/export.json"
         if not storage.exists(path):
-            name = storage.shown(folder)
-            raise DataError(f"{name} holds no export. Run `fullpass train {name}` first.")
+            raise DataError(f"{storage.shown(folder)} holds no export. {advice(folder)}.")
         self.manifest = read_versioned(path)
 
     @property
@@ -61,6 +63,10 @@ class LoadedExport:
     """`root` is the SavedModel, whose files stay at `path` for as long as this object does."""
 
     def __init__(self, export: Export) -> None:
+        for module in export.manifest.get("needs", ()):
+            if not importlib.util.find_spec(module):
+                cure = f"Install it: pip install {module.replace('_', '-')}"
+                raise DataError(f"{storage.shown(export.folder)} has operations of {module}. {cure}.")
         self._files = LocalCopy(export.folder)
         self.path = self._files.path
         try:

@@ -1,5 +1,6 @@
 """Applies the saved transform graph, with TensorFlow alone."""
 
+import importlib
 import logging
 import math
 from collections.abc import Sequence
@@ -10,14 +11,15 @@ import numpy as np
 from transforms.files import storage
 from transforms.files.local_copies import LocalCopy
 from transforms.lazy import Tensor, tf
+from transforms.operations import MODEL_FILE, needed_modules, operations_in
 from transforms.prepared import Prepared
 from transforms.preprocessing import rows_in
-
-MODEL_FILE = "saved_model.pb"
 
 
 def load_saved_model(path: str) -> Any:
     logging.getLogger("absl").addFilter(_is_not_about_gradients)
+    for module in needed_modules(operations_in(path)):
+        importlib.import_module(module)
     return tf.saved_model.load(path)
 
 

@@ -17,10 +17,10 @@ _LISTS = {"Bytes": tf.string, "Float": tf.float32, "Int64": tf.int64}
 
 def fields_from_examples(
     examples: Tensor, specs: dict[str, tf.TensorSpec], source_keys: dict[str, str], has_steps: bool
-) -> dict[str, Tensor]:
+) -> tuple[dict[str, Tensor], Tensor]:
     """A field is found under its own name, its spec's, or its key in the source. An absent key is a missing value.
 
-    All values of a tensor, or of a window, are one flat list.
+    All values of a tensor, or of a window, are one flat list. Beside the fields comes each window's own length.
     """
     # `decode_proto` refuses an empty batch, which therefore gets an empty example.
     count = tf.size(examples)
@@ -36,19 +36,25 @@ def fields_from_examples(
         key: _lists_in(tf.gather(found, [places[name] for name in names], axis=1)) for key, names in groups.items()
     }
     sizes = {key: math.prod(size or 1 for size in specs[names[0]].shape[1:]) for key, names in groups.items()}
-    longest = {key: tf.maximum(tf.reduce_max([counts for counts, _ in lists[key]]) // sizes[key], 1) for key in groups}
-    steps = tf.reduce_max(list(longest.values()))
+    lengths = {key: _most_values(lists[key], len(names)) // sizes[key] for key, names in groups.items()}
+    longest = {key: tf.maximum(tf.reduce_max(each), 1) for key, each in lengths.items()}
+    own_steps = tf.maximum(tf.reduce_max(list(lengths.values()), axis=0), 1)
+    steps = tf.reduce_max(own_steps)
     fields: dict[str, Tensor] = {}
     for key, names in groups.items():
         spec = specs[names[0]]
         varies = None in spec.shape.as_list()[1:]
         length = 1 if not varies else steps if has_steps else longest[key]
-        flat = _values(
-            lists[key], names, spec.dtype, length * sizes[key], sizes[key] if varies and not has_steps else None
-        )
+        unit = tf.repeat(own_steps, len(names))[:, None] if varies and has_steps else 1
+        flat = _values(lists[key], names, spec.dtype, length * sizes[key], unit * sizes[key])
         shaped = tf.reshape(flat, [tf.shape(examples)[0], len(names), *(size or length for size in spec.shape[1:])])
         fields |= zip(names, tf.unstack(shaped[:count], len(names), axis=1), strict=True)
-    return {name: fields[name] for name in specs}
+    return {name: fields[name] for name in specs}, own_steps[:count]
+
+
+def _most_values(lists: list[Any], fields: int) -> Tensor:
+    """For each example, in any of these fields."""
+    return tf.reduce_max([tf.reshape(counts, [-1, fields]) for counts, _ in lists], axis=[0, 2])
 
 
 def _features_of(examples: Tensor, spellings: list[list[str]]) -> Tensor:
@@ -83,8 +89,8 @@ def _lists_in(features: Tensor) -> list[Any]:
     ]
 
 
-def _values(lists: list[Any], names: list[str], dtype: tf.DType, size: Tensor, step: int | None) -> Tensor:
-    """`size` values for each row of the lists. With `step`, a row may have any multiple of that many."""
+def _values(lists: list[Any], names: list[str], dtype: tf.DType, size: Tensor, unit: Tensor) -> Tensor:
+    """`size` values for each row of the lists. A row may have any multiple of its `unit`, up to that many."""
 
     def checked(fits: Tensor, given: Tensor, *needs: Any) -> Any:
         """Names the first field that does not fit."""
@@ -96,8 +102,9 @@ def _values(lists: list[Any], names: list[str], dtype: tf.DType, size: Tensor, s
 
     found = []
     for counts, (values,) in lists:
-        fits = tf.equal(counts % (step or size), 0) & (counts <= size)
-        with checked(fits, counts, "", step or size, "values in an example, and got"):
+        fits = tf.equal(counts % unit, 0) & (counts <= size)
+        needed = tf.boolean_mask(tf.broadcast_to(unit, tf.shape(fits)), ~fits)[:1]
+        with checked(fits, counts, "", needed, "values in an example, and got"):
             padding = tf.zeros([tf.shape(values)[0], size], values.dtype)
             found.append((tf.range(size) < counts, tf.concat([values, padding], axis=1)[:, :size]))
     (_, texts), (has_floats, floats), (has_integers, integers) = found

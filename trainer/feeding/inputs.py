@@ -10,6 +10,7 @@ import tensorflow as tf
 from trainer.feeding.by_key import match_inputs_by_key
 from transforms.errors import JobError, listed, quoted, suggestion
 from transforms.features.base import WINDOW_MASK, with_flags
+from transforms.files.local_copies import LocalCopy
 from transforms.graph import TransformGraph
 from transforms.lazy import Tensor
 from transforms.prepared import Prepared, Transform
@@ -39,6 +40,14 @@ def model_inputs(prepared: Transform, stored: dict[str, Tensor]) -> dict[str, Te
         if name in prepared.manifest["missing_flags"]:
             inputs[feature.missing_key] = tf.cast(stored[feature.missing_key], tf.float32)
     return inputs | ({WINDOW_MASK: stored[WINDOW_MASK]} if WINDOW_MASK in prepared.manifest["records"] else {})
+
+
+def check_inputs(prepared: Prepared) -> dict[str, Tensor]:
+    """Of the few examples whose raw rows `prepare` has kept."""
+    prepared.verify([name := prepared.manifest["check"]["records"]])
+    with LocalCopy(prepared.path(name)) as path:
+        records = tf.stack(list(tf.data.TFRecordDataset(path)))
+    return model_inputs(prepared, parse_records(prepared, records))
 
 
 def raw_to_inputs(

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from trainer.feeding.dataset import large_batches
 from trainer.feeding.inputs import model_inputs
+from trainer.feeding.lengths import with_own_padding
 from trainer.fit.objectives import extra_metrics
 from trainer.scoring.scores import SCORES
 from transforms.column import Stats
@@ -26,20 +27,23 @@ _BATCH_ROWS = 4096
 
 
 def evaluate(model: keras.Model, prepared: Prepared, job: Job) -> Metrics:
-    @tf.function(reduce_retracing=True, autograph=False)
-    def predict(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    def call(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         return model({name: inputs[name] for name in model.input}, training=False)
+
+    as_exported = with_own_padding(call, prepared) if job.model.build else call
 
     def finish(stored: dict[str, Tensor]) -> Any:
         labels = {name: (stored[head.label_key], stored[head.status_key]) for name, head in job.heads.items()}
         return model_inputs(prepared, stored), labels
 
     splits = [split for split in SPLITS if prepared.examples(split)]
+    datasets = {split: large_batches(prepared, split, _BATCH_ROWS, finish) for split in splits}
+    predict = tf.function(as_exported, datasets["train"].element_spec[:1], autograph=False)
     metrics: Metrics = {}
     with progress_bar("Scoring", sum(map(prepared.examples, splits)), " rows"):
         for split in splits:
             cards = {name: Scorecard(head, prepared.stats(head)) for name, head in job.heads.items()}
-            for inputs, labels in large_batches(prepared, split, _BATCH_ROWS, finish):
+            for inputs, labels in datasets[split]:
                 for name, prediction in predict(inputs).items():
                     label, status = labels[name]
                     cards[name].add(label.numpy(), status.numpy(), prediction.numpy())

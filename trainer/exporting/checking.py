@@ -1,0 +1,62 @@
+"""What an export must do before it is published: run anywhere, and answer each row as the model does."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from trainer.exporting.fresh_process import Batch, FreshProcess
+from transforms.errors import DataError, JobError, quoted
+from transforms.graph import export_tensor
+from transforms.lazy import Tensor
+from transforms.operations import needed_modules, operations_in
+from transforms.prepared import Prepared
+from transforms.terminal.progress import log
+
+_PYTHON_CALLS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+_TOLERANCE = 1e-3
+_TOLERANCE_ALONE = 1e-2
+"""Other kernels answer a batch of one, and in 16 bits they round differently."""
+_EXAMPLES_ALONE = 16
+
+
+def check_export(folder: str, prepared: Prepared, expected: dict[str, Tensor], process: FreshProcess) -> list[str]:
+    """`expected` is what the model answers to the check's records. Returns the modules that the export needs."""
+    if (operations := operations_in(folder)) & _PYTHON_CALLS:
+        cause = "the model or `preprocess` calls tf.py_function or tf.numpy_function, which a SavedModel cannot hold"
+        raise JobError(f"the export was not published: {cause}. Use TensorFlow's or Keras's operations instead.")
+    needs, rows = needed_modules(operations), prepared.check_rows()
+    examples = len(next(iter(expected.values())))
+    steps, singles = len(rows) // examples, min(examples, _EXAMPLES_ALONE)
+    calls = [rows, *(rows.slice(index * steps, steps) for index in range(singles))]
+    together, *alone = process.answers(folder, needs, [_fields(prepared, each, steps) for each in calls])
+    # A class name may flip on a rounding error; the probabilities behind it are compared.
+    for name in (name for name, values in expected.items() if values.dtype != tf.string):
+        if gap := _largest_gap(together[name], expected[name].numpy(), _TOLERANCE):
+            cause = f"on the same rows, its {quoted(name)} differs from the model's by {gap:g}"
+            cure = "Check that the model has no NaN weights and does nothing random outside training"
+            raise DataError(f"the export was not published: {cause}. {cure}.")
+        if gap := _largest_gap(np.concatenate([each[name] for each in alone]), together[name], _TOLERANCE_ALONE):
+            cause = f"its {quoted(name)} for a row changes by {gap:g} with the other rows in the batch"
+            cure = "Check that neither the model nor `preprocess` reduces over the batch axis outside training"
+            raise DataError(f"the export was not published: {cause}. {cure}.")
+    for module in needs:
+        log.warning(f"the export has operations of {module}. Import that before `tf.saved_model.load`")
+    return needs
+
+
+def _fields(prepared: Prepared, rows: pa.RecordBatch, steps: int) -> Batch:
+    """As the export takes them."""
+    manifest, fields = prepared.manifest, {}
+    for name, alias in manifest["signature_names"].items():
+        values = export_tensor(rows[name], manifest["fields"][name]).numpy()
+        fields[alias] = values.reshape(-1, steps, *values.shape[1:]) if prepared.job.window else values
+    return fields
+
+
+def _largest_gap(found: Any, expected: Any, tolerance: float) -> float | None:
+    """None where the first rows of `expected` are as found."""
+    gap = float(np.max(np.abs(found - expected[: len(found)])))
+    allowed = tolerance * (float(np.ptp(expected)) + 0.01 * float(np.max(np.abs(expected))))
+    return None if gap <= allowed else gap
