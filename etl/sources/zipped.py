@@ -32,9 +32,8 @@ class ZippedReader(Reader):
             fields = {key: field for key, field in request.fields.items() if field.name in names}
             reader = open_part(member, dataclasses.replace(request, source=source, fields=fields))
             if not isinstance(reader, ArrayReader):
-                raise JobError(
-                    f"source: {storage.shown(member.path)} cannot be zipped. Only hdf5, numpy and binary can."
-                )
+                cure = "Only hdf5, netcdf, numpy and binary can, and not with `example: group`"
+                raise JobError(f"source: {storage.shown(member.path)} cannot be zipped. {cure}.")
             return reader
 
         owned: dict[int, list[str]] = {}

@@ -11,6 +11,7 @@ from etl.files.path_fields import pattern_names
 from etl.sources import READERS
 from etl.sources.base import ListedColumn, Reader, columns_of
 from runners.drafting import array_fields
+from runners.drafting.array_examples import reader_of_examples
 from runners.drafting.class_folders import class_folders
 from runners.drafting.draft import counted
 from runners.drafting.file_sets import all_files, by_split, kinds_of_files, partition_keys, path_of, path_values
@@ -83,6 +84,7 @@ def _alike(files: list[InputFile], inputs: list[str], predict: str, stated: dict
     # Spreadsheets save tables as .txt too.
     as_table = {"format": "csv"} if format_ == "text" and "format" not in keys else {}
     reader, table_keys = _first_with_columns(splits["train"], keys | as_table, names_in(predict, []))
+    reader = reader_of_examples(reader, names_in(predict, []), splits["train"], keys)
     names = [column.name for column in reader.list_columns()]
     in_partition = [key for key in partition_keys(splits["train"]) if key not in names]
     labels = names_in(predict, names := names + in_partition)
