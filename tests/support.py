@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 import re
 import subprocess
 import sys
@@ -105,7 +104,7 @@ class Table:
 
 def read(path, features, batch_bytes=2**24, in_spans=False, heads=None, **source):
     """A source's fields, as `prepare` reads them."""
-    job = transforms.Job(source={"path": os.fspath(path)} | source, features=features, heads=heads or {})
+    job = transforms.Job(source={"path": path} | source, features=features, heads=heads or {})
     files = list_files(job.source)
     request = Request(job.source, job.needed_fields(), answers=job.answer_fields(), batch_bytes=batch_bytes)
     reading = first_look(files, request)
