@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import os
 from typing import Any
 
 import pyarrow as pa
@@ -43,6 +44,7 @@ class Inputs:
         digest = hashlib.sha256()
         if self.table is not None:
             serialize(self.table, Tee(digest.update))
+            digest.update(os.getcwdb())  # where the paths in its cells start
         elif not self.files:
             return None
         for file in self.files:

@@ -10,8 +10,9 @@ import tensorflow as tf
 
 from etl.inputs import Inputs
 from etl.read.ledger import Rejections
-from etl.replay import SLICE, replayed
+from etl.replay import replayed
 from etl.slices import MISSING, MOST_SLICES, OTHERS
+from etl.staged.placing import SLICE
 from runners.prediction.inputs import find_input
 from runners.results import Results
 from trainer.feeding.dataset import large_batches
@@ -20,12 +21,13 @@ from trainer.feeding.samples import at_last_step
 from trainer.scoring.evaluation import Scorecard
 from transforms.column import Column
 from transforms.errors import DataError, JobError, listed, quoted
-from transforms.exports import Export
+from transforms.exports import Export, examples_to_answer
+from transforms.exposure import Exposure, Seen
 from transforms.files import storage
 from transforms.heads import Head
 from transforms.lazy import Tensor
 from transforms.prepared import Prepared, Transform, manifest_path
-from transforms.sections import IN_MEMORY, SPLITS, Split
+from transforms.sections import IN_MEMORY, Split
 from transforms.terminal.progress import advance, log, progress_bar
 from transforms.terminal.text import plain
 
@@ -37,62 +39,72 @@ class _Examples:
     title: str
     batches: Iterable[dict[str, Tensor]]
     """Stored values, and with slices `SLICE`."""
+    seen: Seen
     slices: list[str] = dataclasses.field(default_factory=list)
     rejections: Rejections = dataclasses.field(default_factory=Rejections)
     unlabelled: list[str] = dataclasses.field(default_factory=list)
 
 
 def evaluate(
-    results: Results, given: str | None = None, split: str | None = None, by: str | None = None
+    results: Results,
+    given: str | None = None,
+    split: str | None = None,
+    by: str | None = None,
+    stated: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """`given` is files, or a folder that was prepared with the same transform."""
     is_prepared = given is None or storage.exists(manifest_path(storage.absolute(given)))
     if split and not is_prepared:
         raise JobError("--split chooses among prepared data, and all rows of INPUT are scored. Remove one of them.")
+    if stated and is_prepared:
+        raise JobError("--source says how the files of INPUT are written. Give such files, or remove it.")
     export = results.export
     if given and not is_prepared:
-        source = _of_files(export, given, by)
+        source = _of_files(export, given, by, stated)
     else:
-        prepared = Prepared(given) if given else results.prepared
+        prepared = Prepared(given) if given else results.data_of_export
         if export.transform_id != prepared.transform_id:
             out = storage.shown(prepared.out)
             cause = f"{storage.shown(export.folder)} was trained with another transform than {out} was prepared with"
             raise DataError(f"{cause}. Run `fullpass train {out}`, or give a labelled file as INPUT.")
-        is_new = export.manifest["data_id"] != prepared.manifest["id"]
-        present = [name for name in SPLITS if prepared.examples(name)]
-        source = _of_splits(prepared, [split] if split else present if is_new else present[-1:], by)
+        exposure = Exposure.of(export)
+        source = _of_splits(prepared, [split] if split else exposure.splits_to_score(prepared), by, exposure)
     with source as examples:
         return _scored(results, examples, by)
 
 
 @contextlib.contextmanager
-def _of_files(export: Export, given: str, by: str | None) -> Iterator[_Examples]:
-    files, source = find_input(export, given, export.manifest["fields"])
+def _of_files(export: Export, given: str, by: str | None, stated: dict[str, Any] | None) -> Iterator[_Examples]:
+    files, source = find_input(export, given, export.manifest["fields"], stated)
     source = source.model_copy(update={"max_rejected": 1, "data": None, "path": given})
     # All rows are in one split, however the source was divided.
     job = export.job.model_copy(update={"source": source, "split": Split(train=1)})
     with replayed(export, job, files, _field_of(export, by), None, is_new=True) as replay:
-        title = storage.shown(storage.absolute(given))
-        yield _Examples(title, replay.batches(["train"]), replay.slice_names, replay.rejections, replay.unlabelled)
+        title, seen = storage.shown(storage.absolute(given)), Exposure.of(export).seen_of(replay.rows)
+        yield _Examples(
+            title, replay.batches(["train"]), seen, replay.slice_names, replay.rejections, replay.unlabelled
+        )
 
 
 @contextlib.contextmanager
-def _of_splits(prepared: Prepared, splits: list[str], by: str | None) -> Iterator[_Examples]:
+def _of_splits(prepared: Prepared, splits: list[str], by: str | None, exposure: Exposure) -> Iterator[_Examples]:
     title = splits[0] if len(splits) == 1 else "all"
     for split in splits:
         prepared.require_split(split)
+    seen = exposure.seen_in(prepared, splits)
     stored = (batch for split in splits for batch in large_batches(prepared, split, _BATCH_ROWS))
     if by is None:
-        yield _Examples(title, stored)
+        yield _Examples(title, stored, seen)
     elif inputs := _unchanged_source(prepared):
         limit = prepared.manifest["origin"]["limit"]
         limit = int(limit) if limit.isdigit() else None
         with replayed(prepared, prepared.job, inputs.files, _field_of(prepared, by), limit, is_new=False) as replay:
-            yield _Examples(title, replay.batches(splits), replay.slice_names)
+            yield _Examples(title, replay.batches(splits), seen, replay.slice_names)
     else:
         column = _stored_column(prepared, by)
         names = [*prepared.id_names(column)[:MOST_SLICES], OTHERS, MISSING]
-        yield _Examples(title, (batch | _stored_slices(prepared, column, batch, len(names)) for batch in stored), names)
+        sliced = (batch | _stored_slices(prepared, column, batch, len(names)) for batch in stored)
+        yield _Examples(title, sliced, seen, names)
 
 
 def _field_of(transform: Transform, by: str | None) -> str | None:
@@ -145,7 +157,7 @@ def _scored(results: Results, examples: _Examples, by: str | None) -> dict[str, 
     sliced: dict[int, dict[str, Scorecard]] = {}
     count, sizes = 0, np.zeros(len(examples.slices), np.int64)
     with progress_bar("Scoring", None, " rows"):
-        for stored in examples.batches:
+        for stored in _in_parts(examples.batches, examples_to_answer(export.manifest, _BATCH_ROWS)):
             predictions = model(model_inputs(export, stored))
             of_steps = stored.get(SLICE)
             of_examples = at_last_step(of_steps, stored) if of_steps is not None and of_steps.ndim > 1 else of_steps
@@ -165,13 +177,21 @@ def _scored(results: Results, examples: _Examples, by: str | None) -> dict[str, 
             advance(len(parts[0]))
 
     labelled = _labelled(whole, examples, count)
-    found = {"data": examples.title, "examples": count, "rejected": examples.rejections.counts.total()}
+    found = {"data": examples.title, "examples": count, "seen": examples.seen}
+    found |= {"rejected": examples.rejections.counts.total()}
     found |= {"rejected_reasons": examples.rejections.commonest(), "metrics": _metrics(whole, labelled)}
     slices = [
         {"value": examples.slices[place], "examples": int(sizes[place]), "metrics": _metrics(cards, labelled)}
         for place, cards in sorted(sliced.items())
     ]
     return found | ({"by": by, "slices": slices} if by else {})
+
+
+def _in_parts(batches: Iterable[dict[str, Tensor]], most: int) -> Iterator[dict[str, Tensor]]:
+    for stored in batches:
+        count = next(values.shape[0] for key, values in stored.items() if key.startswith("status/"))
+        for start in range(0, count, most):
+            yield stored if count <= most else {key: values[start : start + most] for key, values in stored.items()}
 
 
 def _labelled(cards: dict[str, Scorecard], examples: _Examples, count: int) -> list[str]:

@@ -4,11 +4,13 @@ import functools
 from typing import Any
 
 from trainer.exporting.exported import ExportedModel
+from transforms.errors import JobError
 from transforms.exports import Export, export_numbers
 from transforms.files import storage
 from transforms.heads import Head
 from transforms.job_file import load_job
 from transforms.prepared import Prepared, data_behind, manifest_path, read_versioned
+from transforms.wrong_folders import is_export, run_around
 
 
 class Results:
@@ -20,6 +22,16 @@ class Results:
     @functools.cached_property
     def prepared(self) -> Prepared:
         return data_behind(self.out)
+
+    @functools.cached_property
+    def data_of_export(self) -> Prepared:
+        """An export that is given alone goes with the data of the run that it lies in."""
+        if not is_export(self.out):
+            return self.prepared
+        if run := run_around(self.out):
+            return data_behind(run)
+        name = storage.shown(self.out)
+        raise JobError(f"{name} is an export, which has no data. Give labelled rows: `fullpass evaluate {name} INPUT`.")
 
     @functools.cached_property
     def export(self) -> Export:

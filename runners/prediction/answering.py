@@ -1,13 +1,14 @@
 """Calls an export on rows of fields, or on the windows over them."""
 
+import math
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from etl.staged.files import joined
-from etl.staged.placing import ENTITY, KEPT, ORDER, is_field
+from etl.staged.placing import KEPT
+from runners.prediction.windows import Outputs, Sequences, Windows
 from transforms.exports import Export, LoadedExport
 from transforms.graph import export_tensor
 from transforms.lazy import tf
@@ -16,6 +17,7 @@ Answers = dict[str, pa.Array]
 
 _ROWS_AT_A_TIME = 8192
 _BYTES_AT_A_TIME = 2**22
+_OUTPUT_VALUES = 2**22
 _FEW_ROWS = 1024
 """Up to here, a Python object for each text costs less than the operation that spares them."""
 
@@ -27,27 +29,26 @@ class RowAnswerer:
         self.manifest = export.manifest
         self._loaded = LoadedExport(export)
         self.serve = self._loaded.root.signatures["serving_default"]
+        width = sum(
+            math.prod(size or 1 for size in spec.shape[1 + self.is_per_step(name) :])
+            for name, spec in self.serve.structured_outputs.items()
+        )
+        self.most_rows = max(_OUTPUT_VALUES // width, 1)
+        """Whose outputs may be held at a time."""
 
     def answers(self, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, Answers]]:
         """All rows again, in order, with their outputs. Those of a row with no answer are null."""
         for batch in batches:
-            step = int(np.clip(_BYTES_AT_A_TIME * len(batch) // max(batch.nbytes, 1), 1, _ROWS_AT_A_TIME))
-            for rows in (batch.slice(start, step) for start in range(0, len(batch), step)):
-                usable = np.flatnonzero(rows[KEPT])
-                served = self.call(rows.take(usable)) if len(usable) else {}
-                yield (
-                    rows,
-                    {
-                        name: self.placed(name, [(usable, served[name])] if served else [], len(rows))
-                        for name in self.outputs
-                    },
-                )
+            most = min(_BYTES_AT_A_TIME * len(batch) // max(batch.nbytes, 1), _ROWS_AT_A_TIME, self.most_rows)
+            for start in range(0, len(batch), step := max(most, 1)):
+                usable = np.flatnonzero((rows := batch.slice(start, step))[KEPT])
+                yield rows, self.placed([(usable, self.call(rows.take(usable)))] if len(usable) else [], len(rows))
 
     @property
     def outputs(self) -> list[str]:
         return self.manifest["outputs"]
 
-    def call(self, rows: pa.RecordBatch, steps: int | None = None) -> dict[str, np.ndarray]:
+    def call(self, rows: pa.RecordBatch, steps: int | None = None) -> Outputs:
         """With `steps`, the rows are windows of that length, one after the other."""
         fields = {}
         for name, alias in self.manifest["signature_names"].items():
@@ -58,14 +59,25 @@ class RowAnswerer:
             fields[alias] = tf.reshape(tensor, [-1, steps, *tensor.shape[1:]]) if steps else tensor
         return {name: values.numpy() for name, values in self.serve(**fields).items()}
 
-    def placed(self, name: str, found: list[tuple[np.ndarray, np.ndarray]], count: int) -> pa.Array:
-        """One output for `count` rows, from pairs of rows and their values."""
+    def windows_of(self, export: Export) -> Windows:
+        window, specs = export.job.window, self.serve.structured_input_signature[1].values()
+        assert window
+        return Windows(self.manifest, window.length, all(s.shape[1] is None for s in specs), window.remainder == "pad")
+
+    def placed(self, found: list[tuple[np.ndarray, Outputs]], count: int) -> Answers:
+        """The outputs of `count` rows, from pairs of some of those rows and some of their outputs."""
+        return {
+            name: self._column(name, [(rows, served[name]) for rows, served in found if name in served], count)
+            for name in self.outputs
+        }
+
+    def _column(self, name: str, found: list[tuple[np.ndarray, np.ndarray]], count: int) -> pa.Array:
         spec = self.serve.structured_outputs[name]
         kind = pa.type_for_alias(spec.dtype.name)
         values = pa.concat_arrays([pa.array(part.ravel(), kind) for _, part in found] or [pa.array([], kind)])
         if spec.shape.rank > 1 + self.is_per_step(name):
             values = pa.FixedSizeListArray.from_arrays(values, spec.shape[-1])
-        places, rows = np.full(count, -1), np.concatenate([rows.ravel() for rows, _ in found] or [np.empty(0, int)])
+        places, rows = np.full(count, -1), np.concatenate([rows for rows, _ in found] or [np.empty(0, int)])
         places[rows] = np.arange(len(rows))
         return values.take(pa.array(places, mask=places < 0))
 
@@ -74,79 +86,34 @@ class RowAnswerer:
 
 
 class WindowAnswerer(RowAnswerer):
-    """Takes batches that also have `ENTITY` and `ORDER`.
+    """Takes batches that also have `ENTITY`, in the order of their sequences."""
 
-    For outputs with a value for each step, a sequence is cut into windows end to end. For the others, each row is
-    answered by the window that ends with it.
-    """
-
-    def __init__(self, export: Export, length: int, needs_sorting: bool) -> None:
+    def __init__(self, export: Export) -> None:
         super().__init__(export)
-        self._length, self._needs_sorting = length, needs_sorting
-        self._takes_any_length = all(
-            spec.shape[1] is None for spec in self.serve.structured_input_signature[1].values()
-        )
+        self._windows = self.windows_of(export)
 
     def answers(self, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, Answers]]:
-        if self._needs_sorting:
-            for rows in [joined(held)] if (held := list(batches)) else ():
-                order = np.lexsort([rows[ORDER].to_numpy(), rows[ENTITY].to_numpy()])
-                found = self.in_sequence(rows.take(order), 0, len(rows))
-                yield rows, {name: values.take(np.argsort(order)) for name, values in found.items()}
-            return
         # Rows wait until their window is whole, and the window before them stays as their history.
-        waiting, done = None, 0
+        waiting, done, length = None, 0, self._windows.length
         for batch in batches:
             waiting = batch if waiting is None else joined([waiting, batch])
-            in_sequence = places_in_sequence(waiting)[0]
-            ready = len(waiting) - (in_sequence[-1] + 1) % self._length
+            before = Sequences.of(waiting).before
+            ready = len(waiting) - (before[-1] + 1) % length
             if ready > done:
-                yield waiting[done:ready], self.in_sequence(waiting, done, ready)
-                done = self._length if in_sequence[ready - 1] % self._length == self._length - 1 else 0
+                yield from self.answers_among(waiting, done, ready)
+                done = length if before[ready - 1] % length == length - 1 else 0
                 waiting = waiting[ready - done :]
-        if waiting is not None and len(waiting) > done:
-            yield waiting[done:], self.in_sequence(waiting, done, len(waiting))
+        if waiting is not None:
+            yield from self.answers_among(waiting, done, len(waiting))
 
-    def in_sequence(self, rows: pa.RecordBatch, start: int, stop: int) -> Answers:
-        """The outputs of these rows, among rows that are in the order of their sequences."""
-        place, remaining = places_in_sequence(rows)
-        chosen = np.arange(start, stop)[np.asarray(rows[KEPT])[start:stop]]
-        found: dict[str, list[Any]] = {name: [] for name in self.outputs}
-        if per_step := [name for name in self.outputs if self.is_per_step(name)]:
-            firsts = chosen[place[chosen] % self._length == 0]
-            lengths = np.minimum(remaining[firsts], self._length)
-            for length in np.unique(lengths) if self._takes_any_length else [self._length]:
-                for windows, served in self._call_windows(rows, firsts[lengths == length], int(length)):
-                    for name in per_step:
-                        found[name].append((windows - start, served[name]))
-            if not self._takes_any_length:
-                # The rows left over at a sequence's end are answered by the window that ends with the last of them.
-                is_left_over = (lengths < self._length) & (place[firsts] > 0)
-                for windows, served in self._call_windows(
-                    rows, (firsts + lengths - self._length)[is_left_over], self._length
-                ):
-                    is_new = place[windows] // self._length == place[windows[:, -1:]] // self._length
-                    for name in per_step:
-                        found[name].append((windows[is_new] - start, served[name][is_new]))
-        if whole := [name for name in self.outputs if not self.is_per_step(name)]:
-            firsts = chosen[place[chosen] >= self._length - 1] - (self._length - 1)
-            for windows, served in self._call_windows(rows, firsts, self._length):
-                for name in whole:
-                    found[name].append((windows[:, -1] - start, served[name]))
-        return {name: self.placed(name, found[name], stop - start) for name in self.outputs}
-
-    def _call_windows(self, rows: pa.RecordBatch, firsts: np.ndarray, length: int) -> Iterator[tuple[np.ndarray, Any]]:
-        fields = rows.select(list(filter(is_field, rows.column_names)))
-        step = max(min(_BYTES_AT_A_TIME * len(rows) // max(fields.nbytes, 1), 4 * _ROWS_AT_A_TIME) // length, 1)
-        for start in range(0, len(firsts), step):
-            windows = firsts[start : start + step, None] + np.arange(length)
-            yield windows, self.call(fields.take(windows.ravel()), length)
-
-
-def places_in_sequence(rows: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, how many come before it in its sequence, and how many are left, itself included."""
-    entity, kept = rows[ENTITY].to_numpy(), np.asarray(rows[KEPT])
-    starts = np.flatnonzero(np.concatenate([[True], (entity[1:] != entity[:-1]) | ~kept[1:] | ~kept[:-1]]))
-    lengths = np.diff(starts, append=len(rows))
-    place = np.arange(len(rows)) - np.repeat(starts, lengths)
-    return place, np.repeat(lengths, lengths) - place
+    def answers_among(self, rows: pa.RecordBatch, start: int, stop: int) -> Iterator[tuple[pa.RecordBatch, Answers]]:
+        """The rows from `start` to `stop` with their outputs. The others are their history and their future."""
+        sequences, kept = Sequences.of(rows), np.asarray(rows[KEPT])
+        for low in range(start, stop, step := max(self.most_rows, self._windows.length)):
+            chosen = low + np.flatnonzero(kept[low : (high := min(low + step, stop))])
+            found = [
+                (answered - low, served)
+                for per_step in (True, False)
+                for answered, served in self._windows.answers(self.call, sequences, chosen, per_step)
+            ]
+            yield rows[low:high], self.placed(found, high - low)

@@ -1,22 +1,29 @@
-"""For `predict --runner` with windows: the input as pieces of its sequences, each of which can be answered alone."""
+"""The input of `predict` as pieces of its sequences, on the disk. Each piece can be answered alone."""
 
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from etl.engines.base import Engine
 from etl.read.read_tasks import Divider, ReadTask
 from etl.staged import sorting
 from etl.staged.files import STAGED_BYTES, StagedFile, joined, write_staged
-from etl.staged.placing import ENTITY, KEPT, STEP
-from runners.prediction.answering import Answers, WindowAnswerer, places_in_sequence
+from etl.staged.placing import ENTITY, KEPT, ORDER, STEP, is_field
+from runners.prediction.answering import Answers, WindowAnswerer
 from runners.prediction.inputs import ERROR
-from runners.prediction.predicting import Prediction
+from runners.prediction.plan import Prediction
+from runners.prediction.windows import Sequences
 from transforms.files import storage
+from transforms.terminal.progress import advance
+
+RunTasks = Callable[..., list[Any]]
+"""As `Engine.run_tasks`."""
+
+_SERIAL, _OUTPUT = "\0serial", "\0output:"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,30 +39,29 @@ class Piece:
     def answered(self, answerer: WindowAnswerer) -> Iterator[tuple[pa.RecordBatch, Answers]]:
         before = _rows_of(self.earlier, -self.lead, None) if self.lead else []
         rows = _marked(joined([*before, *self.file.load().to_batches(), *_rows_of(self.later, 0, self.tail)]))
-        found, own = answerer.in_sequence(rows, 0, len(rows)), slice(self.lead, self.lead + self.file.rows)
-        yield rows[own], {name: values[own] for name, values in found.items()}
+        return answerer.answers_among(rows, self.lead, self.lead + self.file.rows)
 
     def ends(self) -> tuple[int | None, int | None, int]:
         """The entities of its first and last rows, unless those cannot be read, and the rows of its last sequence."""
         rows = _marked(joined(self.file.load(columns=[ENTITY, ERROR]).to_batches()))
         first, last = (rows[ENTITY][at].as_py() if rows[KEPT][at].as_py() else None for at in (0, -1))
-        return first, last, int(places_in_sequence(rows)[0][-1]) + 1
+        return first, last, int(Sequences.of(rows).before[-1]) + 1
 
 
-def sequence_pieces(prediction: Prediction, groups: list[ReadTask], engine: Engine) -> list[Piece]:
+def sequence_pieces(prediction: Prediction, groups: list[ReadTask], run_tasks: RunTasks, scratch: str) -> list[Piece]:
     """Rows are staged and sorted as `prepare` does it, so no worker holds more than a piece of a sequence."""
-    folder, divider = storage.make_folder(f"{engine.scratch.folder}/staged"), Divider(prediction.reading)
+    folder, divider = storage.make_folder(f"{scratch}/staged"), Divider(prediction.reading)
+    needs_sorting = prediction.placer.needs_sorting
 
     def stage(task: ReadTask) -> list[tuple[StagedFile, list[sorting.Key]]]:
-        return list(_staged(prediction, task, folder))
+        return _staged(_numbered(prediction.batches(task), task), f"{folder}/{task.key}", needs_sorting)
 
-    staged = dict(itertools.chain(*engine.run_tasks("read", groups, stage, divider.cut, divider.most_tasks(groups))))
+    staged = dict(itertools.chain(*run_tasks("read", groups, stage, divider.cut, divider.most_tasks(groups))))
     files = list(staged)
-    if files and prediction.placer.needs_sorting:
-        tasks = sorting.plan_sort(files, {file.path: keys for file, keys in staged.items()}, folder)
-        files = sorting.sorted_files(engine.run_tasks("sort", tasks, sorting.SortTask.merge))
+    if tasks := _sort_tasks(staged, folder) if needs_sorting else []:
+        files = sorting.sorted_files(run_tasks("sort", tasks, sorting.SortTask.merge))
     pieces = [Piece(f"{number:06}", file) for number, file in enumerate(files)]
-    ends = engine.run_tasks("outline", pieces, Piece.ends) if pieces[1:] else [(None, None, 0)] * len(pieces)
+    ends = run_tasks("outline", pieces, Piece.ends) if pieces[1:] else [(None, None, 0)] * len(pieces)
 
     length, run, last_entity = prediction.window or 1, 0, None
     for index, (first, last, last_run) in enumerate(ends):
@@ -68,16 +74,46 @@ def sequence_pieces(prediction: Prediction, groups: list[ReadTask], engine: Engi
     return pieces
 
 
-def _staged(prediction: Prediction, task: ReadTask, folder: str) -> Iterator[tuple[StagedFile, list[sorting.Key]]]:
-    placer, done = prediction.placer, 0
-    for rows in _gathered(prediction.batches(task)):
+def in_input_order(
+    answered: Iterable[tuple[pa.RecordBatch, Answers]], outputs: list[str], scratch: str
+) -> Iterator[tuple[pa.RecordBatch, Answers]]:
+    """Takes all the answered rows of the pieces, and then gives them back as they were read."""
+
+    def as_one_sequence(rows: pa.RecordBatch, answers: Answers) -> pa.RecordBatch:
+        advance(len(rows))
+        keys = {ENTITY: np.zeros(len(rows), np.uint64), ORDER: np.zeros(len(rows)), STEP: rows[_SERIAL]}
+        columns = {name: rows[name] for name in rows.column_names if not is_field(name)}
+        return pa.record_batch(columns | keys | {_OUTPUT + name: values for name, values in answers.items()})
+
+    folder = storage.make_folder(f"{scratch}/answered")
+    staged = dict(_staged(itertools.starmap(as_one_sequence, answered), f"{folder}/rows", True))
+    files = sorting.sorted_files([task.merge() for task in _sort_tasks(staged, folder)])
+    batches = (rows for file in files for rows in file.load().to_batches())
+    return ((rows, {name: rows[_OUTPUT + name] for name in outputs}) for rows in batches)
+
+
+def _numbered(batches: Iterable[pa.RecordBatch], task: ReadTask) -> Iterator[pa.RecordBatch]:
+    """The sort counts `STEP` anew, and leaves `_SERIAL` as it is."""
+    done = 0
+    for rows in batches:
+        serial = pa.array(np.arange(len(rows)) + task.serial(done))
+        yield rows.append_column(STEP, serial).append_column(_SERIAL, serial)
+        done += len(rows)
+
+
+def _staged(batches: Iterable[pa.RecordBatch], stem: str, in_order: bool) -> list[tuple[StagedFile, list[sorting.Key]]]:
+    staged = []
+    for number, rows in enumerate(_gathered(batches)):
         # The sort drops rows that are not `KEPT`, and here each row needs its line in the output.
         rows = rows.drop_columns([KEPT]).append_column(KEPT, pa.array(np.ones(len(rows), bool)))
-        rows = rows.append_column(STEP, pa.array(np.arange(len(rows)) + task.serial(done)))
-        rows = sorting.in_order(rows) if placer.needs_sorting else rows
-        file = write_staged(f"{folder}/{task.key}-{done}.arrow", "train", rows)
-        done += len(rows)
-        yield file, sorting.part_keys(rows, file)
+        rows = sorting.in_order(rows) if in_order else rows
+        file = write_staged(f"{stem}-{number}.arrow", "train", rows)
+        staged.append((file, sorting.part_keys(rows, file)))
+    return staged
+
+
+def _sort_tasks(staged: dict[StagedFile, list[sorting.Key]], folder: str) -> list[sorting.SortTask]:
+    return sorting.plan_sort(list(staged), {file.path: keys for file, keys in staged.items()}, folder)
 
 
 def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -13,9 +13,9 @@ from etl.files.listing import InputFile
 from etl.read.read_tasks import Divider, ReadTask
 from runners.prediction.answering import RowAnswerer
 from runners.prediction.outputs import working_folder
-from runners.prediction.predicting import Prediction
+from runners.prediction.plan import Prediction
+from runners.prediction.protection import refuse_harmful_output
 from runners.prediction.sequence_pieces import Piece, sequence_pieces
-from transforms.errors import JobError
 from transforms.files import storage
 from transforms.terminal.interruptions import exhaustion_explained, uninterrupted
 from transforms.terminal.progress import progress_bar
@@ -27,33 +27,39 @@ Shard = tuple[str, int, int]
 """Its path, its rows, and how many of those could not be read."""
 
 
-def predict_shards(out: str, source: str, output: str, keep: list[str], options: Any) -> tuple[int, int, str] | None:
+def predict_shards(
+    out: str, source: str, output: str, keep: list[str], options: Any, stated: dict[str, Any] | None = None
+) -> tuple[int, int, str] | None:
     """The rows written, those of them that could not be read, and the shards' pattern. None after a dry run."""
     output = storage.absolute(output)
     places = {"DIR": out, "INPUT": source, "--output": output}
     check_submission(options, [(name, storage.absolute(path)) for name, path in places.items()])
-    prediction, files = Prediction.plan(out, source, output, keep)
-    prediction = dataclasses.replace(prediction, has_positions=True)
     stem, extension = os.path.splitext(output)
-    is_shard = re.compile(rf"{re.escape(stem)}-\d{{5,}}-of-\d{{5,}}{re.escape(extension)}").fullmatch
-    if any(is_shard(file.path) for file in files):
-        raise JobError(f"the shards of --output {storage.shown(output)} are among the input. Choose another name.")
+    written = [*_shards_of(output), f"{stem}-00000-of-00001{extension}"]
+    prediction, files = Prediction.plan(out, source, output, written, keep, stated)
+    prediction = dataclasses.replace(prediction, has_positions=True)
 
     with exhaustion_explained(output), contextlib.ExitStack() as stack:
         scratch = stack.enter_context(dry_run_folder() if is_dry_run(options) else working_folder(output))
         stack.callback(_loaded.clear)
         with open_engine(options, scratch) as engine, progress_bar("Predicting", None, " rows"):
             shards = _write_shards(_ShardWriter(prediction, scratch, extension), files, engine)
-        folder = os.path.dirname(output)
         names = {path: f"{stem}-{index:05}-of-{len(shards):05}{extension}" for index, (path, *_) in enumerate(shards)}
+        refuse_harmful_output(output, list(names.values()), prediction.export, files)
         with uninterrupted():
             # The earlier shards go first, so that a full set never mixes two runs.
-            earlier = filter(is_shard, (f"{folder}/{name}" for name in storage.names_in(folder)))
-            storage.for_each(storage.remove_file, earlier)
+            storage.for_each(storage.remove_file, _shards_of(output))
             storage.for_each(lambda path: storage.move(path, names[path]), names)
         pattern = f"{stem}-{'*' if shards[1:] else '00000'}-of-{len(shards):05}{extension}"
         return sum(rows for _, rows, _ in shards), sum(failed for *_, failed in shards), pattern
     return None
+
+
+def _shards_of(output: str) -> list[str]:
+    """Those that are there."""
+    folder, (stem, extension) = os.path.dirname(output), os.path.splitext(os.path.basename(output))
+    is_shard = re.compile(rf"{re.escape(stem)}-\d{{5,}}-of-\d{{5,}}{re.escape(extension)}").fullmatch
+    return [f"{folder}/{name}" for name in filter(is_shard, storage.names_in(folder))]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,6 +93,6 @@ def _write_shards(writer: _ShardWriter, files: list[InputFile], engine: Engine) 
     if writer.prediction.window is None:
         shards = engine.run_tasks("predict", groups, writer.of_rows, divider.cut, divider.most_tasks(groups))
     else:
-        pieces = sequence_pieces(writer.prediction, groups, engine)
+        pieces = sequence_pieces(writer.prediction, groups, engine.run_tasks, engine.scratch.folder)
         shards = engine.run_tasks("predict", pieces, writer.of_windows) if pieces else []
     return [shard for shard in shards if shard[1]] or shards[:1] or [writer.write("empty", [])]

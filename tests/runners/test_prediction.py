@@ -1,9 +1,11 @@
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import yaml
 
 import etl
 import transforms
@@ -13,7 +15,8 @@ from runners import cli
 from runners.prediction.inputs import find_input
 from runners.prediction.outputs import open_output
 from runners.prediction.predicting import predict_file
-from tests.support import cut_small, write
+from tests.power_cuts import synced_first
+from tests.support import cut_small, snapshot, write
 from transforms import DataError, JobError
 from transforms.prepared import Prepared
 
@@ -103,6 +106,48 @@ def test_a_runner_writes_shards_that_hold_each_row_once_in_order_with_its_positi
     assert found.index[found["error"].notna()].tolist() == [700]
     scalars = ["id", "up", "shade", "shade_probability", "error"]
     pd.testing.assert_frame_equal(found[scalars], expected[scalars], rtol=1e-5)
+
+
+@pytest.fixture
+def project(shop, shop_metrics, tmp_path):
+    """The shop's export, as if its source had been `data/**/*.csv` and shards in `more/`."""
+    export = shutil.copytree(shop.out / "export/1", tmp_path / "out/export/1")
+    job = yaml.safe_load((stored := export / "assets.extra/job.yaml").read_text())
+    paths = [f"{tmp_path}/data/**/*.csv", f"{tmp_path}/more/t-00000-of-00002.parquet", f"{tmp_path}/gone"]
+    stored.write_text(yaml.safe_dump(job | {"source": {"path": paths}}))
+    shop.frame[:3].to_csv(write(tmp_path / "in.csv", ""), index=False)
+    for name in ("data/a.csv", "more/t-00000-of-00002.parquet", "far/b.csv", "disk/c.csv"):
+        write(tmp_path / name, "mine")
+    for link, target in {"link": "data", "data/deep/b.csv": "far/b.csv", "data/disk": "disk"}.items():
+        (tmp_path / link).parent.mkdir(exist_ok=True)
+        (tmp_path / link).symlink_to(tmp_path / target)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("output", "flags", "cause"),
+    [
+        ("data/a.csv", [], "would be lost"),
+        ("link/a.csv", [], "would be lost"),
+        ("far/b.csv", [], "would be lost"),
+        ("more/t.parquet", ["--runner=direct"], "t-00000-of-00002.parquet is a file of the job's source"),
+        *((name, [], "would train on it") for name in ("data/p.csv", "link/new/P.CSV", "disk/p.csv", "gone/p.jsonl")),
+        ("data/p.csv", ["--runner=direct"], "would train on it"),
+        ("out/export/1/p.csv", [], "inside prepared data or an export"),
+        ("out/data/run-0123456789abcdef/rejected-0.jsonl", [], "inside prepared data or an export"),
+    ],
+)
+def test_predictions_neither_replace_nor_join_the_training_data(project, monkeypatch, capfd, output, flags, cause):
+    monkeypatch.chdir(project)
+    before = snapshot(project)
+    assert cli.run(["predict", "out", "in.csv", "--output", output, *flags]) == 2
+    assert cause in capfd.readouterr().err
+    assert snapshot(project) == before
+
+
+def test_predictions_may_lie_beside_the_source_and_are_synced_before_they_are_named(project, monkeypatch):
+    with synced_first(monkeypatch, project / "data/p.jsonl"):
+        assert predict_file(f"{project}/out", f"{project}/in.csv", f"{project}/data/p.jsonl", []) == (3, 0)
 
 
 def test_how_the_source_was_saved_applies_only_to_formats_that_share_it(tmp_path):
