@@ -2,7 +2,9 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
+from etl.cells.conventions import trained_conventions
 from etl.columns.names import MissingColumnError
 from etl.files.listing import InputFile
 from etl.read.reading import Reading, first_look_without
@@ -13,7 +15,7 @@ from transforms.fields import Field
 from transforms.files import storage
 from transforms.job import Job
 from transforms.job_changes import changes_to_transform
-from transforms.prepared import Prepared, Transform
+from transforms.prepared import Manifest, Prepared, Transform
 from transforms.terminal.progress import log
 from transforms.terminal.text import plain
 
@@ -30,26 +32,44 @@ def require_same_transform(job: Job, earlier: Prepared) -> None:
 
 def fields_as_prepared(transform: Transform, inputs_only: bool = False) -> dict[str, Field]:
     """In the forms and shapes that the graph takes."""
-    needed = transform.job.needed_fields()
+    needed, manifest = transform.job.needed_fields(), transform.manifest
     return {
-        name: dataclasses.replace(
-            needed[name],
-            form=entry["form"],
-            shape=tuple(entry["shape"]),
-            is_input=entry["input"],
-            takes_numbers=False,
-            as_stored=not entry.get("decoded"),
+        name: _as_prepared(
+            needed[name], entry if "decoded" in entry else entry | _implied_by_0_1(needed[name], manifest)
         )
-        for name, entry in transform.manifest["fields"].items()
+        for name, entry in manifest["fields"].items()
         if entry["input"] or not inputs_only
     }
+
+
+def _as_prepared(field: Field, entry: dict[str, Any]) -> Field:
+    return dataclasses.replace(
+        field,
+        form=entry["form"],
+        shape=tuple(entry["shape"]),
+        is_input=entry["input"],
+        takes_numbers=False,
+        as_stored=not entry.get("decoded"),
+        sign=entry.get("sign", ""),
+        is_yes_or_no=entry.get("yes_or_no", False),
+        is_local=entry.get("local", False),
+        earliest_year=entry.get("earliest_year"),
+    )
+
+
+def _implied_by_0_1(field: Field, manifest: Manifest) -> dict[str, Any]:
+    """How version 0.1 read a field, whose entry does not say."""
+    section, _, name = field.used_by[0].partition(".")
+    stats = manifest.get(section, {}).get(name, {})
+    is_yes_or_no = stats.get("min") in (0, 1) and stats.get("max") in (0, 1)
+    return {"yes_or_no": is_yes_or_no, "earliest_year": 1969 if field.form == "time" else None}
 
 
 def look_as_prepared(
     earlier: Transform, files: list[InputFile], request: Request, may_lack: Callable[[str], bool] = lambda _: False
 ) -> tuple[Reading, dict[str, MissingColumnError]]:
-    """The first look at new files. Where they leave a convention open, that of the earlier data holds."""
-    reading, absent = first_look_without(files, request, may_lack, earlier.manifest["conventions"])
+    """The first look at new files, which are read by the conventions of the earlier data if they are of its kind."""
+    reading, absent = first_look_without(files, request, may_lack, trained_conventions(earlier.manifest))
     return dataclasses.replace(reading, derived=frozenset(earlier.manifest["derived"])), absent
 
 

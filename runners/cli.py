@@ -10,6 +10,7 @@ from typing import NoReturn
 from runners import commands
 from runners.drafting import command as drafting
 from runners.serving import command as serving
+from runners.source_keys import add_source_flag
 from trainer import task
 from transforms.sections import SPLITS
 from transforms.terminal import console
@@ -60,6 +61,7 @@ def make_parser() -> argparse.ArgumentParser:
     _add_folder_arguments(add("inspect", commands.inspect, "show what was prepared, with a few records decoded"))
     _add_folder_arguments(drift := add("drift", commands.drift, "compare new data with the training split"))
     drift.add_argument("input", metavar="INPUT", help="a file or a glob, with the label fields or without")
+    add_source_flag(drift)
     _add_folder_arguments(add("report", commands.report, "write report.html anew"), has_json=False)
     serving.add_arguments(add("serve", serving.serve, "answer requests over HTTP with the newest export"))
     return parser
@@ -76,6 +78,7 @@ def _add_evaluation_arguments(parser: argparse.ArgumentParser) -> None:
     _add_folder_arguments(parser)
     explanation = "a labelled file or glob, or a folder prepared with --transform-from; by default, DIR's own data"
     parser.add_argument("input", metavar="INPUT", nargs="?", help=explanation)
+    add_source_flag(parser)
     parser.add_argument("--split", choices=SPLITS, help="of prepared data; by default test, or else the last there is")
     parser.add_argument("--by", metavar="FIELD", help="also score each value of this field, which may be any column")
 
@@ -110,6 +113,7 @@ def _add_prediction_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", metavar="DIR", help="a folder that `fullpass train` wrote, or an export")
     parser.add_argument("input", metavar="INPUT", help="a file or a glob, with the label fields or without")
     parser.add_argument("--output", required=True, metavar="FILE", help="a .csv, .jsonl or .parquet file")
+    add_source_flag(parser)
     parser.add_argument("--keep", default="", metavar="FIELD,...", help="input fields to copy into the output")
     _add_runner_arguments(parser, "direct, flink or dataflow: run as a Beam job, and write FILE in shards")
     console.add_common_flags(parser, job=False)

@@ -9,9 +9,11 @@ from typing import Any
 from runners.beam_options import beam_options
 from runners.report import Report
 from runners.results import Results
+from runners.source_keys import OF_NEW_FILES, cures_as_flags, keys_of_new_files
 from runners.summary import drift_summary, evaluation_summary, preparation_summary
 from trainer import task
 from trainer.fit.cluster import cluster_role
+from trainer.folders import check_training_folders
 from trainer.job_choice import require_heads
 from trainer.summary import trial_line, tuning_summary
 from transforms.errors import JobError
@@ -41,6 +43,8 @@ def run(arguments: argparse.Namespace) -> None:
     if cluster_role().workers > 1:
         cure = "Run `fullpass prepare` once, and then `fullpass train` on each worker"
         raise JobError(f"TF_CONFIG names a cluster, each of whose workers would prepare the data. {cure}.")
+    if not storage.is_url(folder := storage.absolute(arguments.job_dir or arguments.out)):
+        check_training_folders(folder)
     if _needs_keras_to_check(job):
         from trainer.fit.early_checks import check_objectives
 
@@ -76,35 +80,41 @@ def inspect(arguments: argparse.Namespace) -> None:
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
-    results = Results(arguments.out)
+    stated, results = keys_of_new_files(arguments.source), Results(arguments.out)
     from runners import evaluation
 
-    _print(evaluation.evaluate(results, arguments.input, arguments.split, arguments.by), evaluation_summary, arguments)
+    with cures_as_flags("evaluate", OF_NEW_FILES if arguments.input else ()):
+        found = evaluation.evaluate(results, arguments.input, arguments.split, arguments.by, stated)
+    _print(found, evaluation_summary, arguments)
 
 
+@cures_as_flags("drift", OF_NEW_FILES)
 def drift(arguments: argparse.Namespace) -> int:
+    stated = keys_of_new_files(arguments.source)
     from runners import drift
 
-    _print(found := drift.drift(Results(arguments.out).prepared, arguments.input), drift_summary, arguments)
+    _print(found := drift.drift(Results(arguments.out).prepared, arguments.input, stated), drift_summary, arguments)
     return DRIFTED if found["drifted"] else 0
 
 
+@cures_as_flags("predict", OF_NEW_FILES)
 def predict(arguments: argparse.Namespace) -> None:
     keep = [name.strip() for name in arguments.keep.split(",") if name.strip()]
     if arguments.workers and not arguments.runner:
         raise JobError("--workers needs a --runner, which writes the output in shards. Add --runner direct.")
     request, options = (arguments.out, arguments.input, arguments.output, keep), _options(arguments)
+    stated = keys_of_new_files(arguments.source)
     if arguments.runner:
         from runners.prediction.sharded import predict_shards
 
-        if (written := predict_shards(*request, options)) is None:
+        if (written := predict_shards(*request, options, stated)) is None:
             return
         rows, failed, output = written
     else:
         from runners.prediction.predicting import predict_file
 
         use_options(options)
-        (rows, failed), output = predict_file(*request), arguments.output
+        (rows, failed), output = predict_file(*request, stated), arguments.output
     print(f"Wrote {rows:,} row{'s' * (rows != 1)} to {plain(storage.shown(output))}.")
     if failed:
         log.warning(f"{failed:,} of them could not be read. They have empty outputs, and the cause under `error`.")

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from etl.borrowing import fields_as_prepared
+from etl.cells.conventions import trained_conventions
 from etl.cells.texts import tidy
 from etl.columns.names import MissingColumnError
 from etl.files.listing import InputFile
@@ -41,16 +42,16 @@ class _Seen:
     unseen: dict[str, collections.Counter[str]] = dataclasses.field(default_factory=dict)
 
 
-def drift(prepared: Prepared, given: str) -> dict[str, Any]:
+def drift(prepared: Prepared, given: str, stated: dict[str, Any] | None = None) -> dict[str, Any]:
     prepared.require_split("train")
     job = prepared.job
     fields = fields_as_prepared(prepared, inputs_only=True)
-    files, source = find_input(prepared, given, fields)
+    files, source = find_input(prepared, given, fields, stated)
     labels = tuple(source.fields.get(name, name) for name in job.needed_fields() if name not in fields)
     request = Request(source.without_lists(), fields, is_new=True, labels=labels)
     while True:
         try:
-            seen = _look_at(prepared, files, Reading(request, prepared.manifest["conventions"]))
+            seen = _look_at(prepared, files, Reading(request, {}, trained=trained_conventions(prepared.manifest)))
             break
         except MissingColumnError as error:
             request, _ = without_column(request, error, is_field)

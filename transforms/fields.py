@@ -31,7 +31,15 @@ class Field:
     time_format: str | None = None
     time_unit: str | None = None
     time_zone: str | None = None
-    """Says what an abbreviation with several meanings stands for."""
+    """As the job states it. Says what an abbreviation with several meanings stands for."""
+    earliest_year: int | None = None
+    """Years of two digits lie in the hundred years that begin with this one."""
+    is_local: bool | None = None
+    """Whether its times have no zone, so that one with a zone cannot be compared. None until the data has shown it."""
+    sign: str | None = None
+    """The currency sign or `%` that its numbers have, or the empty text. None until the data has shown it."""
+    is_yes_or_no: bool = False
+    """Whether its numbers are truth values, so that a single letter is one too."""
     shape: Shape | None = ()
     """The shape of one row's value, or for an image what it is brought to. None until the data has shown it."""
     takes_numbers: bool = False
@@ -69,7 +77,7 @@ class Field:
         for word in self.words.keys() & other.words.keys():
             if self.words[word] != other.words[word]:
                 raise ValueError(f"with two meanings for {quoted(word)}")
-        for option in ("separator", "time_format", "time_unit"):
+        for option in ("separator", "time_format", "time_unit", "earliest_year"):
             if len({getattr(self, option), getattr(other, option)} - {None}) > 1:
                 raise ValueError(f"with two values for `{option.removeprefix('time_')}`")
         return Field(
@@ -85,6 +93,7 @@ class Field:
             time_format=self.time_format or other.time_format,
             time_unit=self.time_unit or other.time_unit,
             time_zone=self.time_zone or other.time_zone,
+            earliest_year=self.earliest_year or other.earliest_year,
             shape=other.shape if self.shape is None else self.shape,
             takes_numbers=self.takes_numbers and other.takes_numbers,
             is_class=self.is_class and other.is_class,
@@ -94,4 +103,10 @@ class Field:
     def describe(self) -> dict[str, Any]:
         """The field's entry in the manifest."""
         entry = {"form": self.form, "dtype": self.dtype, "shape": list(self.shape or ()), "input": self.is_input}
-        return entry | {"decoded": not self.as_stored}
+        notation = {
+            "sign": self.sign,
+            "yes_or_no": self.is_yes_or_no,
+            "local": self.is_local,
+            "earliest_year": self.earliest_year,
+        }
+        return entry | {"decoded": not self.as_stored} | {key: value for key, value in notation.items() if value}

@@ -1,6 +1,7 @@
 """Converts the rows of one file into fields, and finds the rows that cannot be used."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Generator, Iterator
 from typing import Any
@@ -10,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.cells import images, media, numbers, sounds, tensors, texts, times
-from etl.cells.conventions import DAY_FIRST, DECIMAL, Conventions, FileConventions
+from etl.cells.conventions import DECIMAL, LIST_DECIMAL, Conventions, FileConventions, FileKind
+from etl.cells.evidence import Contrary, possible_typos
 from etl.columns import mixed
 from etl.columns.arrays import AmbiguityError, Reasons, WrongTypeError, flags, is_list, matches, meant, simplified
 from etl.columns.nested import hot_classes, single_values
 from etl.engines.stopping import stop_if_asked
-from etl.files.path_fields import fields_in_path
 from etl.sources.base import Fault, Reader, Rows
 from transforms.errors import DataError, quoted
 from transforms.fields import Field
@@ -29,22 +30,22 @@ _SHOWN_BYTES = 256
 
 
 class Converter:
-    def __init__(self, reader: Reader, usual: Conventions) -> None:
-        self.reader = reader
-        self.conventions = FileConventions(reader.request.fields.values(), reader.request.source.decimal, usual)
-        self.listing = media.Listing(reader.file.path)
+    def __init__(self, reader: Reader, usual: Conventions, trained: Conventions) -> None:
+        """`usual` are the conventions of the source's other files, and `trained` those of the training data."""
+        self.reader, request = reader, reader.request
+        self.conventions = FileConventions(request.fields.values(), request.source, _kind_of(reader), usual, trained)
+        self._rows_read = self._contrary_rows = 0
+        self._has_seen_all = False
+        self.listing = media.Listing(reader.file.home)
+        self.time_fields: set[str] = set()
+        """The fields of numbers in which times were found."""
         self.looks_ahead = True
         """Whether values with two readings make it search the file for ones that tell. A span's task must not."""
 
     def batches(self, span: Any = None) -> Generator[Rows, None, None]:
-        """The reader's rows with the fields from the file's path, few at a time where each may grow into an image."""
+        """The reader's rows, few at a time where each may grow into an image."""
         request = self.reader.request
-        in_path = {request.column_of(field) for field in request.fields.values()}.intersection(request.path_fields)
-        cells = fields_in_path(request.source.pattern or "", self.reader.file.path) if in_path else {}
-        for rows in self.reader.read(span):
-            rows = Rows(
-                rows.columns | {name: pa.repeat(cells[name], len(rows)) for name in in_path}, rows.places, rows.faults
-            )
+        for rows in self.reader.batches(span):
             media = [rows.columns[request.column_of(field)] for field in request.fields.values() if field.media]
             step = self.files_at_a_time() if any(map(_may_hold_files, media)) else max(len(rows), 1)
             for start in range(0, len(rows), step):
@@ -59,7 +60,23 @@ class Converter:
 
     def convert(self, rows: Rows) -> Rows:
         self.learn(rows)
-        return self.convert_as_settled(rows)
+        self._refuse_many_contrary(converted := self.convert_as_settled(rows))
+        return converted
+
+    def _refuse_many_contrary(self, rows: Rows) -> None:
+        """The file then has another convention, and its values with two readings would be misread."""
+        request = self.reader.request
+        contrary = [row for row, fault in rows.faults.items() if isinstance(fault.reason, Contrary)]
+        self._rows_read += len(rows)
+        self._contrary_rows += len(contrary)
+        allowed = 0 if request.is_new else request.source.max_rejected * self._rows_read
+        if self._contrary_rows > max(possible_typos(self._rows_read), allowed):
+            fault, others = rows.faults[row := min(contrary)], "the training data" if request.is_new else "the others"
+            raise DataError(
+                f"{self._file}: {self._contrary_rows:,} of {self._rows_read:,} rows are not written as {others}. "
+                f"Mend them, or state how the file is written.\n"
+                f"  row {rows.places[row]}, {quoted(fault.value)} in {quoted(fault.field)}: {fault.reason}"
+            )
 
     def convert_as_settled(self, rows: Rows) -> Rows:
         """By the conventions that are known, whatever these rows call for."""
@@ -105,24 +122,26 @@ class Converter:
 
     def detected(self) -> dict[str, Any]:
         """What was found out about the file that the job could have stated."""
-        found = self.reader.detected | self.conventions.settled
-        is_news = found.get(DECIMAL) == "," and not self.reader.request.source.decimal
-        return {key: value for key, value in found.items() if key != DECIMAL or is_news}
+        return self.reader.detected | self.conventions.detected()
 
     def learn(self, rows: Rows) -> None:
         """Settle the conventions that are still open, as far as these rows need them and the file tells."""
-        doubts = self._doubts(rows)
-        if self.looks_ahead and doubts - self.conventions.assumed.keys():
+        conventions = self.conventions
+        if not self._has_seen_all:
+            conventions.learn(functools.partial(self.written, rows))
+        if self.looks_ahead and not self._has_seen_all and (doubts := conventions.doubts):
+            conventions.evidence.clear()
             with contextlib.closing(self.batches()) as batches:
                 for others in batches:
-                    self._doubts(others)
-                    if not (doubts := doubts - self.conventions.settled.keys()):
-                        break
-        self.conventions.assume(doubts)
+                    conventions.learn(functools.partial(self.written, others))
+                    if doubts <= conventions.settled.keys():
+                        return
+            self._has_seen_all = True
+        conventions.conclude()
 
-    def _doubts(self, rows: Rows) -> set[str]:
-        column_of = self.reader.request.column_of
-        return self.conventions.learn(lambda field: _plain(mixed.as_texts(rows.columns[column_of(field)], None)))
+    def written(self, rows: Rows, field: Field) -> pa.Array:
+        """A field's single values, for a look at how they are written. Numbers among texts are left out."""
+        return _plain(mixed.as_texts(rows.columns[self.reader.request.column_of(field)], None))
 
     def _field(self, column: pa.Array, field: Field) -> tuple[pa.Array, Reasons]:
         if field.form == "raw":
@@ -132,10 +151,12 @@ class Converter:
         if field.form == "audio":
             return sounds.read_sounds(column, field, self.listing)
         if field.form == "tensor" or field.shape:
-            return tensors.read_tensors(column, field, self.listing)
+            return tensors.read_tensors(column, field, self.listing, self.conventions.get(LIST_DECIMAL))
         column, reasons = hot_classes(column, field.hot_size) if field.is_class else (column, [])
         if field.form == "number" or field.also_number:
-            column = mixed.as_texts(column, self.conventions.get(DECIMAL) or ".")
+            if (decimal := self.conventions.get(DECIMAL)) is None and not field.time_format:
+                self._refuse_doubtful(column, field)
+            column = mixed.as_texts(column, decimal or ".")
         if not field.separator:
             advice = "values; a list needs `separator`" if field.form == "text" else "numbers"
             column, several = single_values(column, advice)
@@ -161,18 +182,20 @@ class Converter:
             column = pc.if_else(is_named, column, pointed)
         return texts.read_texts(column, field.separator)
 
+    def _refuse_doubtful(self, column: pa.Array, field: Field) -> None:
+        """With the decimal mark open, a point is one, unless there is a reason to think that it separates thousands."""
+        if pa.types.is_string((written := _plain(mixed.as_texts(column, None))).type):
+            is_money = field.sign not in (None, "", "%", "‰")
+            is_suspect = is_money or self.conventions.kind.delimiter == ";" or DECIMAL in self.conventions.disputed
+            numbers.refuse_doubtful(numbers.without_sign(written, field.sign), ".," if is_suspect else ",")
+
     def _numbers(self, column: pa.Array, field: Field) -> tuple[np.ndarray, Reasons]:
-        decimal = self.conventions.get(DECIMAL)
-        if decimal is None and pa.types.is_string(column.type):
-            # Semicolons are what spreadsheets use where the point separates thousands.
-            delimiter = self.reader.request.source.delimiter or self.reader.detected.get("delimiter")
-            numbers.refuse_doubtful(column, ".," if delimiter == ";" else ",")
-        return numbers.read_numbers(column, field, decimal or ".")
+        return numbers.read_numbers(column, field, self.conventions.get(DECIMAL))
 
     def _times(self, column: pa.Array, field: Field) -> tuple[times.Times, Reasons]:
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
             column = texts.read_texts(column)[0]
-        return times.read_times(column, field, self.conventions.get(DAY_FIRST + field.name))
+        return times.read_times(column, field, self.conventions.date_order(field))
 
     def _instants(self, column: pa.Array, field: Field) -> tuple[np.ndarray, Reasons]:
         """Counts of a unit since 1970, from such counts or from times."""
@@ -181,10 +204,13 @@ class Converter:
         zone = field.time_zone if field.is_input else None
         if pa.types.is_temporal(column.type) or field.time_format:
             moments, reasons = self._times(column, field)
+            self.time_fields.add(field.name)
             return moments.as_seconds(zone) * per_second, reasons
         values, reasons = self._numbers(column, field)
         if reasons and (written := reasons[-1][0]).any():
             moments, reasons = self._times(pc.if_else(written, column, None), field)
+            if not np.isnat(moments.moments).all():
+                self.time_fields.add(field.name)
             values = np.where(written, moments.as_seconds(zone) * per_second, values)
         # No graph comes after a field that only orders the rows, and only such a one has numbers among its words.
         if gaps := [float(old) for old, new in field.words.items() if not (new or is_word(old))]:
@@ -203,6 +229,12 @@ class Converter:
         plain = pc.if_else(matches(trimmed, NUMBER), trimmed, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
         is_named = flags(meant(typed, dict.fromkeys(field.words, "")).is_null())
         return pc.if_else(is_named | (plain == values), typed, texts.read_texts(pa.array(values))[0]), reasons
+
+
+def _kind_of(reader: Reader) -> FileKind:
+    """A format is named as its reader's module is."""
+    delimiter = reader.request.source.delimiter or reader.detected.get("delimiter", ",")
+    return FileKind(type(reader).__module__.rpartition(".")[2], delimiter)
 
 
 def _plain(column: pa.Array) -> pa.Array:

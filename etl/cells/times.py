@@ -1,15 +1,18 @@
 """Dates and times, in their usual spellings or in a stated format."""
 
+import collections
 import contextlib
 import dataclasses
+import datetime
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.cells import zones
+from etl.cells.evidence import Contrary, Evidence
 from etl.columns.arrays import AmbiguityError, Reasons, WrongTypeError, flags, matches, meant
 from transforms.errors import JobError, quoted
 from transforms.fields import Field
@@ -37,9 +40,20 @@ _RESPELLED = {
     r"^((?:19|20)\d{6})(\d{6})$": r"\1t\2",
     r"^(\d{4})年(\d\d?)月(\d\d?)日": r"\1-\2-\3",
 }
-STATE_THE_ORDER = 'State which on the feature: `format: "%d/%m/%Y"` or `format: "%m/%d/%Y"`'
+STATE_THE_ORDER = 'State `date_order` in the source, as dmy or mdy, or on the feature a `format` such as "%d/%m/%Y"'
+_YEARS_AHEAD = 10
+"""A year of two digits that would lie further in the future than this may well be of the last century."""
 _NAT = np.datetime64("NaT", "us")
 FIRST, LAST = np.datetime64("0001-01-01", "us"), np.datetime64("9999-12-31T23:59:59.999999")
+
+
+class DateOrder(NamedTuple):
+    """What is known of dates such as 03/04/24."""
+
+    day_first: bool | None = None
+    year_last: bool = False
+    is_disputed: bool = False
+    """Whether some have the month first, so that not even those with full stops can be taken for day first."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,20 +78,51 @@ class Times:
         return np.where(np.isnat(moments), np.nan, moments.view(np.int64) / 1e6)
 
 
-def day_comes_first(columns: list[pa.Array]) -> tuple[bool | None, bool]:
-    """For dates such as 03/04/2024: the order that the others call for, where any does; and whether there are any."""
-    if not columns:
-        return None, False
-    texts = pc.ascii_lower(pc.utf8_trim_whitespace(pa.concat_arrays(columns).unique()))
-    rows, parts = _extract(texts, _YEAR_LAST)
+def day_evidence(texts: pa.Array) -> Evidence:
+    """On whether the day comes before the month."""
+    parts, counts = _numeric_dates(texts)
     first, second = parts["day"], parts["month"]
-    lead = int(((first > 12) & (second <= 12)).sum()) - int(((second > 12) & (first <= 12)).sum())
-    return lead > 0 if lead else None, bool(_doubtful(parts, texts.take(rows)).any())
+    votes = {True: counts[(first > 12) & (second <= 12)].sum(), False: counts[(second > 12) & (first <= 12)].sum()}
+    return Evidence(len(texts) - texts.null_count, counts[_may_be_swapped(parts)].sum(), +collections.Counter(votes))
 
 
-def read_times(array: pa.Array, field: Field, day_first: bool | None) -> tuple[Times, Reasons]:
+def year_evidence(texts: pa.Array) -> Evidence:
+    """On whether the year comes last. Only a `format` can put one of two digits first."""
+    parts, counts = _numeric_dates(texts)
+    doubtful = _may_be_reversed(parts)
+    votes = collections.Counter({True: counts[~doubtful].sum()})
+    return Evidence(
+        len(texts) - texts.null_count, counts[doubtful & (parts["day"] != parts["year"] % 100)].sum(), +votes
+    )
+
+
+def _numeric_dates(texts: pa.Array) -> tuple[dict[str, Any], np.ndarray]:
+    """The parts of each distinct date such as 03/04/24, and how often it occurs."""
+    distinct, counts = texts.filter(pc.match_substring_regex(texts, r"^\D*\d\d?[-/.]")).value_counts().flatten()
+    rows, parts = _extract(pc.ascii_lower(pc.utf8_trim_whitespace(distinct)), _YEAR_LAST)
+    return parts, counts.to_numpy()[rows]
+
+
+def have_zones(array: pa.Array, field: Field) -> np.ndarray:
+    """For each value that is a time."""
+    # Which day is meant does not matter here.
+    field = dataclasses.replace(field, earliest_year=2000)
+    found = [read_times(array, field, DateOrder(day_first, True))[0] for day_first in (True, False)]
+    return (found[0].in_utc | found[1].in_utc)[~(np.isnat(found[0].moments) & np.isnat(found[1].moments))]
+
+
+def read_times(array: pa.Array, field: Field, order: DateOrder) -> tuple[Times, Reasons]:
+    times, reasons = _read_times(array, field, order)
+    if not (field.is_local and times.in_utc.any()):
+        return times, reasons
+    reason = Contrary("it has a time zone, which the field's times have not; see `timezone`")
+    reasons = [*reasons, (times.in_utc & ~np.isnat(times.moments), reason)]
+    return Times(np.where(times.in_utc, _NAT, times.moments), times.in_utc), reasons
+
+
+def _read_times(array: pa.Array, field: Field, order: DateOrder) -> tuple[Times, Reasons]:
     if pa.types.is_timestamp(array.type) or pa.types.is_date(array.type):
-        times = _replaced(_from_arrow(array), field, day_first)
+        times = _replaced(_from_arrow(array), field, order)
         within = times.within_the_calendar()
         return within, [(np.isnat(within.moments) & ~np.isnat(times.moments), "not within the years 1 to 9999")]
     if pa.types.is_time(array.type):
@@ -87,13 +132,22 @@ def read_times(array: pa.Array, field: Field, day_first: bool | None) -> tuple[T
         raise WrongTypeError("times")
     distinct = meant(array, {"NaT": ""} | field.words).dictionary_encode(null_encoding="encode")
     texts, index = distinct.dictionary, distinct.indices.to_numpy()
-    times = _in_format(texts, field) if field.time_format else _in_any_spelling(texts, day_first, field.time_zone)
+    times = _in_format(texts, field) if field.time_format else _in_any_spelling(texts, field, order)
     unreadable = flags(texts.is_valid()) & np.isnat(times.moments)
+    reasons: Reasons = []
     if field.time_format:
-        reasons = [(unreadable, f"not a time in the format {field.time_format}")]
-    else:
+        reason = f"not a time in the format {field.time_format}"
+        reasons = [(unreadable & matches(texts, r"\d\d?[-/.]\d\d?[-/.]\d.*"), Contrary(reason)), (unreadable, reason)]
+    elif unreadable.any():
         counted = unreadable & matches(texts, NUMBER)
+        swapped = _in_any_spelling(
+            pc.if_else(unreadable, texts, None),
+            dataclasses.replace(field, earliest_year=2000),
+            DateOrder(not order.day_first, True),
+        )
+        order_of_others = f"not a date with the {'day' if order.day_first else 'month'} first; see `date_order`"
         reasons = [
+            (~np.isnat(swapped.moments), Contrary(order_of_others)),
             (counted, "a number, not a time; see `unit` and `format`"),
             (unreadable & matches(texts, r"\d\d?:\d\d.{0,9}"), 'a time with no date; state `format`, such as "%H:%M"'),
             (unreadable & matches(texts, r".*\b[CI]ST\b.*"), "its zone has several meanings; see `timezone`"),
@@ -108,12 +162,12 @@ def _from_arrow(array: pa.Array) -> Times:
     return Times(moments, np.full(len(array), zone is not None))
 
 
-def _replaced(times: Times, field: Field, day_first: bool | None) -> Times:
+def _replaced(times: Times, field: Field, order: DateOrder) -> Times:
     """`missing` and `replace` name texts, which a time that is stored as one must be compared with as times."""
     moments, in_utc = times.moments, times.in_utc
     for pair in field.words.items():
         with contextlib.suppress(AmbiguityError):
-            given = read_times(pa.array(pair), dataclasses.replace(field, words={}), day_first)[0]
+            given = _read_times(pa.array(pair), dataclasses.replace(field, words={}), order)[0]
             is_old = (times.moments == given.moments[0]) & (not pair[1] or not np.isnat(given.moments[1]))
             moments, in_utc = np.where(is_old, given.moments[1], moments), np.where(is_old, given.in_utc[1], in_utc)
     return Times(moments, in_utc)
@@ -129,6 +183,7 @@ def _in_format(texts: pa.Array, field: Field) -> Times:
     except (ValueError, re.error) as error:
         raise JobError(f"{field.used_by[0]}.format: {quoted(format_)} is not a strftime format: {error}") from None
     moments = parsed.dt.tz_localize(None).to_numpy().astype("datetime64[us]")
+    moments = _in_century(moments, "%y" in format_, texts, field)
     in_utc = np.full(len(texts), "%z" in format_.lower())
     # ISO 8601 is how `replace` puts a time in, how a sheet's date cells come, and what the export takes.
     is_iso = flags(pc.is_in(texts, pa.array(list(field.words.values()), pa.string())))
@@ -136,11 +191,11 @@ def _in_format(texts: pa.Array, field: Field) -> Times:
         is_iso |= np.isnat(moments) & matches(texts, r"\d{4}-\d\d-\d\d(?:[T ].*)?")
     if not is_iso.any():
         return Times(moments, in_utc)
-    iso = _in_any_spelling(pc.if_else(is_iso, texts, None), None, None)
+    iso = _in_any_spelling(pc.if_else(is_iso, texts, None), field, DateOrder())
     return Times(np.where(is_iso, iso.moments, moments), np.where(is_iso, iso.in_utc, in_utc))
 
 
-def _in_any_spelling(texts: pa.Array, day_first: bool | None, own_zone: str | None) -> Times:
+def _in_any_spelling(texts: pa.Array, field: Field, order: DateOrder) -> Times:
     for zone in (None, "UTC"):
         with contextlib.suppress(pa.ArrowInvalid):
             texts[:16].cast(pa.timestamp("us", zone))
@@ -152,8 +207,9 @@ def _in_any_spelling(texts: pa.Array, day_first: bool | None, own_zone: str | No
     for date in _DATES:
         rows, parts = _extract(lowered, date)
         if date == _YEAR_LAST:
-            _put_in_order(parts, day_first, texts.take(rows))
-        moments[rows] = zones.in_utc(_moments(parts), parts["zone"], own_zone)
+            _put_in_order(parts, order, texts.take(rows))
+        clocks = _in_century(_moments(parts), parts["short_year"], texts.take(rows), field)
+        moments[rows] = zones.in_utc(clocks, parts["zone"], field.time_zone)
         in_utc[rows] = flags(pc.not_equal(parts["zone"], "")) | (parts["sign"] != 0)
     return Times(moments, in_utc).within_the_calendar()
 
@@ -170,9 +226,11 @@ def _extract(texts: pa.Array, date: str) -> tuple[np.ndarray, dict[str, Any]]:
     raw["part"] = pc.utf8_rpad(pc.utf8_slice_codeunits(raw["part"], 0, 6), 6, "0")
     parts = {name: whole(name) for name in ("year", "month", "hour", "minute", "second", "part", "zone_h", "zone_m")}
     named = pa.array(_MONTH_NUMBERS.values()).take(pc.index_in(raw["month"], pa.array(_MONTH_NUMBERS.keys())))
-    century = np.where(parts["year"] < 69, 2000, 1900) * (pc.binary_length(raw["year"]).to_numpy() == 2)
+    short_year = pc.binary_length(raw["year"]).to_numpy() == 2
     return rows, parts | {
-        "year": parts["year"] + century,
+        "year": parts["year"] + np.where(parts["year"] < 69, 2000, 1900) * short_year,
+        "short_year": short_year,
+        "padded_day": pc.binary_length(raw["day"]).to_numpy() == 2,
         "month": parts["month"] + named.fill_null(0).to_numpy(),
         "day": whole("day", absent="1"),
         "am": flags(pc.starts_with(raw["half"], "a")),
@@ -183,18 +241,46 @@ def _extract(texts: pa.Array, date: str) -> tuple[np.ndarray, dict[str, Any]]:
     }
 
 
-def _doubtful(parts: dict[str, np.ndarray], texts: pa.Array) -> np.ndarray:
+def _may_be_swapped(parts: dict[str, np.ndarray]) -> np.ndarray:
     first, second = parts["day"], parts["month"]
-    # Nobody puts the month first with full stops between.
-    return (first != second) & (np.maximum(first, second) <= 12) & ~matches(texts, r"\D*\d+\..*")
+    return (first != second) & (np.maximum(first, second) <= 12) & (np.minimum(first, second) >= 1)
 
 
-def _put_in_order(parts: dict[str, np.ndarray], day_first: bool | None, texts: pa.Array) -> None:
-    if day_first is None and (doubtful := _doubtful(parts, texts)).any():
-        explanation = f"could have the day or the month first. {STATE_THE_ORDER}"
-        raise AmbiguityError(texts.filter(doubtful)[0].as_py(), explanation)
-    if day_first is False:
-        parts["day"], parts["month"] = parts["month"], parts["day"]
+def _may_be_reversed(parts: dict[str, np.ndarray]) -> np.ndarray:
+    """Whether the year could come first, as in 24/03/15."""
+    last = parts["year"] % 100
+    return parts["short_year"] & parts["padded_day"] & (parts["month"] <= 12) & (last >= 1) & (last <= 31)
+
+
+def _put_in_order(parts: dict[str, np.ndarray], order: DateOrder, texts: pa.Array) -> None:
+    if not order.year_last:
+        doubtful = _may_be_reversed(parts) & (parts["day"] != parts["year"] % 100)
+        cure = 'State `date_order` in the source, as dmy or mdy, or on the feature a `format` such as "%y/%m/%d"'
+        _refuse(texts, doubtful, f"could have the year first or last. {cure}")
+    if order.day_first is None:
+        # Hardly anybody puts the month first with full stops between.
+        is_clear = matches(texts, r"\D*\d+\..*") & (not order.is_disputed)
+        _refuse(texts, _may_be_swapped(parts) & ~is_clear, f"could have the day or the month first. {STATE_THE_ORDER}")
+    swap = parts["month"] > 12 if order.day_first is None else not order.day_first
+    parts["day"], parts["month"] = np.where(swap, [parts["month"], parts["day"]], [parts["day"], parts["month"]])
+
+
+def _in_century(moments: np.ndarray, is_short: np.ndarray | bool, texts: pa.Array, field: Field) -> np.ndarray:
+    """Years of two digits come as `strptime` reads them, from 1969 to 2068."""
+    is_short = is_short & ~np.isnat(moments)
+    months, years = moments.astype("datetime64[M]"), moments.astype("datetime64[Y]").view(np.int64) + 1970
+    if field.earliest_year is None:
+        cure = "State `earliest_year` on the feature, such as 1930, or write four digits; a `format` cannot tell"
+        is_far_ahead = is_short & (years > datetime.date.today().year + _YEARS_AHEAD)
+        _refuse(texts, is_far_ahead, f"could be in this century or the last. {cure}")
+        return moments
+    centuries = np.where(is_short, -((years - field.earliest_year) // 100), 0)
+    return months + centuries * 1200 + (moments - months)
+
+
+def _refuse(texts: pa.Array, doubtful: np.ndarray, explanation: str) -> None:
+    if doubtful.any():
+        raise AmbiguityError(texts[doubtful.argmax()].as_py(), explanation)
 
 
 def _moments(parts: dict[str, np.ndarray]) -> np.ndarray:

@@ -22,6 +22,9 @@ def first_look_with_preprocess(job: Job, files: list[InputFile], request: Reques
     needed, derived, has_analyzers = _trace(job, reading.fields, absent)
     _refuse_leaks(job, needed)
     marked = {name: dataclasses.replace(field, is_input=name in needed) for name, field in fields.items()}
+    if any(derived.intersection(head.sources) for head in job.heads.values()):
+        # A test file may lack what only heads use, but `preprocess` would make labels up from the gaps.
+        marked = {name: dataclasses.replace(f, used_by=(*f.used_by, "preprocess")) for name, f in marked.items()}
     request = dataclasses.replace(reading.request, fields=marked)
     return dataclasses.replace(reading, request=request, derived=derived, has_analyzers=has_analyzers)
 

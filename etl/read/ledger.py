@@ -7,6 +7,7 @@ import json
 from collections.abc import Sequence
 from typing import IO, Any, NoReturn
 
+from etl.sources import totals
 from etl.sources.base import Reader, Rows
 from transforms.errors import DataError
 from transforms.files import storage
@@ -34,13 +35,18 @@ class Rejections:
             merged.examples = part.examples | merged.examples
         return merged
 
+    @property
+    def unreadable(self) -> int:
+        """Rows of totals are set aside too, but nothing is wrong with them."""
+        return self.counts.total() - self.counts[totals.REASON]
+
     def commonest(self) -> list[dict[str, Any]]:
         common = self.counts.most_common(_SHOWN_REASONS)
         return [{"reason": reason, "rows": rows, "example": self.examples[reason]} for reason, rows in common]
 
     def refuse_if_too_many(self, rows_read: int, allowed: float) -> None:
-        rejected = self.counts.total()
-        if rejected <= allowed * rows_read and rejected < rows_read:
+        rejected = self.unreadable
+        if rejected <= allowed * rows_read and self.counts.total() < rows_read:
             return
         self.refuse(
             f"{rejected:,} of {rows_read:,} rows cannot be read, and source.max_rejected allows {allowed * 100:g}%."

@@ -2,16 +2,16 @@
 
 import contextlib
 import dataclasses
+import itertools
 import random
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
 
-from etl.cells import images, tensors
-from etl.cells.conventions import Conventions
+from etl.cells import images, notation, tensors
+from etl.cells.conventions import LIST_DECIMAL, Conventions
 from etl.cells.converter import Converter
-from etl.cells.media import Listing
 from etl.columns.arrays import is_list
 from etl.columns.names import MissingColumnError
 from etl.columns.nested import Nested, hot_size
@@ -26,6 +26,8 @@ from transforms.files import storage
 
 _FIRST_LOOK_BYTES = 2**20
 _FILES_TRIED = 20
+_BATCHES_TRIED = 16
+_VALUES_TRIED = 100
 _MIN_BATCH_BYTES = 2**12
 
 
@@ -42,9 +44,11 @@ class Reading:
     """Whether `preprocess` has any."""
     format: str | None = None
     """Of the first file."""
+    trained: Conventions = dataclasses.field(default_factory=dict)
+    """Those of the training data, which bind any new file of its format and delimiter."""
 
     def open(self, file: InputFile) -> Converter:
-        return Converter(open_reader(file, self.request), self.conventions)
+        return Converter(open_reader(file, self.request), self.conventions, self.trained)
 
     @property
     def fields(self) -> dict[str, Field]:
@@ -61,8 +65,9 @@ def first_look_without(
         try:
             return first_look(files, request, known), absent
         except MissingColumnError as error:
-            request, lacking = without_column(request, error, may_lack)
-            absent |= dict.fromkeys(lacking, error)
+            for each in (error, *error.others):
+                request, lacking = without_column(request, each, may_lack)
+                absent |= dict.fromkeys(lacking, each)
 
 
 def without_column(
@@ -79,16 +84,17 @@ def without_column(
 def first_look(files: list[InputFile], request: Request, known: Conventions | None = None) -> Reading:
     """Find the fields' shapes and the source's conventions, and any fault that the first rows already show.
 
-    `known` are the conventions of earlier data, for those that these files leave open.
+    `known` are the conventions of the training data, where these files are read for its transform.
     """
-    looking = dataclasses.replace(request, is_first_look=True, batch_bytes=_FIRST_LOOK_BYTES)
+    looking = dataclasses.replace(request, batch_bytes=_FIRST_LOOK_BYTES)
     file, converter, rows = _first_readable(files, Reading(looking, {}))
     for other in {each.split: each for each in reversed(files) if each.split != file.split}.values():
         open_reader(other, request)
     fields = {name: _settled_field(field, converter, rows, files, looking) for name, field in request.fields.items()}
-    request = dataclasses.replace(request, fields=fields)
-    usual = (known or {}) | _usual_conventions(Reading(request, {}), file, rows, files)
-    (converter := Reading(request, usual).open(file)).looks_ahead = False
+    fields |= _with_notations(fields, converter, rows, files)
+    request, trained = dataclasses.replace(request, fields=fields), known or {}
+    usual = _usual_conventions(Reading(request, {}, trained=trained), file, rows, files)
+    (converter := Reading(request, usual, trained=trained).open(file)).looks_ahead = False
     has_media = any(field.media for field in fields.values())
     converted = converter.convert(rows := rows.cut(0, converter.files_at_a_time()) if has_media else rows)
     # A short list of paths may stand for much work, which should still be spread over the workers.
@@ -97,7 +103,7 @@ def first_look(files: list[InputFile], request: Request, known: Conventions | No
         request = dataclasses.replace(request, batch_bytes=max(int(request.batch_bytes / growth / 2), _MIN_BATCH_BYTES))
     elif not has_media:
         request = dataclasses.replace(request, batch_bytes=int(request.batch_bytes * widening(len(fields))))
-    return Reading(request, usual, format=format_of(file.path, request.source, request.columns))
+    return Reading(request, usual, format=format_of(file.path, request.source, request.columns), trained=trained)
 
 
 def first_rows(batches: Any) -> Any:
@@ -125,15 +131,40 @@ def _first_readable(files: list[InputFile], reading: Reading) -> tuple[InputFile
 def _usual_conventions(reading: Reading, file: InputFile, rows: Rows, files: list[InputFile]) -> Conventions:
     """Those of the first file. Where it leaves one open that it needs, as one day's file may, others are asked."""
     (converter := reading.open(file)).learn(rows)
-    usual, needed = converter.conventions.settled, converter.conventions.assumed.keys()
+    first = converter.conventions
+    usual = first.kind.describe() | first.settled
+    pooled = {key: found for key, found in first.evidence.items() if found.doubtful or found.votes}
     for other in _spread(files, but=file):
-        if needed <= usual.keys():
+        if pooled.keys() <= usual.keys():
             break
         (converter := reading.open(other)).looks_ahead = False
-        if rows := first_rows(converter.batches()):
+        if converter.conventions.kind == first.kind and (rows := first_rows(converter.batches())):
             converter.learn(rows)
-            usual = {key: value for key, value in converter.conventions.settled.items() if key in needed} | usual
+            for key in pooled.keys() - usual.keys():
+                pooled[key] += converter.conventions.evidence[key]
+                if (value := pooled[key].verdict(is_complete=True)) is not None:
+                    usual[key] = value
     return usual
+
+
+def _with_notations(fields: dict[str, Field], first: Converter, rows: Rows, files: list[InputFile]) -> dict[str, Field]:
+    """By the first rows, and by more where a field has few written values in them."""
+
+    def later_rows() -> Iterator[Rows]:
+        yield from itertools.islice(first.batches(), 1, _BATCHES_TRIED)
+        others = Reading(first.reader.request, {})
+        yield from filter(None, (first_rows(others.open(file).batches()) for file in _spread(files, first.reader.file)))
+
+    seen = {name: notation.Notations() for name, field in fields.items() if notation.is_open(field)}
+    waiting = set(seen)
+    for some in itertools.chain([rows], later_rows()):
+        for name in list(waiting):
+            seen[name] += notation.notations_in(column := first.written(some, fields[name]), fields[name])
+            if seen[name].total() >= _VALUES_TRIED or not pa.types.is_string(column.type):
+                waiting.remove(name)
+        if not waiting:
+            break
+    return {name: notation.with_notation(fields[name], found) for name, found in seen.items()}
 
 
 def _spread(files: list[InputFile], but: InputFile) -> list[InputFile]:
@@ -147,7 +178,7 @@ def _settled_field(field: Field, first: Converter, rows: Rows, files: list[Input
     def candidates() -> Iterator[tuple[Converter, Rows]]:
         yield first, rows
         for file in [first.reader.file, *_spread(files, but=first.reader.file)]:
-            converter = Reading(dataclasses.replace(looking, is_first_look=False), {}).open(file)
+            converter = Reading(looking, {}).open(file)
             yield from ((converter, later) for later in converter.batches())
 
     def has_values(candidate: tuple[Converter, Rows]) -> bool:
@@ -157,11 +188,12 @@ def _settled_field(field: Field, first: Converter, rows: Rows, files: list[Input
     is_open = field.shape is None or field.is_class
     converter, found = next(filter(has_values, candidates()), (first, rows)) if is_open else (first, rows)
     with converter.explained(found, field) as column:
-        return _settled(field, column, converter.listing, converter.reader.has_fixed_types)
+        return _settled(field, column, converter)
 
 
-def _settled(field: Field, column: pa.Array, listing: Listing, has_fixed_types: bool) -> Field:
+def _settled(field: Field, column: pa.Array, converter: Converter) -> Field:
     """The field with its shape, and with the form that is cheapest to carry where the job leaves a choice."""
+    listing, has_fixed_types = converter.listing, converter.reader.has_fixed_types
     if field.is_class and is_list(column):
         # [0, 1] alone could be a vector or two classes, so the first rows say which for all.
         size = hot_size(column)
@@ -172,7 +204,7 @@ def _settled(field: Field, column: pa.Array, listing: Listing, has_fixed_types: 
         return dataclasses.replace(field, form="number")
     if field.shape is not None:
         return field
-    nested, _ = tensors.take_apart(column, field, listing)
+    nested, _ = tensors.take_apart(column, field, listing, converter.conventions.get(LIST_DECIMAL))
     shape = nested.usual_shape(may_vary=field.form == "tensor")
     if field.form == "tensor":
         return dataclasses.replace(field, shape=shape)

@@ -40,8 +40,8 @@ class RejectionWatch:
 
     def check(self, task: str, rejections: Rejections, rows_read: int, new: int) -> None:
         """After a batch with this many rejected rows."""
-        rejected = rejections.counts.total()
-        has_grown = int(math.log(rejected + 1, 1.2)) > int(math.log(rejected - new + 1, 1.2))
+        rejected = rejections.unreadable
+        has_grown = int(math.log(rejected + 1, 1.2)) > int(math.log(max(rejected - new, 0) + 1, 1.2))
         if not has_grown or rejected <= self.allowed * rows_read:
             return
         storage.write_bytes(f"{self.folder}/{task}_{rejected:015}", b"")

@@ -1,6 +1,7 @@
 """Delimited text. Every cell is read as text, so that no guess about a column's type can change a value."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from etl.files.listing import InputFile
 from etl.sources import totals
 from etl.sources.base import Fault, ListedColumn, Reader, Request, Rows
 from etl.text.dialect import cells_in, detect_dialect
-from etl.text.encoding import DAMAGE
 from etl.text.records import Syntax, without_space_before_quotes
+from etl.text.spacing import single_spaced
+from etl.text.stray_quotes import swallowing_record
 from etl.text.text_file import LINE_ENDS, ByteRange, Run, TextFile
 from transforms import limits
 from transforms.errors import DataError
@@ -62,7 +64,7 @@ class CsvReader(Reader):
         return self._text.estimated_marks(*LINE_ENDS)
 
     def spans(self) -> Iterator[ByteRange | None]:
-        if self._places and self._text.can_be_cut:
+        if self._dialect.names and self._text.can_be_cut:
             yield from self._text.ranges(self._syntax, self.request.batch_bytes, self._dialect.skip)
         else:
             yield None
@@ -71,22 +73,37 @@ class CsvReader(Reader):
         return self._text.sampled_ranges(self._syntax, self.request.batch_bytes, self._dialect.skip, count)
 
     def read(self, span: ByteRange | None) -> Iterator[Rows]:
-        if self._places:
+        if self._dialect.names:
             for run in self._text.runs(self._syntax, self.request.batch_bytes, self._dialect.skip, span):
                 if len(rows := self._rows(run)):
                     yield rows
 
     def _rows(self, run: Run) -> Rows:
+        table, texts, lines, reasons = self._cells(run, [*self._places.values(), *self._spare_places()])
+        columns = {name: table[str(place)].combine_chunks() for name, place in self._places.items()}
+        reasons |= dict.fromkeys(self._repeated_headers(columns, texts, lines), "it repeats the header")
+        reasons |= dict.fromkeys(self._totals_among(run, texts, lines), totals.REASON)
+        for place in self._spare_places():
+            filled = pc.not_equal(pc.utf8_trim_whitespace(table[str(place)]), "")
+            reasons |= dict.fromkeys(pc.indices_nonzero(filled).to_pylist(), "it has a value after the last column")
+        faults = {int(row): Fault(why, texts[row].as_py().decode().rstrip("\r\n")) for row, why in reasons.items()}
+        return Rows(columns, lines, faults)
+
+    def _cells(self, run: Run, places: Iterable[int]) -> tuple[pa.Table, pa.Array, np.ndarray, dict[int, str]]:
+        """These columns of the rows; each row's text and line; and by row, why it has no cells."""
         records = run.records
+        self._refuse_swallowed_rows(run)
         is_row = self._which_are_rows(run)
         texts = records.as_array()
         texts = texts if is_row.all() else texts.filter(is_row)
+        texts = single_spaced(texts) if self._dialect.is_aligned else texts
         row_of_record = np.cumsum(is_row) - 1
         reasons = {row_of_record[index]: "a quote is never closed" for index in records.unclosed if is_row[index]}
 
         is_parsed = np.ones(len(texts), bool)
         is_parsed[list(reasons)] = False
-        table, miscounted = self._parse(_joined(texts.filter(is_parsed) if reasons else texts), records.irregular)
+        data = _joined(texts.filter(is_parsed) if reasons else texts)
+        table, miscounted = self._parse(data, places, records.irregular)
         parsed_rows = np.flatnonzero(is_parsed)
         for index, cells in miscounted.items():
             reasons[parsed_rows[index]] = f"it has {cells} cell{'s' * (cells != 1)}, not {self._dialect.width}"
@@ -96,20 +113,15 @@ class CsvReader(Reader):
             raise DataError(f"{storage.shown(self.file.path)}, line {run.first_line}: {cause}. Check their quotes.")
         if reasons:
             table = table.take(pa.array(np.cumsum(is_parsed) - 1, mask=~is_parsed))
+        return table, texts, run.first_line + records.lines[:-1][is_row], reasons
 
-        columns = {name: table[str(place)].combine_chunks() for name, place in self._places.items()}
-        lines = run.first_line + records.lines[:-1][is_row]
-        reasons |= dict.fromkeys(self._repeated_headers(columns, texts, lines), "it repeats the header")
-        if run.is_last and self._ends_with_totals(texts, lines):
-            reasons[len(texts) - 1] = totals.REASON
-        for place in self._spare_places():
-            filled = pc.not_equal(pc.utf8_trim_whitespace(table[str(place)]), "")
-            reasons |= dict.fromkeys(pc.indices_nonzero(filled).to_pylist(), "it has a value after the last column")
-        for column in columns.values() if DAMAGE.encode() in records.data else ():
-            damaged = pc.indices_nonzero(pc.match_substring(column, DAMAGE)).to_pylist()
-            reasons |= dict.fromkeys(damaged, f"it is not valid {self._text.encoding or 'utf-8'}; see `encoding`")
-        faults = {int(row): Fault(why, texts[row].as_py().decode().rstrip("\r\n")) for row, why in reasons.items()}
-        return Rows(columns, lines, faults)
+    def _refuse_swallowed_rows(self, run: Run) -> None:
+        if (index := swallowing_record(run.records, self._dialect)) is not None:
+            first, after = run.first_line + run.records.lines[index : index + 2]
+            cause = f"a quote opens here and closes on line {after - 1}, and the lines in that cell look like rows"
+            cure = 'Write a cell that begins with a quote as """big", or remove the quote'
+            other = "If they are one cell, save the table as Parquet or JSON Lines"
+            raise DataError(f"{storage.shown(self.file.path)}, line {first}: {cause}. {cure}. {other}.")
 
     def _which_are_rows(self, run: Run) -> np.ndarray:
         """Which records are neither comments nor blank."""
@@ -126,7 +138,7 @@ class CsvReader(Reader):
             return pc.match_substring_regex(texts, f'^(?:[{characters}]|"")*$').to_numpy(zero_copy_only=False)
 
         has_no_value = made_of(rf"\s\x1a\x{separator.hex()}")
-        if self._dialect.width == 1 or self.request.keeps_every_row:
+        if self._dialect.width == 1 or (self.request.keeps_every_row and not self._dialect.is_aligned):
             # Here a row of empty cells is a row of missing values, unless only such rows follow it.
             trailing = np.logical_and.accumulate(has_no_value[::-1])[::-1] & run.is_last
             has_cells = pc.match_substring(texts, separator).to_numpy(zero_copy_only=False)
@@ -136,7 +148,7 @@ class CsvReader(Reader):
     def _repeated_headers(self, columns: dict[str, pa.Array], texts: pa.Array, lines: np.ndarray) -> list[int]:
         """The rows that are headers, as files that were joined end to end have them."""
         names = self._dialect.names
-        if len(names) < 2:
+        if len(names) < 2 or not columns:
             return []
         spellings = pa.array([spelling for name in names for spelling in (name, f"\ufeff{name}", f'\ufeff"{name}"')])
         first, *others = columns.values()
@@ -155,20 +167,34 @@ class CsvReader(Reader):
                 raise DataError(f"{place}: {cause}. Give the files that were joined one by one, as a list or a glob.")
         return found
 
-    def _ends_with_totals(self, texts: pa.Array, lines: np.ndarray) -> bool:
-        has_rows_above = len(lines) and lines[-1] > self._dialect.skip + 1
-        if not has_rows_above or self._dialect.width < 2 or self.request.keeps_every_row:
-            return False
-        label = totals.totals_label(cells_in(texts[-1].as_py().decode(), self._dialect.delimiter))
-        as_first_cell = rf'^\W*{label}[" ]*(?:\x{self._dialect.delimiter.encode().hex()}|\s*$)'
-        return bool(label) and not pc.any(pc.match_substring_regex(texts[:-1], as_first_cell)).as_py()
+    def _totals_among(self, run: Run, texts: pa.Array, lines: np.ndarray) -> list[int]:
+        if self._dialect.width < 2 or self.request.keeps_every_row or not len(lines):
+            return []
+        label = totals.label_pattern(rf"\r\n\x{self._dialect.delimiter.encode().hex()}")
+
+        def has_label(data: bytes) -> bool:
+            return pc.match_substring_regex(pa.array([data], pa.large_binary()).view(pa.large_string()), label)[
+                0
+            ].as_py()
+
+        if not has_label(run.records.data):
+            return []
+        most_rows = math.inf if run.is_last and has_label(texts[-1].as_py()) else totals.SHEET_ROWS
+        found = totals.totals_in(totals.Search(self.file, repr(self._dialect), most_rows, self._all_columns))
+        return np.flatnonzero(np.isin(lines, list(found))).tolist()
+
+    def _all_columns(self) -> totals.Table:
+        for run in self._text.runs(self._syntax, _MAX_HEAD_BYTES // 4, self._dialect.skip):
+            table, _, lines, _ = self._cells(run, range(min(self._dialect.width, totals.MOST_COLUMNS)))
+            if len(lines):
+                yield lines, [column.combine_chunks() for column in table.columns]
 
     def _spare_places(self) -> range:
         return range(len(self._dialect.names), self._dialect.width)
 
-    def _parse(self, data: pa.Buffer, irregular: bool) -> tuple[pa.Table, dict[int, int]]:
+    def _parse(self, data: pa.Buffer, places: Iterable[int], irregular: bool) -> tuple[pa.Table, dict[int, int]]:
         """The cells of the rows that have the right number of them, and how many each other row has."""
-        names = [str(place) for place in sorted({*self._places.values(), *self._spare_places()})]
+        names = [str(place) for place in sorted(set(places)) or [0]]
         schema = pa.schema([(name, pa.string()) for name in names])
         miscounted: dict[int, int] = {}
         if irregular:

@@ -7,8 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.files.listing import InputFile
-from etl.sources.base import Fault, Reader, Request, Rows
-from etl.text.encoding import DAMAGE
+from etl.sources.base import Reader, Request, Rows
 from etl.text.records import Syntax
 from etl.text.text_file import LINE_ENDS, ByteRange, TextFile
 
@@ -39,7 +38,5 @@ class TextReader(Reader):
         for run in self._text.runs(Syntax(), self.request.batch_bytes, self._skip, span):
             lines, places = run.filled_lines(self.request.source.comment)
             texts = pc.utf8_rtrim(lines.cast(pa.string()), "\r\n")
-            damaged = pc.indices_nonzero(pc.match_substring(texts, DAMAGE)).to_pylist()
-            faults = {row: Fault("it is not valid text; see `encoding`", texts[row].as_py()) for row in damaged}
             if len(texts):
-                yield Rows(dict.fromkeys(self._names, texts), places, faults)
+                yield Rows(dict.fromkeys(self._names, texts), places)

@@ -1,6 +1,5 @@
 """One sheet of an Excel workbook, read row by row with openpyxl."""
 
-import collections
 import datetime
 import itertools
 import re
@@ -22,7 +21,8 @@ from transforms.errors import DataError, listed, quoted, suggestion
 from transforms.files import storage
 from transforms.values.spelling import as_text
 
-_MAX_ROWS = 2**20  # Excel's own
+_MAX_ROWS = totals.SHEET_ROWS
+_ROWS_SUMMED = 1000
 _CELL_BYTES = 256  # about what a cell takes as Python objects
 _ESCAPED = re.compile(r"_x(00[01][0-9A-Fa-f])_")  # a control character, which openpyxl leaves as the file spells it
 
@@ -46,6 +46,7 @@ class XlsxReader(Reader):
         self._sheet = self._choose(headers)
         names, self.lines_above_rows, titles_above = headers[self._sheet]
         advice = f"\nThat is the sheet {quoted(self._sheet)}; source.sheet names another." * (len(sheets) > 1)
+        self._width = len(names)
         self._places = self.locate(names, advice) if names else {}
         if len(sheets) > 1 and not source.sheet:
             self.detected["sheet"] = self._sheet
@@ -56,9 +57,9 @@ class XlsxReader(Reader):
         return _MAX_ROWS
 
     def read(self, span: None) -> Iterator[Rows]:
-        if not self._places:
+        if not self._width:
             return
-        step = max(self.request.batch_bytes // (_CELL_BYTES * len(self._places)), 1)
+        step = max(self.request.batch_bytes // (_CELL_BYTES * max(len(self._places), 1)), 1)
         with open_workbook(self.file.path) as workbook:
             rows = self._wanted_cells(workbook)
             while batch := list(itertools.islice(rows, step)):
@@ -98,12 +99,10 @@ class XlsxReader(Reader):
         only_seem_blank = {int(name.lstrip(string.ascii_uppercase)) for name in uncalculated}
         for (letter, first), last in merged.items():
             only_seem_blank.update(range(first, min(last, _MAX_ROWS) + 1) if letter in letters else ())
-        labels: collections.Counter[str | None] = collections.Counter()
-        rows = itertools.chain(self._rows(sheet, self.lines_above_rows, only_seem_blank), [(0, ())])
-        for (number, cells), (following, _) in itertools.pairwise(rows):
+        for number, cells in self._rows(sheet, self.lines_above_rows, only_seem_blank):
             values, fault = [], None
-            labels[label := totals.totals_label(cell.value for cell in cells)] += 1
-            if label and not following and labels[label] == 1 and not self.request.keeps_every_row:
+            label = next(filter(totals.is_label, (cell.value for cell in cells)), None)
+            if label and not self.request.keeps_every_row and number in self._totals():
                 fault = Fault(totals.REASON, label)
             for index, (letter, place) in enumerate(zip(letters, self._places.values(), strict=True)):
                 cell = cells[place] if place < len(cells) else None
@@ -120,6 +119,20 @@ class XlsxReader(Reader):
                     value = None
                 values.append(value)
             yield number, values, fault
+
+    def _totals(self) -> frozenset[int]:
+        layout = f"{self._sheet} {self.lines_above_rows}"
+        return totals.totals_in(totals.Search(self.file, layout, _MAX_ROWS, self._all_columns))
+
+    def _all_columns(self) -> totals.Table:
+        width = min(self._width, totals.MOST_COLUMNS)
+        with open_workbook(self.file.path) as workbook:
+            rows = self._rows(workbook.sheets[self._sheet], self.lines_above_rows)
+            while batch := dict(itertools.islice(rows, _ROWS_SUMMED)):
+                texts = (
+                    [_text(row[at].value) if at < len(row) else None for row in batch.values()] for at in range(width)
+                )
+                yield np.array(list(batch)), [pa.array(column, pa.string()) for column in texts]
 
     def _rows(self, sheet: Any, skip: int, also: Container[int] = ()) -> Iterator[tuple[int, tuple[Any, ...]]]:
         """By number: those that are not blank, and `also` these."""

@@ -7,8 +7,12 @@ import io
 import itertools
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
 
 from etl.columns.names import loose_name
+from etl.text.spacing import single_spaced
 from transforms import limits
 from transforms.sections import Source
 
@@ -27,6 +31,17 @@ class Dialect:
     """Lines before the first row of data."""
     title_lines: int = 0
     has_header: bool = True
+    is_aligned: bool = False
+    """Whether any run of spaces and tabs is one delimiter."""
+
+
+class _Reading(NamedTuple):
+    names_found: int
+    fitting_rows: int
+    dialect: Dialect
+
+    def fit(self) -> tuple[int, int, int]:
+        return self.names_found, self.fitting_rows, self.dialect.width * self.dialect.has_header
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,14 +58,29 @@ def detect_dialect(head: str, source: Source, wanted: Sequence[str], labels: Seq
     delimiters: Sequence[str] = DELIMITERS
     if skip < len(lines) and (declared := re.fullmatch(r'"?sep=([^\r\n])"?\s*', lines[skip], re.IGNORECASE)):
         delimiters, skip = [declared[1]], skip + 1
-    readings = []
-    for delimiter in [source.delimiter] if source.delimiter else delimiters:
-        rows = _parse(lines, skip, delimiter, source.comment)
+
+    def reading(of_lines: list[str], delimiter: str) -> _Reading:
+        rows = _parse(of_lines, skip, delimiter, source.comment)
         if source.columns:
-            readings.append(_with_given_names(rows, delimiter, skip, source.columns, labels))
-        else:
-            readings.append(_with_header(rows, delimiter, skip, wanted, search=source.skip is None))
-    return max(readings, key=lambda reading: reading[0])[1]
+            return _with_given_names(rows, delimiter, skip, source.columns, labels)
+        return _with_header(rows, delimiter, skip, wanted, search=source.skip is None)
+
+    delimiters = [source.delimiter] if source.delimiter else delimiters
+    best = max((reading(lines, delimiter) for delimiter in delimiters), key=_Reading.fit)
+    if delimiters not in (DELIMITERS, [" "]):
+        return best.dialect
+    squeezed = single_spaced(pa.array(lines, pa.string())).cast(pa.string()).to_pylist()
+    aligned = reading(squeezed, " ")
+    if delimiters == [" "]:
+        # Two spaces in a row may also have an empty cell between them.
+        has_runs = any(line.rstrip("\r\n") != other[:-1] for line, other in zip(lines, squeezed, strict=True))
+        is_better = has_runs and aligned[:2] >= best[:2]
+    else:
+        # Texts have spaces too, so these count only where no other delimiter does.
+        has_more_rows = aligned.names_found == best.names_found and aligned.fitting_rows > 2 * best.fitting_rows
+        is_table = 2 * aligned.fitting_rows > min(sum(map(bool, map(str.strip, lines[skip:]))), _SAMPLED_ROWS)
+        is_better = is_table and (aligned.names_found > best.names_found or has_more_rows)
+    return dataclasses.replace(aligned.dialect, is_aligned=True) if is_better else best.dialect
 
 
 def cells_in(record: str, delimiter: str) -> list[str]:
@@ -81,7 +111,7 @@ def _parse(lines: list[str], skip: int, delimiter: str, comment: str | None) -> 
             line += 1
             continue
         reader = csv.reader(
-            itertools.islice(lines, line, None), delimiter=delimiter, skipinitialspace=True, strict=True
+            itertools.islice(lines, line, None), delimiter=delimiter, skipinitialspace=delimiter != " ", strict=True
         )
         try:
             if lines[line].count(delimiter) > limits.COLUMNS:
@@ -95,30 +125,30 @@ def _parse(lines: list[str], skip: int, delimiter: str, comment: str | None) -> 
     return rows
 
 
-def _with_header(
-    rows: list[_Row], delimiter: str, skip: int, wanted: Sequence[str], search: bool
-) -> tuple[tuple[int, ...], Dialect]:
+def _with_header(rows: list[_Row], delimiter: str, skip: int, wanted: Sequence[str], search: bool) -> _Reading:
     if not rows:
-        return (0,), Dialect(delimiter, [], 0, skip)
+        return _Reading(0, 0, Dialect(delimiter, [], 0, skip))
     index = header_among([row.cells for row in rows], wanted) if search else 0
     header = rows[index]
+    if delimiter == " " and header.cells[0] == "#" and len(rows[-1].cells) == len(header.cells) - 1 > 0:
+        header = dataclasses.replace(header, cells=header.cells[1:])  # as NumPy writes it
     names = _without_trailing_blanks(header.cells)
     width = _width(rows[index + 1 :], len(names), len(header.cells))
     titles = header.first_line - 1 - skip if index else 0
     agreeing = sum(len(row.cells) == width for row in rows) if width > 1 else 0
-    return (_found(header.cells, wanted), agreeing, width), Dialect(delimiter, names, width, header.last_line, titles)
+    return _Reading(_found(header.cells, wanted), agreeing, Dialect(delimiter, names, width, header.last_line, titles))
 
 
 def _with_given_names(
     rows: list[_Row], delimiter: str, skip: int, columns: list[str], labels: Sequence[str]
-) -> tuple[tuple[int, ...], Dialect]:
+) -> _Reading:
     if rows and set(map(loose_name, _without_trailing_blanks(rows[0].cells))) <= set(map(loose_name, columns)):
-        _, dialect = _with_header(rows, delimiter, skip, columns, search=False)
-        return (len(rows) + 1,), dialect
+        return _with_header(rows, delimiter, skip, columns, search=False)
     unlabelled = [name for name in columns if name not in labels]
     names = unlabelled if rows and _usual_width([row.cells for row in rows]) == len(unlabelled) else columns
     width = _width(rows, len(names), len(names))
-    return (sum(len(row.cells) == width for row in rows),), Dialect(delimiter, names, width, skip, has_header=False)
+    fitting = sum(len(row.cells) == width for row in rows) if width > 1 or delimiter != " " else 0
+    return _Reading(0, fitting, Dialect(delimiter, names, width, skip, has_header=False))
 
 
 def _usual_width(rows: list[list[str]]) -> int:

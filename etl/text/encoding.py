@@ -1,18 +1,12 @@
-"""Brings text in any encoding to UTF-8."""
+"""Text is UTF-8, or in the encoding that its byte order mark or the job states."""
 
 import codecs
-import re
 from typing import IO
 
 import pyarrow as pa
 
 from transforms.errors import DataError
 from transforms.files import storage
-
-DAMAGE = "\ufdd0"
-"""Stands for bytes that are no character. It is a noncharacter itself, so no real text has it."""
-
-codecs.register_error("fullpass.mark", lambda error: (DAMAGE, getattr(error, "end", 0)))
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -21,16 +15,24 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8",
 }
+_SAMPLE_BYTES = 2**16
+
+# Bytes that are no character stay invalid in UTF-8, so that `require_utf8` finds their line.
+codecs.register_error("fullpass.keep_invalid", lambda error: ("\udcff", getattr(error, "end", 0)))
 
 
-def declared_encoding(head: bytes) -> str | None:
-    """The encoding that a file's first bytes give away."""
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    if re.match(rb"(?s)([^\0]\0){4}", head):
-        return "utf-16-le"
-    return "utf-16-be" if re.match(rb"(?s)(\0[^\0]){4}", head) else None
+class EncodingError(DataError):
+    """`sample` is the text from the first line that cannot be read."""
+
+    def __init__(self, message: str, sample: bytes = b"") -> None:
+        super().__init__(message)
+        self.sample = sample
+
+
+def encoding_of(head: bytes, stated: str | None) -> str:
+    """By a file's first bytes."""
+    marked = next((encoding for mark, encoding in _MARKS.items() if head.startswith(mark)), None)
+    return marked or (stated if stated not in (None, "utf-8-sig") else None) or "utf-8"
 
 
 class Utf8Stream:
@@ -38,44 +40,37 @@ class Utf8Stream:
 
     def __init__(self, stream: IO[bytes], encoding: str) -> None:
         self._stream = stream
-        self._decoder = codecs.getincrementaldecoder(encoding)("fullpass.mark")
+        self._decoder = codecs.getincrementaldecoder(encoding)("fullpass.keep_invalid")
 
     def read(self, size: int) -> bytes:
         while True:
             block = self._stream.read(size)
             text = self._decoder.decode(block, final=len(block) < size)
             if text or not block:
-                return text.encode()
+                return text.encode(errors="surrogateescape")
 
 
-def ensure_utf8(data: bytes, path: str, may_guess: bool) -> tuple[bytes, str]:
-    """The data as valid UTF-8, and the encoding that it turned out to be in."""
+def require_utf8(data: bytes, path: str, first_line: int, encoding: str) -> None:
     try:
         pa.array([data], pa.large_binary()).view(pa.large_string()).validate(full=True)
-        return data, "utf-8"
     except pa.ArrowInvalid:
-        text = data.decode("utf-8", "fullpass.mark")
-    damaged = text.count(DAMAGE)
-    intact = len(text) - len(text.encode("ascii", "ignore")) - damaged
-    if intact >= damaged or not may_guess:
-        return text.encode(), "utf-8"
-    # Files that were joined may differ from line to line.
-    lines = [(line, _is_utf8(line)) for line in (data.splitlines(keepends=True) if intact else [data])]
-    # Western text has its accents one or two at a time; other scripts come in long runs.
-    runs = (run for line, is_utf8 in lines if not is_utf8 for run in re.findall(rb"[\x80-\xff]{3,}", line))
-    if 3 * sum(map(len, runs)) > damaged:
-        cure = "State it as `encoding` in the source, such as windows-1251, shift_jis or gbk"
-        raise DataError(f"{storage.shown(path)}: the text is in neither UTF-8 nor Windows-1252. {cure}.")
-    decoded = (line if is_utf8 else line.decode("cp1252", "fullpass.mark").encode() for line, is_utf8 in lines)
-    return b"".join(decoded), "windows-1252"
+        try:
+            data.decode()
+        except UnicodeDecodeError as error:
+            *above, own = data[: error.start + 1].splitlines()
+            start = error.start + 1 - len(own)
+            raise not_valid(path, first_line + len(above), encoding, data[start : start + _SAMPLE_BYTES]) from None
+
+
+def not_valid(path: str, line: int, encoding: str, sample: bytes) -> EncodingError:
+    cure = "State the file's `encoding` in the source, such as windows-1252, windows-1250 or shift_jis"
+    return EncodingError(f"{storage.shown(path)}, line {line}: this is not {encoding.upper()} text. {cure}.", sample)
 
 
 def whole_text(content: bytes, path: str, stated: str | None) -> str:
     """A small file's text, without a byte order mark."""
-    encoding = stated or declared_encoding(content)
-    text = content.decode(encoding, "fullpass.mark") if encoding else ensure_utf8(content, path, True)[0].decode()
-    return text.removeprefix("\ufeff")
-
-
-def _is_utf8(line: bytes) -> bool:
-    return line.decode(errors="ignore").encode() == line
+    encoding = encoding_of(content, stated)
+    try:
+        return content.decode(encoding).removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        raise not_valid(path, content.count(b"\n", 0, error.start) + 1, encoding, content) from None

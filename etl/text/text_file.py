@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.files import streams
-from etl.text.encoding import Utf8Stream, declared_encoding, ensure_utf8
+from etl.text.encoding import Utf8Stream, encoding_of, not_valid, require_utf8
 from etl.text.records import Syntax, TextRecords, find_records
 from transforms import limits
 from transforms.errors import DataError
@@ -60,18 +60,14 @@ class TextFile:
             head = stream.read(16)
         if head.startswith((b"PAR1", b"\x89HDF", b"\x93NUMPY", b"\xd0\xcf\x11\xe0")):
             raise DataError(f"{storage.shown(path)} is not a text file. Check `format` in the source.")
-        self.encoding = "utf-8" if encoding == "utf-8-sig" else encoding or declared_encoding(head)
-        self.detected: dict[str, Any] = {}
-        if not encoding and not self._is_utf8:
-            self.detected["encoding"] = self.encoding
-
-    @property
-    def _is_utf8(self) -> bool:
-        return self.encoding in (None, "utf-8")
+        self.encoding = encoding_of(head, encoding)
+        if self.encoding == "utf-8" and head.count(0) > 2:  # as in UTF-16 with no byte order mark
+            raise not_valid(path, 1, self.encoding, head)
+        self.detected: dict[str, Any] = {} if encoding or self.encoding == "utf-8" else {"encoding": self.encoding}
 
     @property
     def can_be_cut(self) -> bool:
-        return self._is_utf8 and not self.compression
+        return self.encoding == "utf-8" and not self.compression
 
     def head(self, size: int) -> tuple[str, bool]:
         """The first lines, and whether they are all."""
@@ -82,14 +78,16 @@ class TextFile:
     def blocks(self, size: int) -> Iterator[str]:
         """All of the text, cut anywhere."""
         with self._in_utf8() as stream:
-            data = stream.read(max(size, 4)).removeprefix(codecs.BOM_UTF8)
+            data, line = stream.read(max(size, 4)).removeprefix(codecs.BOM_UTF8), 1
             while True:
                 ahead = stream.read(size)
                 whole = data.rstrip(_NOT_ASCII) if ahead else data
                 if ahead and len(data) > limits.LINE_BYTES:
                     raise too_long(self.path, None)
                 if whole:
-                    yield self._valid(whole).decode()
+                    require_utf8(whole, self.path, line, self.encoding)
+                    yield whole.decode()
+                    line += whole.count(b"\n")
                 if not ahead:
                     return
                 data = data[len(whole) :] + ahead
@@ -135,21 +133,14 @@ class TextFile:
         """The records of a range, or else all that follow the first `skip` lines, about `size` bytes at a time."""
         for place, records in [self._read(within, syntax)] if within else self._scan(syntax, size, skip):
             whole = records.data[: records.bounds[-1]]
-            data = self._valid(whole)
-            records = dataclasses.replace(records, data=data) if data is whole else find_records(data, syntax, True)
-            yield Run(records, place.first_line, place.is_last)
-
-    def _valid(self, data: bytes) -> bytes:
-        data, encoding = ensure_utf8(data, self.path, may_guess=self.encoding is None)
-        if encoding != "utf-8":
-            self.detected["encoding"] = encoding
-        return data
+            require_utf8(whole, self.path, place.first_line, self.encoding)
+            yield Run(dataclasses.replace(records, data=whole), place.first_line, place.is_last)
 
     @contextlib.contextmanager
     def _in_utf8(self) -> Iterator[IO[bytes] | Utf8Stream]:
         with streams.open_plain(self.path, self.compression) as plain:
             try:
-                yield plain if self.encoding is None or self._is_utf8 else Utf8Stream(plain, self.encoding)
+                yield plain if self.encoding == "utf-8" else Utf8Stream(plain, self.encoding)
             except UnicodeError as error:
                 cause = f"cannot be read as {self.encoding}: {error}"
                 raise DataError(f"{storage.shown(self.path)} {cause}. Check `encoding` in the source.") from None

@@ -3,10 +3,13 @@
 import contextlib
 from typing import Any
 
+import chardet
+
 from etl.cells import numbers
 from etl.columns.arrays import AmbiguityError, WrongTypeError
 from etl.files.listing import list_files
 from etl.files.path_fields import pattern_names
+from etl.text.encoding import EncodingError
 from runners.drafting import names
 from runners.drafting.draft import Draft, Entry, counted
 from runners.drafting.features import feature_for
@@ -27,6 +30,18 @@ _FEWEST_STEPS = 5
 
 def draft_job(inputs: list[str], predict: str, stated: dict[str, Any]) -> Draft:
     """`inputs` are absolute paths or globs, and `stated` keys of the source."""
+    try:
+        return _draft(inputs, predict, stated)
+    except EncodingError as error:
+        if "encoding" in stated or not (encoding := chardet.detect(error.sample, prefer_superset=True)["encoding"]):
+            raise
+        line = error.sample.decode(encoding, "replace").splitlines()[0]
+    draft = _draft(inputs, predict, stated | {"encoding": encoding.lower()})
+    draft.state("encoding", encoding.lower(), f"the text is not UTF-8, so check that {quoted(line)} is right")
+    return draft
+
+
+def _draft(inputs: list[str], predict: str, stated: dict[str, Any]) -> Draft:
     layout = find_layout(inputs, predict, stated)
     draft = Draft(layout.parts, notes=layout.notes)
     if "pattern" in draft.parts[0].keys() - stated:
@@ -69,16 +84,17 @@ def _sampled_values(layout: Layout) -> tuple[Sample, dict[str, Values]]:
 def _settle_decimal(draft: Draft, values: dict[str, Values]) -> None:
     """A job finds the mark by itself, but stops where no value tells."""
     figures = [each.written_figures() for each in values.values()]
-    found, matters = numbers.decimal_mark(figures)
-    decimal = draft.parts[0].get("decimal") or found
-    for texts in figures if matters and not decimal else ():
+    evidence = numbers.mark_evidence(figures)
+    decimal = draft.parts[0].get("decimal") or evidence.verdict(is_complete=True)
+    for texts in figures if evidence.doubtful and not decimal else ():
         try:
-            numbers.refuse_doubtful(texts, ",")
+            numbers.refuse_doubtful(texts, ".," if evidence.leader == "," else ",")
         except AmbiguityError as doubt:
-            draft.state("decimal", ".", f"no value tells the decimal mark, so check how {quoted(doubt.value)} is meant")
+            remark = f"too few values tell the decimal mark, so check how {quoted(doubt.value)} is meant"
+            draft.state("decimal", decimal := ".", remark)
             break
     for each in values.values():
-        each.decimal = decimal or "."
+        each.decimal = decimal
 
 
 def _choose_features(draft: Draft, layout: Layout, values: dict[str, Values]) -> None:

@@ -10,7 +10,7 @@ from etl.sources.base import Reader
 from runners.drafting.opening import opened
 from transforms.values.spelling import NO_NUMBER, is_word
 
-_FIGURES = re.compile(r"[-+(]?[.,]?\d[\d.,:/ eET+-]*[)Z]?")
+_FIGURES = re.compile(r"[-+(]?[$€£¥]?[.,]?\d[\d.,:/ eET+-]*[)Z%€]?")
 _COMPARED_ROWS = 1000
 
 
@@ -21,10 +21,6 @@ def numbered(count: int) -> list[str]:
 def header_keys(reader: Reader, keys: dict[str, Any], labels: list[str]) -> dict[str, Any]:
     """`columns` and `skip`, where the first row is data or has a name twice."""
     names = [column.name for column in reader.list_columns()]
-    is_spaced = len(names) == 1 and len(cells := names[0].split(" ")) > 1 and not any(map(is_word, cells))
-    if is_spaced and "delimiter" in reader.options and "delimiter" not in keys:
-        spaced = {"delimiter": " "}  # as NumPy writes a matrix
-        return spaced | header_keys(opened(reader.file, keys | spaced), keys | spaced, labels)
     places = numbered(len(names))
     below = keys | {"columns": places, "skip": reader.lines_above_rows}
     if not (rows := first_rows(opened(reader.file, below, places).read(None))):

@@ -19,7 +19,7 @@ _FEW_WORDS = 10
 _SELDOM, _SELDOM_AMONG_AMOUNTS = 0.002, 0.02
 """Shares of rows that may be rejected for a word among numbers. Codes lose nothing as a category, so take fewer."""
 _SENTINELS = (-9999, -999, -99, 999, 9999, 99999, 999999)
-_WITH_A_UNIT = re.compile(r"[-+(]?(?:[$€£¥₹] ?-?[\d.,]+|[\d., ]+ ?(?:[%$€£¥₹]|[a-zA-Zµ°]{1,3}))\)?")
+_WITH_A_UNIT = re.compile(r"[-+(]?[\d., ]+ ?[a-zA-Zµ°]{1,3}\)?")
 
 
 def is_numeric(values: Values) -> bool:
@@ -35,7 +35,7 @@ def is_numeric(values: Values) -> bool:
 
 
 def has_units(values: Values) -> bool:
-    """As `$12.50` and `40%` have, which no number is read from."""
+    """As `12.5 kg` has, which no number is read from."""
     texts = list(values.counts)[:1000]
     units = collections.Counter(re.sub(r"[-+()\d., ]", "", text) for text in filter(_WITH_A_UNIT.fullmatch, texts))
     return len(texts) > FEW and max(units.values(), default=0) > 0.9 * len(texts)

@@ -27,7 +27,7 @@ def text_feature(values: Values) -> Entry:
     elif separator := list_separator(counts):
         entry.options["separator"] = separator
     elif has_units(values):
-        entry.left_out = f"a number is not read with a unit or sign, as in {quoted(next(iter(counts)))}"
+        entry.left_out = f"a number is not read with a unit, as in {quoted(next(iter(counts)))}"
     elif is_free_text(counts):
         entry.options["type"] = "text"
     elif present > 8 and len(counts) > present * (0.5 if names.hints_at(values.name, names.IDENTIFIER) else 0.9):

@@ -1,7 +1,7 @@
 """Finds times: stored as such, written out, or counted from 1970."""
 
+import datetime
 import itertools
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,9 +18,11 @@ _TRIED = 2000
 _READABLE = 0.995
 _CLOCKS = ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p", "%H:%M:%S.%f")
 _NOT_DETECTED = (*_CLOCKS, "%m/%Y", "%b-%y", "%Y-%m-%d-%H", "%Y-%m-%d-%H-%M-%S", "%Y:%m:%d %H:%M:%S")
-_DAY_FIRST = [
-    f"%d{mark}%m{mark}{year}{clock}"
-    for mark, year, clock in itertools.product("/-", ("%y", "%Y"), ["", *(f" {clock}" for clock in _CLOCKS)])
+_ORDERS = [
+    order.replace("/", mark) + clock
+    for order, mark, clock in itertools.product(
+        ("%d/%m/%y", "%d/%m/%Y", "%m/%d/%y", "%m/%d/%Y", "%y/%m/%d"), "/-.", ["", *(f" {clock}" for clock in _CLOCKS)]
+    )
 ]
 _YEAR = 365.25 * 86400
 
@@ -40,25 +42,38 @@ def time_feature(values: Values) -> Entry | None:
         return None
     weights = np.array([values.counts[text] for text in texts.to_pylist()])
 
-    def reads(format_: str | None, day_first: bool | None = None) -> bool:
-        found, _ = times.read_times(texts, Field(values.name, "time", time_format=format_), day_first)
-        return bool(np.average(~np.isnat(found.moments), weights=weights) >= _READABLE)
+    day_first, year_last = (weigh(values.texts).verdict(True) for weigh in (times.day_evidence, times.year_evidence))
+    order, century = times.DateOrder(day_first, bool(year_last)), datetime.date.today().year - 99
 
-    options: dict[str, Any] = {"type": "datetime"}
+    def read(format_: str | None, earliest_year: int | None = century) -> np.ndarray:
+        field = Field(values.name, "time", time_format=format_, earliest_year=earliest_year)
+        return times.read_times(texts, field, order)[0].moments
+
+    def reads(format_: str | None) -> bool:
+        return bool(np.average(~np.isnat(read(format_)), weights=weights) >= _READABLE)
+
+    def years(format_: str) -> int:
+        return len(np.unique(read(format_).astype("datetime64[Y]")))
+
+    entry, format_ = Entry(values.name, {"type": "datetime"}), None
     try:
-        if reads(None, times.day_comes_first([pa.array(written)])[0]):
-            return Entry(values.name, options)
+        if not reads(None):
+            has_marks = matches(texts, r".*\w[-:/]\d.*").mean() > 0.5
+            if not (has_marks and (format_ := next(filter(reads, _NOT_DETECTED), None))):
+                return None
     except AmbiguityError:
-        format_ = next(filter(reads, _DAY_FIRST), None)
-        doubt = "no date tells whether the day or the month is first: check `format`"
-        return (
-            Entry(values.name, options | {"format": format_}, doubt)
-            if format_
-            else Entry(values.name, options, "", doubt)
-        )
-    has_marks = matches(texts, r".*\w[-:/]\d.*").mean() > 0.5
-    format_ = next(filter(reads, _NOT_DETECTED), None) if has_marks else None
-    return Entry(values.name, options | {"format": format_}) if format_ else None
+        # Days that are taken for years spread over more of them.
+        if not (format_ := min(filter(reads, _ORDERS), key=years, default=None)):
+            entry.left_out = "no date tells the order of day, month and year: state `format`"
+            return entry
+        entry.remark = "no date tells the order of day, month and year: check `format`"
+    entry.options |= {"format": format_} if format_ else {}
+    try:
+        read(format_, earliest_year=None)
+    except AmbiguityError:
+        entry.options["earliest_year"] = century
+        entry.remark = "; ".join(filter(None, [entry.remark, "no date tells its century: check `earliest_year`"]))
+    return entry
 
 
 def _unit(name: str, numbers: np.ndarray) -> str | None:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.cells import numbers
+from etl.cells import notation, numbers
 from etl.cells.texts import read_texts, tidy
 from etl.columns import mixed
 from etl.columns.arrays import WrongTypeError, flags, is_list, matches, simplified
@@ -27,8 +27,8 @@ class Values:
     def __init__(self, name: str, pieces: list[tuple[InputFile, pa.Array]]) -> None:
         self.name, self.pieces = name, pieces
         self.rows = sum(len(column) for _, column in pieces)
-        self.decimal = "."
-        """The source's, which is set once all fields have been asked."""
+        self.decimal: str | None = None
+        """The source's, which is set once all fields have been asked, if they settle it."""
 
     @functools.cached_property
     def nested(self) -> list[Nested]:
@@ -55,7 +55,7 @@ class Values:
     @functools.cached_property
     def stored(self) -> pa.Array:
         """In `stored_type`."""
-        columns = [simplified(mixed.as_texts(column, self.decimal))[0] for column in self._singles]
+        columns = [simplified(mixed.as_texts(column, self.decimal or "."))[0] for column in self._singles]
         kind = self.stored_type
         if pa.types.is_string(kind):
             return pc.utf8_trim_whitespace(pa.concat_arrays([read_texts(column)[0] for column in columns]))
@@ -72,9 +72,14 @@ class Values:
             if self.is_written:
                 columns = [simplified(mixed.as_texts(column, None))[0] for column in self._singles]
                 texts = pa.concat_arrays([read_texts(column)[0] for column in columns])
+                texts = numbers.without_sign(texts, self._as_field(texts).sign)
                 if 2 * matches(texts, _FIGURES).sum() > flags(pc.not_equal(texts, "")).sum():
                     return texts
         return pa.array([], pa.string())
+
+    def _as_field(self, column: pa.Array) -> Field:
+        field = Field(self.name, "number")
+        return notation.with_notation(field, notation.notations_in(column, field))
 
     @functools.cached_property
     def texts(self) -> pa.Array:
@@ -103,8 +108,9 @@ class Values:
     @functools.cached_property
     def _as_numbers(self) -> tuple[np.ndarray, np.ndarray]:
         with contextlib.suppress(WrongTypeError):
-            if not self.is_written or matches(self.stored, _FIGURES).any():
-                values, reasons = numbers.read_numbers(self.stored, Field(self.name, "number"), self.decimal)
+            field = self._as_field(self.stored)
+            if not self.is_written or field.sign or matches(self.stored, _FIGURES).any():
+                values, reasons = numbers.read_numbers(self.stored, field, self.decimal)
                 is_word = reasons[-1][0] if reasons else np.zeros(self.rows, bool)
                 return np.where(np.isfinite(values), values, np.nan), is_word
         return np.full(self.rows, np.nan), np.zeros(self.rows, bool)

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from etl.borrowing import fields_as_prepared
+from etl.cells.conventions import trained_conventions
 from etl.cells.converter import Converter
 from etl.files.listing import InputFile, match_files, zip_files
 from etl.read.reading import Reading
@@ -28,40 +29,39 @@ _OF_ONE_FORMAT = ("skip", "comment", "encoding", "delimiter")
 """Keys of a source that say how its own files were saved, and would misread those of another format."""
 
 
-def fields_to_answer(export: Export) -> dict[str, Field]:
-    """Those that the export takes, and those that order its windows."""
-    placing = placing_fields(export.job, export.job.needed_fields())
-    ordering = {name: field for name, field in placing.items() if name in (ENTITY, ORDER)}
-    return fields_as_prepared(export, inputs_only=True) | ordering
-
-
 def plan_reading(
     export: Export, given: str, keep: list[str], stated: dict[str, Any] | None = None
 ) -> tuple[list[InputFile], Reading]:
     """As the job's source is read, but only the fields that the export takes and that order its windows."""
     job, manifest = export.job, export.manifest
-    fields = fields_to_answer(export)
+    needed = job.needed_fields()
+    fields = fields_as_prepared(export, inputs_only=True)
+    fields |= {name: field for name, field in placing_fields(job, needed).items() if name in (ENTITY, ORDER)}
     fields |= {COPIED + name: Field(name, "raw", ("--keep",)) for name in keep}
     files, source = find_input(export, given, [field.name for field in fields.values()], stated)
-    labels = tuple(source.fields.get(name, name) for name in job.needed_fields() if name not in fields)
+    labels = tuple(source.fields.get(name, name) for name in needed if name not in fields)
     request = Request(source.without_lists(), fields, is_new=True, keeps_every_row=True, labels=labels)
-    return files, Reading(request, manifest["conventions"])
+    return files, Reading(request, {}, trained=trained_conventions(manifest))
 
 
 def find_input(
     transform: Transform, given: str, wanted: Iterable[str], stated: dict[str, Any] | None = None
 ) -> tuple[list[InputFile], Source]:
-    """The files that INPUT names, and the job's source as it applies to them."""
+    """The files that INPUT names, and the job's source as it applies to them, with the keys that are `stated`."""
     source, manifest = transform.job.source, transform.manifest
     if source.zipped:
+        if stated:
+            raise JobError("--source does not apply to zipped sources. Give files that are written as those were.")
         return _zipped_files(source, given, set(wanted))
     files, as_read = _files(source, given, [source.fields.get(name, name) for name in manifest["fields"]])
+    as_read = as_read.model_copy(update={"format": (stated or {}).get("format") or as_read.format})
     formats = {manifest["format"], as_read.format}
     if len(formats) > 1 and not formats & {None, "text"}:
         # Beside `columns`, `skip` passes over a header that a sheet and its CSV both have.
         kept = {"skip": source.skip} if source.columns and formats == {"csv", "xlsx"} else {}
         as_read = as_read.model_copy(update=dict.fromkeys(_OF_ONE_FORMAT) | kept)
-    return files, as_read.model_copy(update=stated)
+    # These are among the training's conventions, which hold only for files of its format and delimiter.
+    return files, as_read.model_copy(update={"decimal": None, "date_order": None} | (stated or {}))
 
 
 def _files(source: Source, given: str, columns: Iterable[str] = ()) -> tuple[list[InputFile], Source]:

@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from etl.borrowing import fields_as_prepared
-from etl.cells.conventions import Conventions
+from etl.cells.conventions import Conventions, trained_conventions
 from etl.cells.converter import Converter
 from etl.cells.media import Listing, UnreadableError
 from etl.columns.arrays import AmbiguityError, WrongTypeError, flags
 from etl.files.listing import InputFile
 from etl.sources.base import Reader, Request, Rows
 from etl.staged.files import joined
-from runners.serving.columns import SEND_BYTES, column_of, holds_arrays
+from runners.serving.columns import SEND_BYTES, column_of, field_named, holds_arrays
 from runners.serving.instances import Cells
 from runners.serving.protocol import RequestError
 from transforms import limits
@@ -36,7 +36,7 @@ class _SentRows(Reader):
     extensions = ()
 
     def __init__(self, request: Request, rows: Rows) -> None:
-        super().__init__(InputFile("the request", 0, "train", ""), request)
+        super().__init__(InputFile("the request", 0, "train"), request)
         self._rows = rows
 
     def estimated_rows(self) -> float:
@@ -49,15 +49,16 @@ class _SentRows(Reader):
 class _SentConverter(Converter):
     """For the rows of a request from `start` to `stop`. Its errors speak to a client, who cannot change the job."""
 
-    def __init__(self, request: Request, usual: Conventions, cells: Cells, start: int, stop: int) -> None:
+    def __init__(self, request: Request, trained: Conventions, cells: Cells, start: int, stop: int) -> None:
         self._cells, self._start, columns = cells, start, {}
-        for name, field in request.fields.items():
+        for name, values in cells.columns.items():
             try:
-                columns[name] = column_of(cells.columns[name][start:stop], field)
+                columns[name] = column_of(values[start:stop], field_named(request.fields, name))
             except WrongTypeError as needed:
                 raise self._refusal(start, name, f"it needs {needed}") from None
         self.rows = Rows(columns, np.arange(start, stop))
-        super().__init__(_SentRows(request, self.rows), usual)
+        super().__init__(_SentRows(request, self.rows), {}, {})
+        self.conventions.settled |= trained
         self.listing = _NoFiles("")
 
     def whole(self, converted: Rows) -> pa.RecordBatch:
@@ -80,14 +81,15 @@ class _SentConverter(Converter):
 
 
 class Conversion:
-    """A request is read as `predict` would read a file of its rows."""
+    """A request is read by the conventions of the training data, which no value in it can change."""
 
-    def __init__(self, export: Export) -> None:
+    def __init__(self, export: Export, ordering: dict[str, Field] | None = None) -> None:
+        """`ordering` are the fields that put a window's steps in order, which the export may not take."""
         job, manifest = export.job, export.manifest
-        self.fields = fields_as_prepared(export, inputs_only=True)
+        self.fields = fields_as_prepared(export, inputs_only=True) | (ordering or {})
         source = job.source.without_lists().model_copy(update={"fields": {}, "pattern": None, "delimiter": None})
         self._request = Request(source, self.fields, is_new=True, compact=job.preprocess is None)
-        self._conventions = manifest["conventions"]
+        self._conventions = trained_conventions(manifest)
         self._has_arrays = any(map(holds_arrays, self.fields.values()))
 
     def can_share(self, cells: Cells) -> bool:
@@ -95,8 +97,8 @@ class Conversion:
         return not self._has_arrays and not _has_files(cells)
 
     def together(self, requests: list[Cells]) -> list[pa.RecordBatch]:
-        """Much faster than each `alone`, and the same unless it fails: only the training's conventions are used."""
-        columns = {name: [value for cells in requests for value in cells.columns[name]] for name in self.fields}
+        """Much faster than each `alone`, and the same unless it fails."""
+        columns = {name: [value for cells in requests for value in cells.columns[name]] for name in requests[0].columns}
         ends = list(itertools.accumulate(map(len, requests)))
         converter = self._converter(Cells(columns), 0, ends[-1])
         batch = converter.whole(converter.convert_as_settled(converter.rows))
@@ -107,7 +109,7 @@ class Conversion:
         step, batches, size = 1 if _has_files(cells) else len(cells), [], 0
         for start in range(0, len(cells), step):
             converter = self._converter(cells, start, start + step)
-            batches.append(converter.whole(converter.convert(converter.rows)))
+            batches.append(converter.whole(converter.convert_as_settled(converter.rows)))
             if (size := size + batches[-1].nbytes) > _DECODED_BYTES:
                 cause = f"{cells.place(start)}: decoded, the request is larger than {limits.in_units(_DECODED_BYTES)}"
                 raise RequestError(f"{cause}. Send several requests.", 413)
@@ -115,8 +117,8 @@ class Conversion:
 
     def blank(self, count: int) -> pa.RecordBatch:
         """Rows in which every value is missing."""
-        converter = self._converter(Cells({name: [None] * count for name in self.fields}), 0, count)
-        return pa.record_batch(converter.convert(converter.rows).columns)
+        converter = self._converter(Cells({field.name: [None] * count for field in self.fields.values()}), 0, count)
+        return pa.record_batch(converter.convert_as_settled(converter.rows).columns)
 
     def _converter(self, cells: Cells, start: int, stop: int) -> _SentConverter:
         return _SentConverter(self._request, self._conventions, cells, start, stop)

@@ -25,12 +25,12 @@ def days(table):
 @pytest.mark.parametrize("first", ["", "when\n12/25/2023\n"])
 def test_a_value_far_down_a_file_settles_its_first_rows(tmp_path, first):
     write(tmp_path / "1.csv", first)
-    write(tmp_path / "2.csv", "when\n" + "01/02/2024\n" * 200 + "13/02/2024\n")
+    write(tmp_path / "2.csv", "when\n" + "01/02/2024\n" * 200 + "13/02/2024\n" * 10)
     assert days(read(tmp_path / "*.csv", WHEN, batch_bytes=256))[-2:] == ["2024-02-01", "2024-02-13"]
 
 
 def test_a_point_is_a_thousands_separator_where_a_comma_comes_much_later(tmp_path):
-    path = write(tmp_path / "a.tsv", "x\ty\n" + "1.234\t0\n" * 3000 + "2,5\t0\n")
+    path = write(tmp_path / "a.tsv", "x\ty\n" + "1.234\t0\n" * 3000 + "2,5\t0\n" * 60)
     for size in (512, 2**24):
         assert set(read(path, {"x": "number"}, batch_bytes=size).values["x"]) == {1234, 2.5}
 
@@ -44,9 +44,15 @@ def test_daily_files_settle_each_other(tmp_path):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        (["13/01/2024\n", "01/13/2024\n", "01/02/2024\n"], r"2\.csv: some values could have the day first .*1\.csv"),
+        (
+            ["13/01/2024\n" * 2, "01/13/2024\n" * 2, "01/02/2024\n"],
+            r"2\.csv: some values could have the day first .*1\.csv",
+        ),
         (["2024-01-01\n" * 100 + "13/01/2024\n" * 100 + "01/13/2024\n" * 100], "one part of it has the day first"),
-        (["13/01/2024\n", "2024-01-01\n" * 100 + "01/02/2024\n" * 100 + "01/13/2024\n"], "as a later part of it has"),
+        (
+            ["13/01/2024\n" * 2, "2024-01-01\n" * 100 + "01/02/2024\n" * 100 + "01/13/2024\n" * 50],
+            "as a later part of it has",
+        ),
     ],
 )
 def test_files_or_parts_that_disagree_stop_the_run(tmp_path, monkeypatch, files, message):
@@ -86,9 +92,9 @@ def test_a_label_is_a_list_of_classes_or_a_vector_in_every_file_alike(tmp_path):
     assert labels([[0, 1, 1]], [[1, 0, 0], [0, 2, 0]]) == (["1,2", "0"], 1)
 
 
-def test_joined_files_may_differ_in_encoding_but_not_in_the_order_of_columns(tmp_path):
+def test_joined_files_may_not_differ_in_the_order_of_columns(tmp_path):
     features = {"a": "category", "b": "category"}
-    path = write(tmp_path / "a.csv", "a,b\né,1\n".encode() + "è,2\nàà,3\n".encode("cp1252") + "\ufeffa,b\n".encode())
+    path = write(tmp_path / "a.csv", "a,b\né,1\nè,2\nàà,3\n\ufeffa,b\n")
     table = read(path, features)
     assert (table.values["a"], list(table.faults)) == (["é", "è", "àà"], [5])
     with pytest.raises(DataError, match="line 3: the header comes again, with its columns in another order"):

@@ -72,8 +72,8 @@ def test_impossible_times_are_rejected(tmp_path):
 
 
 def test_day_and_month_are_told_apart_by_other_rows_or_by_format_and_never_guessed(tmp_path):
-    assert read_times(tmp_path, ["03/04/2024", "13/04/2024"])[0][0] == datetime.datetime(2024, 4, 3)
-    assert read_times(tmp_path, ["03/04/2024", "04/13/2024"])[0][0] == datetime.datetime(2024, 3, 4)
+    assert read_times(tmp_path, ["03/04/2024", "13/04/2024", "14/04/2024"])[0][0] == datetime.datetime(2024, 4, 3)
+    assert read_times(tmp_path, ["03/04/2024", "04/13/2024", "04/14/2024"])[0][0] == datetime.datetime(2024, 3, 4)
     times, faults = read_times(tmp_path, ["03/04/2024", "30/02/2024"], format="%d/%m/%Y")
     assert (times, list(faults)) == ([datetime.datetime(2024, 4, 3)], [3])
     with pytest.raises(DataError, match=r"row 2: '03/04/2024' in 'when' could have the day or the month.*`format"):

@@ -49,7 +49,8 @@ class CategoryFeature(Feature):
         return bool(self.separator)
 
     def clean(self, fields: list[Tensor]) -> Tokens:
-        parts = [cleaning.text(field, self.rules()) for field in fields]
+        cleaned = [cleaning.text(field, self.rules()) for field in fields]
+        parts = [Tokens(cleaning.truths_in_lower_case(part.distinct), part.index) for part in cleaned]
         if len(parts) == 1:
             return parts[0]
         crossed = Tokens.of(tf.strings.join([part.spread(part.distinct) for part in parts], _CROSS))
@@ -117,15 +118,11 @@ class CategoryFeature(Feature):
         """The items of each distinct cell. A missing cell has one, the missing value."""
         blank = tf.equal(values.distinct, "")
         stand_ins = tf.RaggedTensor.from_row_lengths(tf.boolean_mask(values.distinct, blank), tf.cast(blank, tf.int64))
-        return tf.concat([values.split(separator, self.rules()), stand_ins], axis=1)
+        items = values.split(separator, self.rules())
+        return tf.concat([items.with_values(cleaning.truths_in_lower_case(items.values)), stand_ins], axis=1)
 
     def _ids(self, texts: Tensor, stats: Stats) -> Tensor:
         ids = {text: index for index, text in enumerate([*stats["vocabulary"], ""])}
-        for word in ("true", "false"):
-            # Each file format has its own letter case for these.
-            cases = [word, word.title(), word.upper()]
-            if known := [ids[case] for case in cases if case in ids]:
-                ids = dict.fromkeys(cases, min(known)) | ids
         found = cleaning.lookup(list(ids), list(ids.values()), texts, stats["unseen_id"])
         if not self.hash_buckets:
             return found

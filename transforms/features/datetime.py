@@ -5,7 +5,7 @@ import datetime
 import math
 import zoneinfo
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pydantic
@@ -13,7 +13,7 @@ import pydantic
 from transforms.column import Stats
 from transforms.errors import quoted, suggestion
 from transforms.features.base import Feature
-from transforms.fields import Form
+from transforms.fields import Field, Form
 from transforms.lazy import Tensor, tf
 from transforms.options import Name, refuse
 from transforms.statistics.measures import Axis, Measures
@@ -31,6 +31,9 @@ class DatetimeFeature(Feature):
     format: Name | None = None
     unit: Literal["s", "ms", "us", "ns"] | None = None
     timezone: Name = "UTC"
+    earliest_year: Annotated[int, pydantic.Field(ge=1000, le=9900)] | None = None
+
+    _refuses_zones: bool = False
 
     @pydantic.model_validator(mode="after")
     def _check_options(self) -> Self:
@@ -49,7 +52,21 @@ class DatetimeFeature(Feature):
         return "number" if self.unit else "time"
 
     def field_options(self) -> dict[str, Any]:
-        return {"time_format": self.format, "time_unit": self.unit, "time_zone": self.timezone}
+        zone = self.timezone if self.states("timezone") else None
+        return {
+            "time_format": self.format,
+            "time_unit": self.unit,
+            "time_zone": zone,
+            "earliest_year": self.earliest_year,
+        }
+
+    def adapt_to(self, fields: dict[str, Field]) -> Self:
+        """Training on local times says nothing of where their clock was, so no time with a zone can be put on it."""
+        field, adapted = fields.get(self.sources[0]), self.model_copy()
+        if field and field.is_local:
+            put_in = filter(None, self.rules().rewrites().values())
+            adapted._refuses_zones = not any(datetime.datetime.fromisoformat(time).tzinfo for time in put_in)
+        return adapted
 
     def rules(self) -> cleaning.Rules:
         """With `format`, the times in `replace` and `default` may be written in it; the graph reads ISO 8601."""
@@ -71,6 +88,10 @@ class DatetimeFeature(Feature):
             return calendar.to_wall_clock(seconds, self.timezone)
         tokens = cleaning.text(fields[0], self.rules())
         seconds, has_zone = calendar.parse_iso(tokens.distinct, self.place)
+        if self._refuses_zones:
+            message = f"{self.place} was trained on times with no zone and no `timezone`, and got"
+            with tf.control_dependencies([cleaning.require(~has_zone, tokens.distinct, message)]):
+                return tokens.spread(tf.identity(seconds))
         return tokens.spread(tf.where(has_zone, calendar.to_wall_clock(seconds, self.timezone), seconds))
 
     def observe(self, values: Tensor) -> list[Tensor]:

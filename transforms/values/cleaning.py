@@ -83,6 +83,13 @@ def tidy(texts: Tensor) -> Tensor:
     return tf.strings.regex_replace(strip(texts), spelling.WHOLE_WITH_POINT, r"\1", replace_global=False)
 
 
+def truths_in_lower_case(texts: Tensor) -> Tensor:
+    """Each file format has its own letter case for true and false."""
+    for usual, *others in spelling.TRUTH_VALUES:
+        texts = tf.where(tf.reduce_any(tf.equal(texts[:, None], others), axis=1), usual, texts)
+    return texts
+
+
 def rewrite(texts: Tensor, rewrites: dict[str, str]) -> Tensor:
     if not rewrites:
         return texts
