@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from etl.cells.conventions import shared_conventions
 from etl.passes import Staged
 from etl.read.reading import Reading
 from etl.staged.placing import POSITION
@@ -78,6 +79,7 @@ def make_manifest(found: Findings, folder: str) -> Manifest:
     storage.write_json(f"{folder}/profile.json", _distributions(found), None)
     save_samples(f"{folder}/row_samples.npz", samples := _row_samples(found, splits))
     fields, lender = found.reading.fields, provenance.lender
+    uses = (use for report in found.staged.reports for use in report.conventions)
     detected: dict[str, list[Any]] = {}
     for key, value in sorted({item for report in found.staged.reports for item in report.detected}):
         detected.setdefault(key, []).append(value)
@@ -98,7 +100,7 @@ def make_manifest(found: Findings, folder: str) -> Manifest:
         "notes": _notes(found, splits, samples),
         "format": found.reading.format,
         "detected": detected,
-        "conventions": found.reading.conventions,
+        "conventions": shared_conventions(found.reading.conventions, uses),
         "fields": {name: field.describe() for name, field in fields.items()},
         "derived": sorted(found.reading.derived),
         "signature_names": signature_names(name for name, field in fields.items() if field.is_input),

@@ -94,6 +94,8 @@ class Stager:
                     break
             report.detected |= converter.detected().items()
             report.conventions |= dict.fromkeys(converter.conventions.uses(converter.reader.name))
+            if position := self.placer.fields.get(POSITION):
+                report.orders_by_time |= position.name in converter.time_fields
             report.notes += converter.reader.notes
             advance(task.span.size if task.span else converter.reader.file.size)
             if report.rows_read == self.limit:
