@@ -209,5 +209,7 @@ def test_transparency_is_filled_before_resizing_and_kept_in_four_channels(tmp_pa
     expected = on_white.resize((3, 2), Image.Resampling.BILINEAR)
     np.testing.assert_allclose(seen(tmp_path, content, 2, 3, 1)[..., 0] / 257, expected, atol=1)
     np.testing.assert_equal(seen(tmp_path, content, 4, 6, 4) / 257, drawing(0))
+    one_bit = saved(Image.fromarray(np.array([[True, False]])).save, "PNG")
+    assert (seen(tmp_path, one_bit, 1, 2, 4)[0] / 257).tolist() == [[255] * 4, [0, 0, 0, 255]]
     keyed = saved(Image.fromarray(np.uint8([[[0, 0, 0], [9, 9, 9]]])).save, "PNG", transparency=(0, 0, 0))
     assert (seen(tmp_path, keyed, 1, 2)[0, :, 0] / 257).tolist() == [255, 9]

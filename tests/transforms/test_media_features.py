@@ -62,7 +62,8 @@ def run(tmp_path_factory):
         "steps": [rng.normal([3, -70], 2, (1 + row % 5, 2)).astype(np.float32) for row in rows],
         "packed": [rng.integers(-999, 999, 6).astype("<i2").tobytes() for _ in rows],
         "photo": [
-            encoded(rng.integers(0, 256, (9 + 2 * row, 40, 3), np.uint8), ("JPEG", "PNG")[row % 2]) for row in rows
+            encoded(rng.integers(0, 256, (9 + 2 * row, 40, 3 + (row % 4 == 1)), np.uint8), ("JPEG", "PNG")[row % 2])
+            for row in rows
         ],
         "bare": [rng.integers(0, 256, 48, np.uint8).tobytes() for _ in rows],
         "height": np.full(ROWS, 4.0),
@@ -123,8 +124,12 @@ def minmax(grid):
     return (filled - filled.min(axis=0)) / np.ptp(filled, axis=0)
 
 
+def on_white(image):
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+
+
 def resized(contents):
-    images = [Image.open(io.BytesIO(content)).resize((16, 12), Image.Resampling.BILINEAR) for content in contents]
+    images = [on_white(Image.open(io.BytesIO(each))).resize((16, 12), Image.Resampling.BILINEAR) for each in contents]
     return standard(np.array(images, float), (0, 1, 2))
 
 
@@ -216,8 +221,8 @@ def test_every_shared_image_has_pillows_upright_pixels(shared):
     for path in paths:
         image = ImageOps.exif_transpose(Image.open(path))
         is_deep = image.mode.startswith("I")
-        expected = np.asarray(image)[..., None] / 257 if is_deep else np.asarray(image.convert("RGBA"))[..., :3]
+        expected = np.asarray(image)[..., None] / 257 if is_deep else np.asarray(on_white(image))
         (content,) = read(path, {"content": "image"}).values["content"]
         found = pixels.decoded(tf.constant(content), (image.height, image.width, 3), "").numpy() / 257
-        # Pillow drops the lower half of 16-bit colour.
-        assert np.abs(found - expected).max() <= (1e-9 if is_deep else 1), path.name
+        # Pillow drops the lower half of 16-bit colour and alpha.
+        assert np.abs(found - expected).max() <= (1e-9 if is_deep else 2 if "a16" in path.name else 1), path.name

@@ -11,7 +11,7 @@ ONE_LEVEL = 257
 """One step of an 8-bit pixel, in the 16 bits in which all images are handled."""
 
 PNG_MAGIC, JPEG_MAGIC = b"\x89PNG", b"\xff\xd8\xff"
-_PNG_DEPTH_AT = 24
+_PNG_DEPTH_AT, _PNG_COLOUR_AT = 24, 25
 _LUMA = (0.299, 0.587, 0.114)
 _NEARLY_WHITE = 0.9
 _IMAGES_AT_A_TIME = 1
@@ -32,11 +32,12 @@ def decoded(content: Tensor, shape: Shape, place: str) -> Tensor:
         content = tf.identity(content)
 
     def from_png() -> Tensor:
-        def deep() -> Tensor:
-            return _fitted(tf.io.decode_png(content, 4, tf.uint16), shape, 1)
-
         is_deep = tf.equal(tf.strings.substr(content, _PNG_DEPTH_AT, 1), b"\x10")
-        return tf.cond(is_deep, deep, lambda: _fitted(tf.io.decode_png(content, 4), shape, ONE_LEVEL))
+        return tf.cond(
+            is_deep,
+            lambda: _fitted(_png_pixels(content, tf.uint16), shape, 1),
+            lambda: _fitted(_png_pixels(content, tf.uint8), shape, ONE_LEVEL),
+        )
 
     def from_jpeg() -> Tensor:
         # With this method, the pixels are those that Pillow gives.
@@ -64,6 +65,17 @@ def as_png(image: Tensor) -> Tensor:
 
     is_deep = tf.reduce_any(tf.not_equal(image % ONE_LEVEL, 0))
     return tf.cond(is_deep, lambda: tf.io.encode_png(tf.cast(image, tf.uint16), compression=0), shallow)
+
+
+def _png_pixels(content: Tensor, dtype: Any) -> Tensor:
+    """With alpha only if the file has it, since the one that TensorFlow adds is not opaque below 8 bits."""
+    has_channel = tf.reduce_any(tf.equal(tf.strings.substr(content, _PNG_COLOUR_AT, 1), [b"\x04", b"\x06"]))
+    has_clear_colours = tf.size(tf.raw_ops.StringSplitV2(input=[content], sep="tRNS", maxsplit=1).values) > 1
+    return tf.cond(
+        has_channel | has_clear_colours,
+        lambda: tf.io.decode_png(content, 4, dtype),
+        lambda: tf.io.decode_png(content, 3, dtype),
+    )
 
 
 def _fitted(image: Tensor, shape: Shape, step: int) -> Tensor:
