@@ -11,10 +11,9 @@ import numpy as np
 
 from etl.columns.names import loose_name
 from etl.files.listing import InputFile, match_files
-from etl.files.path_fields import fields_in_path, pattern_names
 from etl.sources.base import ListedColumn
 from etl.sources.selectors import find_selector
-from runners.drafting.file_sets import SPLIT_WORDS
+from runners.drafting.file_sets import SPLIT_WORDS, path_values
 from transforms.files import storage
 
 _SEPARATE_COLUMNS = 16
@@ -41,10 +40,10 @@ def _is_one_example_each(
     arrays: list[ListedColumn], labels: list[str], files: list[InputFile], pattern: str | None
 ) -> bool:
     """A few files whose paths each give another label hold the rows of a class."""
-    if not pattern or not set(labels) <= set(pattern_names(pattern)):
+    if not set(labels) <= path_values(files[0], pattern).keys():
         shapes = [array.shape for array in arrays if array.name in labels]
         return len(files) > 1 and bool(shapes) and all(shape in ((), (1,)) for shape in shapes)
-    distinct = {tuple(map(fields_in_path(pattern, file.path).get, labels)) for file in files[: _FEW_FILES + 1]}
+    distinct = {tuple(map(path_values(file, pattern).get, labels)) for file in files[: _FEW_FILES + 1]}
     return len(files) > min(len(distinct), _FEW_FILES)
 
 
