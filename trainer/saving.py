@@ -12,6 +12,7 @@ from collections.abc import Iterator
 import keras
 
 import trainer.models.layers  # noqa: F401  (registers the layers that a saved model names)
+from trainer.backend import require_tensorflow_backend
 from trainer.fit.fitting import Fitted
 from trainer.fit.objectives import compile_model
 from trainer.folders import MODEL_FILES, NEXT, current_path
@@ -76,6 +77,7 @@ def _allow_saving(layer: keras.Layer) -> None:
 
 def load_model(out: str | os.PathLike[str]) -> keras.Model:
     """The trained model, compiled with its losses. It takes and gives dicts by name, as `load_dataset` does."""
+    require_tensorflow_backend("trainer.load_model")
     model, prepared, job = open_model(storage.absolute(out))
     compile_model(model, prepared, job, {name: name for name in job.heads})
     return model

@@ -4,7 +4,8 @@ import shlex
 from typing import Any
 
 from trainer.tuning.trials import Trial, Trials
-from transforms.exports import export_numbers
+from transforms.exports import Export, export_numbers
+from transforms.exposure import caveat
 from transforms.files import storage
 from transforms.terminal.text import metric, plain, table
 
@@ -18,11 +19,13 @@ def training_summary(metrics: dict[str, Any], target: str) -> str:
         for index, (name, baseline) in enumerate(scores["baseline"].items()):
             values = [*(metrics[split][head][name] for split in splits), baseline]
             rows.append(["" if index else plain(head), plain(name), *map(metric, values)])
-    name = storage.shown(target)
+    name, seen = storage.shown(target), Export(target).manifest["seen"]
     return "\n".join(
         [
             f"Trained for {epochs} epoch{'s' * (epochs > 1)}, and kept the weights of {kept_epochs(training)}.",
             table(rows, left=2),
+            *(f"Caution: {caveat(f'the {split} split', share)}." for split, share in seen.items()),
+            plain(f"Device:  {training['device']}"),
             f"Metrics: {name}/model/metrics.json",
             f"Export:  {name}/export/{export_numbers(target)[-1]}",
         ]

@@ -5,6 +5,7 @@ import os
 import keras
 import tensorflow as tf
 
+from trainer.backend import require_tensorflow_backend
 from trainer.exporting.fresh_process import fresh_process
 from trainer.exporting.predictor import Predictor
 from trainer.exporting.publishing import publish_export
@@ -20,12 +21,15 @@ from trainer.saving import clear_model_folder, open_model, saving_model
 from trainer.scoring.evaluation import Metrics, evaluate
 from transforms.errors import JobError, listed
 from transforms.exports import export_numbers
+from transforms.exposure import Exposure
 from transforms.features.image import ImageFeature
 from transforms.files import storage
 from transforms.files.locks import no_writer, sole_writer
 from transforms.job import Job
 from transforms.prepared import Prepared, data_behind
 from transforms.terminal.interruptions import exhaustion_explained
+from transforms.terminal.progress import tell
+from transforms.terminal.text import plain
 
 
 def train(
@@ -42,6 +46,7 @@ def train(
     other workers return no metrics. A training that was cut short goes on from its last checkpoint.
     `start_from` is a folder whose model is trained further, on data that has the same transform.
     """
+    require_tensorflow_backend("trainer.train")
     out = storage.absolute(out)
     target = storage.absolute(job_dir) if job_dir else out
     with no_writer(f"{out}/data"), exhaustion_explained(target):
@@ -65,6 +70,7 @@ def _train(prepared: Prepared, job: Job, target: str, start_from: str | None) ->
         model, job = _earlier_model(start_from, prepared, job)
     else:
         model = build_model(prepared, job)
+    exposure = Exposure.after_training(prepared, start_from)
 
     def build() -> keras.Model:
         return _earlier_model(start_from, prepared, job)[0] if start_from else build_model(prepared, job)
@@ -84,8 +90,10 @@ def _train(prepared: Prepared, job: Job, target: str, start_from: str | None) ->
         metrics = evaluate(model, prepared, job)
         confirm()
         with saving_model(model, prepared, job, fitted, metrics, folder):
-            publish_export(Predictor(model, prepared, Arrangement()), target, process, heeds_masks=not job.model.build)
+            predictor = Predictor(model, prepared, Arrangement())
+            export = publish_export(predictor, target, process, exposure, heeds_masks=not job.model.build)
         checkpoints.forget()
+    tell(plain(f"Trained on {fitted.device}, and exported to {storage.shown(export)}"))
     devices.wait_for_all()
     return metrics
 

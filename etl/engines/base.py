@@ -5,6 +5,7 @@ import copy
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
@@ -21,6 +22,12 @@ def new_pipeline(runner: Any, options: PipelineOptions) -> beam.Pipeline:
     except ValueError as error:
         cause = str(error).rpartition("errors: \n")[2]
         raise JobError(f"Beam does not take these options: {cause}") from None
+
+
+def _as_outside_ipython() -> contextlib.AbstractContextManager[Any]:
+    """In IPython, Beam hands every pipeline to its interactive package, which cannot be imported with pandas 3. It has
+    no option against that."""
+    return mock.patch.multiple(beam.pipeline, alter_label_if_ipython=lambda *_: None, is_in_ipython=lambda: False)
 
 
 class Engine(contextlib.ExitStack):
@@ -44,7 +51,8 @@ class Engine(contextlib.ExitStack):
     def run(self, name: str, build: Build, tasks: int | None) -> None:
         """Build and run the pipeline of a pass, which has work for at most this many workers."""
         try:
-            self.execute(name, build, tasks)
+            with _as_outside_ipython():
+                self.execute(name, build, tasks)
         except Exception:
             self.scratch.raise_any_error()
             raise

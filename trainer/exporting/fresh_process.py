@@ -26,7 +26,8 @@ class FreshProcess:
     """It ends when its input does, and so never outlives this one by more than its import."""
 
     def __init__(self) -> None:
-        settings = {"CUDA_VISIBLE_DEVICES": "-1", "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        settings = {"CUDA_VISIBLE_DEVICES": "-1", "KERAS_BACKEND": "tensorflow"}
+        settings["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
         self._process = subprocess.Popen(
             [sys.executable, "-P", stock_answers.__file__],
             stdin=subprocess.PIPE,

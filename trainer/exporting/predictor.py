@@ -17,11 +17,15 @@ _ROUNDING = 1e-3
 class Predictor:
     def __init__(self, model: keras.Model, prepared: Prepared, arrangement: Arrangement) -> None:
         self.model, self.prepared, self.arrangement = model, prepared, arrangement
+        self.has_dict_of_outputs = False
+        """Known after the first call."""
         select(prepared.job.heads, arrangement.labels, "labels")
 
     def __call__(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         """Probabilities or scaled values, of shape `[batch, size]`."""
-        arranged = self.arrangement.arrange_inputs(self.prepared, inputs)
+        return self.of_arranged(self.arrangement.arrange_inputs(self.prepared, inputs))
+
+    def of_arranged(self, arranged: Any) -> dict[str, Tensor]:
         taken = _symbolic_inputs(self.model)
         if isinstance(arranged, dict) and isinstance(taken, dict):
             arranged = {name: value for name, value in arranged.items() if name in taken}
@@ -29,7 +33,7 @@ class Predictor:
             outputs = self._by_head(self.model(arranged, training=False))
         except JobError:
             raise
-        except (ValueError, TypeError, KeyError) as error:
+        except (ValueError, TypeError, KeyError, tf.errors.InvalidArgumentError) as error:
             cure = "Give `export` the inputs= and stack= that `load_dataset` was given"
             raise JobError(f"the model does not take these inputs. {cure}. Keras says: {error}") from error
         losses = self._losses(list(outputs))
@@ -47,7 +51,7 @@ class Predictor:
         """Whether the model fails on windows that are one step longer than these."""
         try:
             self({name: tf.concat([values, values[:, :1]], axis=1) for name, values in inputs.items()})
-        except (JobError, tf.errors.InvalidArgumentError):
+        except JobError:
             return True
         return False
 
@@ -71,7 +75,7 @@ class Predictor:
         return dict(zip(names, losses if isinstance(losses, list | tuple) else [losses] * len(names), strict=False))
 
     def _by_head(self, values: Any) -> dict[str, Tensor]:
-        heads = self.prepared.job.heads
+        heads, self.has_dict_of_outputs = self.prepared.job.heads, isinstance(values, dict)
         if isinstance(values, dict) and values.keys() <= heads.keys():
             _require_trained_by_key(list(values), self.arrangement.labels)
             return dict(values)
@@ -100,7 +104,8 @@ class Predictor:
         output = output[..., 1:] if has_both_classes else output
         if (output.shape.rank, output.shape[-1]) != (rank, size):
             needed = f"[batch, steps, {size}]" if rank == 3 else f"[batch, {size}]"
-            raise JobError(f"the model's output for {quoted(name)} has the shape {output.shape}, not {needed}.")
+            cause = f"the model's output for {quoted(name)} has the shape {output.shape}, not {needed}"
+            raise JobError(f"{cause}. Check its last layer, and the order of any labels=.")
         return output
 
 

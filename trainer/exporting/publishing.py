@@ -9,16 +9,20 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from trainer.backend import require_tensorflow_backend
 from trainer.exporting.checking import check_export
 from trainer.exporting.examples_input import fields_from_examples
 from trainer.exporting.fresh_process import FreshProcess, fresh_process
+from trainer.exporting.order import check_order
 from trainer.exporting.predictor import Predictor
+from trainer.feeding.dataset import require_data_as_loaded
 from trainer.feeding.inputs import Arrangement, Selection, check_inputs, model_inputs, parse_records, raw_to_inputs
 from trainer.feeding.lengths import Batch, by_length, resized, with_own_padding
 from trainer.folders import check_export_folder
 from trainer.models.building import require_same_data
 from trainer.models.structure import all_layers
 from transforms.exports import NOTES_FOLDER, export_numbers
+from transforms.exposure import Exposure
 from transforms.files import storage
 from transforms.files.local_copies import draft_folder
 from transforms.files.locks import sole_writer
@@ -47,17 +51,22 @@ def export(
 
     `inputs`, `labels` and `stack` are those that `load_dataset` was given. Returns the export's folder.
     """
+    require_tensorflow_backend("trainer.export", "A model that `model.save` has written loads on any backend.")
     prepared = Prepared(out)
     check_export_folder(prepared.out)
     require_same_data(model.name, prepared, "the model")
+    require_data_as_loaded(prepared)
     with exhaustion_explained(prepared.out), fresh_process() as process:
-        return publish_export(Predictor(model, prepared, Arrangement(inputs, labels, stack)), prepared.out, process)
+        check_order(predictor := Predictor(model, prepared, Arrangement(inputs, labels, stack)))
+        return publish_export(predictor, prepared.out, process, Exposure.after_training(prepared))
 
 
-def publish_export(predictor: Predictor, out: str, process: FreshProcess, heeds_masks: bool = False) -> str:
+def publish_export(
+    predictor: Predictor, out: str, process: FreshProcess, exposure: Exposure, heeds_masks: bool = False
+) -> str:
     """`heeds_masks` says that padding is known to change none of the model's answers."""
     with _as_on_a_cpu(predictor.model):
-        return _publish(predictor, out, process, heeds_masks)
+        return _publish(predictor, out, process, exposure, heeds_masks)
 
 
 @contextlib.contextmanager
@@ -74,7 +83,7 @@ def _as_on_a_cpu(model: keras.Model) -> Iterator[None]:
             layer.use_cudnn = setting
 
 
-def _publish(predictor: Predictor, out: str, process: FreshProcess, heeds_masks: bool) -> str:
+def _publish(predictor: Predictor, out: str, process: FreshProcess, exposure: Exposure, heeds_masks: bool) -> str:
     prepared = predictor.prepared
     inputs = check_inputs(prepared)
     examples = len(next(iter(inputs.values())))
@@ -93,8 +102,8 @@ def _publish(predictor: Predictor, out: str, process: FreshProcess, heeds_masks:
         with draft_folder(exports) as parent:
             _save(predictor, list(inputs), list(predictions), is_fixed, heeds_masks, partial := f"{parent}/export")
             needs = check_export(partial, prepared, expected, process)
-            facts = {"outputs": list(expected), "model": model, "needs": needs}
-            _describe(prepared, facts, storage.make_folder(f"{partial}/{NOTES_FOLDER}"))
+            facts, notes = {"outputs": list(expected), "model": model, "needs": needs}, f"{partial}/{NOTES_FOLDER}"
+            _describe(prepared, facts | exposure.store(storage.make_folder(notes)), notes)
             confirm()
             _put_in_place(partial, folder := f"{exports}/{max(export_numbers(out), default=0) + 1}")
     return folder

@@ -109,18 +109,29 @@ class Arrangement:
 
     def arrange_inputs(self, prepared: Prepared, inputs: dict[str, Tensor]) -> Any:
         selected = select(inputs, self.inputs, "inputs")
-        if not self.stack:
-            return selected
-        features, leading = prepared.job.features, 2 if prepared.job.window else 1
-        columns = []
-        for name in as_names(list(features) if self.inputs is None else self.inputs):
-            values = (
-                features[name].as_columns(inputs, prepared.stats(features[name])) if name in features else inputs[name]
-            )
-            width = values.shape[leading:].num_elements()
-            flat = tf.reshape(values, tf.concat([tf.shape(values)[:leading], [width]], axis=0))
-            columns.append(tf.ensure_shape(flat, [*values.shape[:leading], width]))
-        return tf.concat(columns, axis=-1)
+        return self.joined(self.parts(prepared, inputs, self.ordered_inputs(prepared))) if self.stack else selected
+
+    def ordered_inputs(self, prepared: Prepared) -> list[str]:
+        """Those that the model takes by position: none, where it takes a dict."""
+        if self.inputs is None:
+            return list(prepared.job.features) if self.stack else []
+        return as_names(self.inputs)
+
+    def parts(self, prepared: Prepared, inputs: dict[str, Tensor], names: list[str]) -> list[Tensor]:
+        return [_as_columns(prepared, inputs, name) if self.stack else inputs[name] for name in names]
+
+    def joined(self, parts: list[Tensor]) -> Any:
+        if self.stack:
+            return tf.concat(parts, axis=-1)
+        return parts[0] if isinstance(self.inputs, str) else tuple(parts)
+
+
+def _as_columns(prepared: Prepared, inputs: dict[str, Tensor], name: str) -> Tensor:
+    features, leading = prepared.job.features, 2 if prepared.job.window else 1
+    values = features[name].as_columns(inputs, prepared.stats(features[name])) if name in features else inputs[name]
+    width = values.shape[leading:].num_elements()
+    flat = tf.reshape(values, tf.concat([tf.shape(values)[:leading], [width]], axis=0))
+    return tf.ensure_shape(flat, [*values.shape[:leading], width])
 
 
 def load_transform(out: str | os.PathLike[str]) -> Callable[[Mapping[str, Any]], dict[str, Tensor]]:

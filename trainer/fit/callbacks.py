@@ -15,7 +15,7 @@ import tensorflow as tf
 from trainer.fit.checkpoints import State
 from transforms.errors import DivergedError
 from transforms.files import storage
-from transforms.terminal.progress import log, progress_bar
+from transforms.terminal.progress import log, progress_bar, tell
 
 _EVENTS_SUFFIX = ".fullpass"
 """Tells our logs from those that the user's own `fit` has written into the same folder."""
@@ -91,7 +91,7 @@ class TensorBoardLogs(keras.callbacks.TensorBoard):
 
 
 class Progress(keras.callbacks.Callback, contextlib.ExitStack):
-    """A bar for each epoch on a terminal, and a line for each in the verbose log."""
+    """A bar for each epoch, and a line for each in IPython and in the verbose log."""
 
     def __init__(self, stage: str | None = None) -> None:
         keras.callbacks.Callback.__init__(self)
@@ -112,4 +112,4 @@ class Progress(keras.callbacks.Callback, contextlib.ExitStack):
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
         losses = ", ".join(f"{name} {logs[name]:.4g}" for name in ("loss", "val_loss") if name in logs)
         self._bar.set_postfix_str(losses, refresh=False)
-        log.debug(f"{self._stage or f'Epoch {epoch + 1}'}: {losses}")
+        tell(f"{self._stage or f'Epoch {epoch + 1}'}: {losses}")

@@ -10,14 +10,18 @@ import tensorflow as tf
 
 from trainer.feeding.dataset import Share
 from trainer.fit.cluster import Role, cluster_role
+from trainer.fit.gpus import unused_gpu
 from transforms.errors import JobError
 from transforms.terminal.progress import log
+from transforms.terminal.text import plain
 
 
 @dataclasses.dataclass(frozen=True)
 class Devices:
     strategy: tf.distribute.Strategy
     role: Role
+    name: str
+    """For people to read."""
 
     @property
     def replicas(self) -> int:
@@ -54,13 +58,24 @@ class Devices:
 
 def find_devices() -> Devices:
     role = cluster_role()
-    if role.workers > 1:
-        return Devices(_cluster_strategy(), role)
-    devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
-    if len(devices) > 1 or devices[0].device_type == "GPU":
-        log.warning(f"training on {len(devices)} {devices[0].device_type}{'s' * (len(devices) > 1)}")
-    strategy = tf.distribute.MirroredStrategy(devices) if len(devices) > 1 else tf.distribute.get_strategy()
-    return Devices(strategy, role)
+    strategy = _cluster_strategy() if role.workers > 1 else None
+    gpus = tf.config.list_logical_devices("GPU")
+    devices = gpus or tf.config.list_logical_devices("CPU")
+    name = f"{len(devices)} {devices[0].device_type}{'s' * (len(devices) > 1)}"
+    if gpus:
+        details = tf.config.experimental.get_device_details(tf.config.get_visible_devices("GPU")[0])
+        name += f" ({details.get('device_name', 'of no known model')})"
+    elif len(devices) == 1:
+        name = "the CPU"
+    name += f" of each of {role.workers} workers" * (role.workers > 1)
+    if unused := None if gpus else unused_gpu():
+        log.warning(plain(f"training on {name}, and {unused}"))
+    elif name != "the CPU":
+        log.warning(plain(f"training on {name}"))
+    strategy = strategy or (
+        tf.distribute.MirroredStrategy(devices) if len(devices) > 1 else tf.distribute.get_strategy()
+    )
+    return Devices(strategy, role, name)
 
 
 @functools.cache

@@ -34,6 +34,7 @@ class Fitted:
     best_epochs: dict[str, int]
     history: dict[str, list[float | None]]
     devices: int
+    device: str
 
 
 class Fitting:
@@ -88,7 +89,7 @@ class Fitting:
                 verbose=0,
             )
         self._updated_model()
-        return Fitted(plan.batch_size, state.best_epochs, state.history, self._devices.replicas)
+        return Fitted(plan.batch_size, state.best_epochs, state.history, self._devices.replicas, self._devices.name)
 
     def _fit_frozen(self) -> None:
         twin, order = self._compiled(None, 1, tunes_encoders=False), Order(True, self._job.train.seed, self._job)

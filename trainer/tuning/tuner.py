@@ -55,6 +55,7 @@ def tune(out: str, job: Job, tell: Callable[[Trial], None]) -> Trials:
 class _Tuning:
     def __init__(self, prepared: Prepared, job: Job) -> None:
         self._prepared, self._job, self._folder = prepared, job, storage.make_folder(f"{prepared.out}/tune")
+        self._devices = find_devices()
         self._space: Space = job.tune.space or default_space(prepared, job)
         self._most_trials = job.tune.trials or (math.inf if job.tune.minutes else _USUAL_TRIALS)
         self._most_seconds = 60 * (job.tune.minutes or math.inf)
@@ -117,7 +118,7 @@ class _Tuning:
         keras.backend.clear_session()
         gc.collect()
         keras.utils.set_random_seed(job.train.seed)
-        fitting = Fitting(build_model(prepared, job), lambda: build_model(prepared, job), prepared, job, find_devices())
+        fitting = Fitting(build_model(prepared, job), lambda: build_model(prepared, job), prepared, job, self._devices)
         watcher = _Watcher(trial, search, fitting, start + seconds)
         with contextlib.suppress(DivergedError):
             fitting.run(Checkpoints(self._folder, prepared, job, None), None, watchers=[watcher])

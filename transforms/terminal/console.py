@@ -68,6 +68,8 @@ def run_process(main: Callable[[list[str]], int]) -> NoReturn:
     gc.set_threshold(2000, 20, 100)
     # A worker that returns from Arrow or NumPy would otherwise wait 5 ms for a thread that runs Python.
     sys.setswitchinterval(0.0005)
+    # The user may have chosen another for other work, and an export needs this one.
+    os.environ["KERAS_BACKEND"] = "tensorflow"
     try:
         use_own_folder()
         code = main(sys.argv[1:])

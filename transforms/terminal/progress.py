@@ -1,7 +1,9 @@
-"""Messages and progress bars, on standard error. Bars are drawn only on a terminal."""
+"""Messages and progress bars, on standard error. Bars are drawn only on a terminal and in IPython."""
 
+import builtins
 import contextlib
 import logging
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -16,12 +18,27 @@ _lock = threading.Lock()
 def progress_bar(title: str, total: float | None, unit: str) -> Iterator[Any]:
     from tqdm import tqdm
 
-    with tqdm(desc=title, total=total, unit=unit, unit_scale=True, disable=None, leave=False, delay=0.5) as bar:
+    hidden = False if _is_in_ipython() else None  # None: unless on a terminal
+    with tqdm(desc=title, total=total, unit=unit, unit_scale=True, disable=hidden, leave=False, delay=0.5) as bar:
         _bars.append(bar)
         try:
             yield bar
         finally:
             _bars[:] = [other for other in _bars if other is not bar]
+
+
+def tell(line: str) -> None:
+    """A step of the work. In IPython it is shown, since no command's summary follows there."""
+    if _is_in_ipython():
+        from tqdm import tqdm
+
+        tqdm.write(line, sys.stderr)
+    else:
+        log.debug(line)
+
+
+def _is_in_ipython() -> bool:
+    return hasattr(builtins, "__IPYTHON__")
 
 
 def advance(amount: float) -> None:
