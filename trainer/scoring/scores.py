@@ -10,6 +10,7 @@ from transforms.heads.base import LABELLED
 from transforms.statistics.summaries import Moments
 
 _MAX_DISTINCT_SCORES = 2**21
+_SCORES_OF_A_CLASS = 128
 
 
 class Score(abc.ABC):
@@ -30,17 +31,17 @@ class BinaryScore(Score):
     def __init__(self, head: Any, stats: Stats) -> None:
         super().__init__(head, stats)
         self._right = self._rows = 0
-        self._curve = RocCurve(_MAX_DISTINCT_SCORES)
+        self._curve = RocCurves(1)
 
     def add(self, label: np.ndarray, prediction: np.ndarray, status: np.ndarray) -> None:
         known = (status == LABELLED) & (label[:, 0] != 0.5)
         positive, chance = label[known, 0] > 0.5, prediction[known, 0]
         self._right += int(((chance > 0.5) == positive).sum())
         self._rows += int(known.sum() + (status > LABELLED).sum())
-        self._curve.add(positive, chance)
+        self._curve.add(positive[:, None], chance[:, None])
 
     def result(self) -> dict[str, float | None]:
-        return {"accuracy": _ratio(self._right, self._rows), "auc": self._curve.area()}
+        return {"accuracy": _ratio(self._right, self._rows), "auc": self._curve.mean_area()}
 
 
 class MulticlassScore(Score):
@@ -65,18 +66,16 @@ class MultilabelScore(Score):
     def __init__(self, head: Any, stats: Stats) -> None:
         super().__init__(head, stats)
         self._right = self._involved = 0
-        self._curves = [RocCurve(max(_MAX_DISTINCT_SCORES // stats["size"], 1024)) for _ in range(stats["size"])]
+        self._curves = RocCurves(stats["size"])
 
     def add(self, label: np.ndarray, prediction: np.ndarray, status: np.ndarray) -> None:
         true, guessed = label > 0.5, prediction > 0.5
         self._right += int((true & guessed).sum())
         self._involved += int(true.sum() + guessed.sum() + (status - LABELLED).sum())
-        for curve, positive, chance in zip(self._curves, true.T, prediction.T, strict=True):
-            curve.add(positive, chance)
+        self._curves.add(true, prediction)
 
     def result(self) -> dict[str, float | None]:
-        areas = [area for curve in self._curves if (area := curve.area()) is not None]
-        return {"auc": _ratio(sum(areas), len(areas)), "micro_f1": _ratio(2 * self._right, self._involved)}
+        return {"auc": self._curves.mean_area(), "micro_f1": _ratio(2 * self._right, self._involved)}
 
 
 class RegressionScore(Score):
@@ -113,34 +112,45 @@ SCORES: dict[str, type[Score]] = {
 }
 
 
-class RocCurve:
-    """Exact up to `limit` distinct scores. Past that, scores lose their last bits until they fit."""
+class RocCurves:
+    """One for each class. Exact up to a number of distinct scores; past that, scores lose their last bits to fit."""
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
+    def __init__(self, classes: int) -> None:
+        self._limit = max(_MAX_DISTINCT_SCORES, _SCORES_OF_A_CLASS * classes)
         self._dropped_bits = 0
-        self._parts: list[np.ndarray] = []  # each has the rows: score, negatives, positives
+        self._parts: list[np.ndarray] = []  # each has the rows: keys, counts
 
     def add(self, positive: np.ndarray, chance: np.ndarray) -> None:
+        """Of shape `[rows, classes]`. A key holds the class, the score and the truth, and sorts by them."""
         # The bits of a positive float sort as the float does.
-        bits = np.clip(chance.astype(np.float32), 0, 1).view(np.int32).astype(np.int64)
-        self._parts.append(np.stack([bits, ~positive, positive]))
+        bits = np.abs(np.clip(chance.astype(np.float32), 0, 1)).view(np.int32).astype(np.int64)
+        keys = np.arange(chance.shape[1]) << 32 | bits << 1 | positive
+        self._parts.append(np.stack(np.unique(self._rounded(keys), return_counts=True)))
         if sum(part.shape[1] for part in self._parts) > 2 * self._limit:
-            self._parts = [self._by_score()]
+            self._parts = [self._merged()]
 
-    def area(self) -> float | None:
+    def mean_area(self) -> float | None:
+        """Over the classes that have both positive and negative rows."""
         if not self._parts:
             return None
-        _, negatives, positives = self._by_score().astype(np.float64)
-        return _ratio(positives @ (np.cumsum(negatives) - negatives / 2), positives.sum() * negatives.sum())
+        keys, counts = self._merged()
+        classes, positives, negatives = keys >> 32, counts * (keys & 1), counts * (~keys & 1)
+        all_positives, all_negatives = np.bincount(classes, positives), np.bincount(classes, negatives)
+        below = np.cumsum(negatives) - (np.cumsum(all_negatives) - all_negatives)[classes]
+        tied = np.roll(negatives, 1) * (np.roll(keys, 1) == keys - 1)
+        wins, pairs = np.bincount(classes, positives * (below - tied / 2)), all_positives * all_negatives
+        return _ratio((wins[pairs > 0] / pairs[pairs > 0]).sum(), np.count_nonzero(pairs))
 
-    def _by_score(self) -> np.ndarray:
-        bits, negatives, positives = np.hstack(self._parts)
-        while True:
-            scores, index = np.unique(bits >> self._dropped_bits << self._dropped_bits, return_inverse=True)
-            if len(scores) <= self._limit:
-                return np.stack([scores, np.bincount(index, negatives), np.bincount(index, positives)]).astype(np.int64)
+    def _rounded(self, keys: np.ndarray) -> np.ndarray:
+        return keys & ~(2 ** (self._dropped_bits + 1) - 2)
+
+    def _merged(self) -> np.ndarray:
+        keys, counts = np.hstack(self._parts)
+        ordered = np.sort(keys)
+        while np.count_nonzero(np.diff(ordered >> (self._dropped_bits + 1))) >= self._limit:
             self._dropped_bits += 1
+        distinct, index = np.unique(self._rounded(keys), return_inverse=True)
+        return np.stack([distinct, np.bincount(index, counts).astype(np.int64)])
 
 
 def _ratio(part: Any, whole: Any) -> float | None:
