@@ -15,6 +15,7 @@ import tensorflow as tf
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.public import tfxio
 
+from etl.analyze.row_check import require_independent_rows
 from etl.analyze.transform_bridge import working_in
 from etl.engines.base import Engine
 from etl.engines.scratch import Scratch
@@ -89,6 +90,8 @@ def analyze(
         cause = f"the runner analyzed {seen:,} of {sum(read):,} rows, from {len(read):,} of {len(files):,} pieces"
         raise RunnerError(f"{cause}. Nothing was published. Run it again.")
     _write_graph(scratch.load(_SAVED_MODEL), assets, graph)
+    if job.preprocess and files:
+        require_independent_rows(job, fields, graph, fields_of([files[0].load(range(1))]))
     return scratch.load(_STATISTICS)
 
 

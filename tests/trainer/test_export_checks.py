@@ -65,6 +65,20 @@ def test_a_model_that_looks_at_the_whole_batch_is_refused(out):
         trainer.export(model_of(lambda x: x - tf.reduce_mean(x)), out, **FORM)
 
 
+def test_a_preprocess_that_sees_the_padding_for_other_rows_is_refused(tmp_path):
+    def mean(fields):
+        return {"mean": tf.reduce_mean(fields["track"], axis=1)}
+
+    tracks = [np.arange(row % 3 + 1.0) + row for row in range(30)]
+    job = transforms.Job(
+        source={"data": {"track": tracks}},
+        preprocess=mean,
+        features={"track": {"type": "tensor", "shape": [None]}, "mean": "number"},
+    )
+    with pytest.raises(JobError, match="'mean' for a row changes with the other rows in its batch"):
+        etl.prepare(job, tmp_path)
+
+
 def test_a_model_that_ignores_the_masks_answers_a_row_alike_in_any_batch(out):
     # Each word is the id 2 and padding is 0, so this is twice the share of the steps that are words.
     model = model_of(lambda ids: tf.reduce_mean(tf.cast(ids, tf.float32), axis=1))
