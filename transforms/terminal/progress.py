@@ -1,6 +1,5 @@
 """Messages and progress bars, on standard error. Bars are drawn only on a terminal and in IPython."""
 
-import builtins
 import contextlib
 import logging
 import sys
@@ -38,7 +37,7 @@ def tell(line: str) -> None:
 
 
 def _is_in_ipython() -> bool:
-    return hasattr(builtins, "__IPYTHON__")
+    return "IPython" in sys.modules and sys.modules["IPython"].get_ipython() is not None
 
 
 def advance(amount: float) -> None:
