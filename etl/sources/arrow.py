@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from etl.files import streams
 from etl.files.listing import InputFile
-from etl.sources.arrow_sizes import StoredBatch, batches_of_file, batches_of_stream
+from etl.sources.arrow_sizes import CONTINUATION, StoredBatch, batches_of_file, batches_of_stream
 from etl.sources.base import ListedColumn, Reader, Request, Rows, columns_of
 from etl.sources.columnar import Selection
 
@@ -115,6 +115,6 @@ class ArrowReader(Reader):
     @contextlib.contextmanager
     def _open(self) -> Iterator[_File | _Stream]:
         with streams.open_seekable(self.file.path, streams.compression_of(self.file.path)) as stream:
-            is_stream = stream.read(4) not in (b"ARRO", b"FEA1")
+            is_stream = stream.read(4) == CONTINUATION
             stream.seek(0)
             yield _Stream(stream) if is_stream else _File(stream)

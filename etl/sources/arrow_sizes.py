@@ -12,7 +12,8 @@ from typing import IO, Any
 _TAIL = struct.Struct("<i6s")  # the footer's length, and the file's magic word
 _VERSION_5 = 4
 _DICTIONARY, _RECORD_BATCH = 2, 3
-_CONTINUATION = b"\xff" * 4
+CONTINUATION = b"\xff" * 4
+"""What each message, and so a stream, has begun with since Arrow 0.15."""
 
 
 class StoredBatch:
@@ -55,21 +56,24 @@ def batches_of_stream(stream: IO[bytes], start: int) -> Iterator[StoredBatch]:
     end = stream.seek(0, io.SEEK_END)
     while start < end:
         header, after = _header_at(stream, start)
-        if not header and after < end:
-            raise OSError("it goes on after the end of its stream, as files that were joined do")
-        if header:
-            yield (stored := StoredBatch(stream, start, start))
-        start = stored.end if header else after
-    if start > end:
-        raise OSError("it is cut short")
+        if not header:
+            if after < end:
+                raise OSError("it goes on after the end of its stream, as files that were joined do")
+            return
+        if (stored := StoredBatch(stream, start, start)).end > end:
+            raise OSError("it is cut short")
+        yield stored
+        start = stored.end
 
 
 def _header_at(stream: IO[bytes], start: int) -> tuple[bytes, int]:
     """A message's header, which is empty at the end of a stream, and where its body begins."""
     prefix = _read(stream, start, 8)
-    skipped = 4 * prefix.startswith(_CONTINUATION)
+    skipped = 4 * prefix.startswith(CONTINUATION)
     size, start = _unpack("<i", prefix, skipped), start + skipped + 4
-    return _read(stream, start, size), start + size
+    if len(header := _read(stream, start, size)) < size:
+        raise OSError("it is cut short")
+    return header, start + size
 
 
 @dataclasses.dataclass(frozen=True)

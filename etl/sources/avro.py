@@ -120,10 +120,11 @@ class AvroReader(Reader):
     def _open(self) -> Iterator[tuple[IO[bytes], Any]]:
         import cramjam
         import fastavro
+        from backports import zstd
 
-        faults = (ValueError, LookupError, OverflowError, fastavro.schema.SchemaParseException)
+        faults = (ValueError, TypeError, LookupError, OverflowError, fastavro.schema.SchemaParseException)
         with (
-            streams.explained(self.file.path, *faults, cramjam.DecompressionError),
+            streams.explained(self.file.path, *faults, cramjam.DecompressionError, zstd.ZstdError),
             streams.open_seekable(self.file.path, self._compression) as stream,
         ):
             if not fastavro.is_avro(stream):

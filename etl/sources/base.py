@@ -41,7 +41,6 @@ class Request:
     """Whether a row of totals or of empty cells counts as a row, as it must where each gets an answer."""
     answers: dict[str, str] = dataclasses.field(default_factory=dict)
     """The fields that no input may hold a part of, each with the head whose label it is."""
-    is_first_look: bool = False
     compact: bool = False
     """Whether images may be brought to their final size at once."""
     labels: tuple[str, ...] = ()

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from etl.columns.nested import in_usual_types
-from etl.columns.structs import column_at, paths_in
+from etl.columns.structs import Path, column_at, item_type, paths_in
 from etl.files.listing import InputFile
 from etl.sources.base import Reader, Request, Rows
-from transforms.errors import quoted
+from transforms.errors import DataError, quoted
 from transforms.files import storage
 
 _SHOWN_LENGTH = 200
@@ -35,19 +35,25 @@ class BeamReader(Reader):
         return len(self._rows)
 
     def read(self, span: None) -> Iterator[Rows]:
-        rows = self._rows
-        paths = dict(paths_in(rows.schema))
-        columns = {
-            name: column_at(rows, paths[own]) if own in paths else pa.nulls(len(rows))
-            for name, own in self._names.items()
-        }
-        yield Rows({name: in_usual_types(column) for name, column in columns.items()}, np.arange(1, len(rows) + 1))
+        paths = dict(paths_in(self._rows.schema))
+        columns = {name: in_usual_types(self._column(own, paths.get(own))) for name, own in self._names.items()}
+        yield Rows(columns, np.arange(1, len(self._rows) + 1))
 
     def origin(self, row: int) -> dict[str, Any]:
         """The file does not outlast the run, so a row is known by its values."""
         cells = self._rows.slice(row - 1, 1).to_pylist()[0]
         values = {name: _shown(cell) for name, cell in cells.items() if cell is not None}
         return {"file": self.name, "row": row, "values": values}
+
+    def _column(self, name: str, path: Path | None) -> pa.Array:
+        rows = self._rows
+        if path:
+            return column_at(rows, path)
+        outer = name.partition(".")[0]
+        if outer in rows.column_names and pa.types.is_string(item_type(rows[outer].type)):
+            cause = f"the values within {quoted(outer)} differ in type, so {quoted(name)} cannot be taken from them"
+            raise DataError(f"{self.name}: {cause}. Give each key one type, or a column of its own.")
+        return pa.nulls(len(rows))
 
     @functools.cached_property
     def _rows(self) -> pa.RecordBatch:

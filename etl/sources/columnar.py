@@ -1,5 +1,6 @@
 """What Parquet and Arrow share: taking the wanted columns from a record batch."""
 
+import contextlib
 import dataclasses
 import json
 
@@ -34,8 +35,9 @@ class Selection:
 
 
 def _class_labels(schema: pa.Schema) -> frozenset[Path]:
-    described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    features = described.get("info", {}).get("features") or {}
-    return frozenset(
-        (name,) for name, kind in features.items() if isinstance(kind, dict) and kind.get("_type") == "ClassLabel"
-    )
+    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"].items()
+        return frozenset(
+            (name,) for name, kind in features if isinstance(kind, dict) and kind.get("_type") == "ClassLabel"
+        )
+    return frozenset()

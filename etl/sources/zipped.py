@@ -39,7 +39,8 @@ class ZippedReader(Reader):
         owned: dict[int, list[str]] = {}
         for name, user in request.columns.items():
             owners = [index for index, (_, source) in enumerate(members) if name in source.fields]
-            owners = owners or [index for index in range(len(members)) if _opens(reader_of, index, name)]
+            if not owners or self.can_do_without(name):
+                owners = [index for index in owners or range(len(members)) if _opens(reader_of, index, name)]
             if not owners and self.can_do_without(name):
                 continue
             if len(owners) != 1:

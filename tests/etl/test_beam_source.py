@@ -101,3 +101,13 @@ def test_a_read_that_goes_wrong_is_named(tmp_path, read, error, message):
 def test_windows_need_an_order():
     with pytest.raises(JobError, match="come in no order"):
         transforms.Job(source={"read": list}, features={"x": "number"}, window={"length": 2})
+
+
+def test_the_keys_of_dicts_are_fields_unless_they_differ_in_type(tmp_path):
+    def rows(*ages):
+        return lambda: beam.Create([{"buyer": {"age": age}} for age in ages], reshuffle=False)
+
+    run = prepare(tmp_path / "a", rows(20, None, 40), 1, {"buyer.age": "number"}, split={"train": 1})
+    assert run.manifest["features"]["buyer.age"]["mean"] == 30
+    with pytest.raises(DataError, match="the values within 'buyer' differ in type"):
+        prepare(tmp_path / "b", rows(*[20] * 100, *[30, "old"] * 5), 1, {"buyer.age": "number"})

@@ -5,6 +5,7 @@ import io
 import os
 import pickle
 
+import fastavro
 import h5py
 import numpy as np
 import pyarrow as pa
@@ -26,6 +27,18 @@ def zstd_arrow(column):
     return lambda path: pyarrow.feather.write_feather(pa.table({"x": column}), path, "zstd")
 
 
+def zstd_stream(path):
+    table = pa.table({"x": ["1" * 2**22]})
+    with pa.ipc.new_stream(path, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+        writer.write_table(table)
+
+
+def xz_avro(path):
+    with path.open("wb") as file:
+        schema = {"type": "record", "name": "Row", "fields": [{"name": "x", "type": "string"}]}
+        fastavro.writer(file, schema, [{"x": "1" * 2**22}], codec="xz")
+
+
 @pytest.fixture(autouse=True)
 def lowered(monkeypatch):
     for name, value in {"LINE_BYTES": 2**20, "CELL_BYTES": 1000, "COLUMNS": 50, "UNPACKED_FREELY": 2**20}.items():
@@ -44,6 +57,8 @@ def lowered(monkeypatch):
         ("a.parquet", lambda p: pq.write_table(pa.table({"x": ["1" * 2**24]}), p, compression="zstd"), "unpacks to"),
         ("a.arrow", zstd_arrow(pa.array(["1" * 2**22])), "unpacks to"),
         ("a.arrow", zstd_arrow(pa.array(["1" * 2**22]).dictionary_encode()), "unpacks to"),
+        ("a.arrows", zstd_stream, "unpacks to"),
+        ("a.avro", xz_avro, "unpacks to"),
         ("a.xlsx", None, "unpacks to"),
         ("a.tfrecord", full_size.long_tfrecord, "record 1 is larger than 1 GB"),
         ("a.npy", full_size.npy_claiming((2, 10**12)), "one example is larger than 1 GB"),

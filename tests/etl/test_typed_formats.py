@@ -1,4 +1,4 @@
-"""JSON Lines and Parquet, whose values have types of their own."""
+"""JSON Lines, Parquet and Arrow, whose values have types of their own."""
 
 import datetime
 import decimal
@@ -13,7 +13,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from etl.cells.texts import tidy
+from etl.files.listing import match_files
 from etl.read.in_memory import table_of
+from runners.drafting.opening import opened
 from tests.support import read, write
 from transforms import DataError, Job, JobError
 
@@ -190,3 +192,65 @@ def objects(*cells):
 def test_data_from_python_keeps_its_values_and_its_gaps(data, expected):
     source = Job(source={"data": {"x": data}}, features={"x": "number"}).source
     assert table_of(source)["x"].to_pylist() == expected
+
+
+ORDERS = [
+    {"buyer": {"age": 20, "home": {"town": "Oslo"}}, "items": [{"price": 1.5}, {"price": 2.0}], "a.b": 1},
+    {"buyer": {"age": None, "home": None}, "items": [{"price": 3.0}, {"price": 4.0}], "a.b": 2},
+    {"buyer": None, "items": [{"price": 5.0}, {"price": 6.0}], "a.b": 3},
+]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "a.arrow"])
+def test_nested_keys_go_by_names_with_dots(tmp_path, name):
+    path, writers = tmp_path / name, {"a.parquet": pq.write_table, "a.arrow": pyarrow.feather.write_feather}
+    writers[name](pa.Table.from_pylist(ORDERS), path) if name in writers else jsonl(path, ORDERS)
+    table = read(path, {"buyer.age": "number", "Buyer.home.town": "category", "a.b": "number"})
+    assert table.values == {"buyer.age": [20, None, None], "Buyer.home.town": ["Oslo", "", ""], "a.b": [1, 2, 3]}
+    assert read(path, {"items.price": "tensor"}).values == {"items.price": [[1.5, 2], [3, 4], [5, 6]]}
+    with pytest.raises(DataError, match=r"no column 'buyer\.aeg'.*Did you mean 'buyer\.age'"):
+        read(path, {"buyer.aeg": "number"})
+    listed = opened(match_files(str(path))[0], {}).list_columns()
+    assert [column.name for column in listed if not column.obstacle] == ["buyer.age", "buyer.home.town", "a.b"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ([{"a": {"b": 1}}] * 200 + [{"a.b": 2}], [1, 2]),
+        ([{"a.b": 1}] * 200 + [{"a": {"b": 2}}], [1, 2]),
+        ([{"c": {"b": 1}}] * 200 + [{"a": {"b": 2}}], [None, 2]),
+        ([{"a": None}] * 2, [None, None]),
+    ],
+)
+def test_a_nested_json_key_that_is_late_null_or_spelt_in_two_ways(tmp_path, rows, expected):
+    assert read(jsonl(tmp_path / "a.jsonl", rows), {"a.b": "number"}).values["a.b"][-2:] == expected
+
+
+@pytest.mark.parametrize(
+    ("zone", "store_schema", "mark"), [("UTC", False, "Z"), ("Asia/Tokyo", True, "Z"), (None, True, "")]
+)
+def test_int96_times_are_utc_unless_their_file_says_that_they_had_no_zone(tmp_path, zone, store_schema, mark):
+    times = pa.array([12 * 3600 * 10**6], pa.timestamp("us", zone))
+    table = pa.table({"a": times, "b": pa.StructArray.from_arrays([times], ["at"])})
+    pq.write_table(table, tmp_path / "a.parquet", use_deprecated_int96_timestamps=True, store_schema=store_schema)
+    values = read(tmp_path / "a.parquet", {"a": "datetime", "b.at": "datetime"}).values
+    assert values["a"] == values["b.at"] == [f"1970-01-01 12:00:00.000000{mark}"]
+
+
+@pytest.mark.parametrize("coded", [False, True])
+@pytest.mark.parametrize("options", [{}, {"compression": "zstd"}], ids=str)
+def test_an_arrow_stream_is_read_in_pieces_and_refused_where_it_is_cut_or_joined(tmp_path, coded, options):
+    texts = [str(number) for number in range(100)]
+    columns = (pa.array(texts[start : start + 10]) for start in range(0, 100, 10))
+    batches = [pa.record_batch({"x": column.dictionary_encode() if coded else column}) for column in columns]
+    with pa.ipc.new_stream(
+        path := tmp_path / "a.arrow", batches[0].schema, options=pa.ipc.IpcWriteOptions(**options)
+    ) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+    table = read(path, {"x": "category"}, batch_bytes=150, in_spans=True)
+    assert (table.values["x"], table.lines) == (texts, list(range(1, 101)))
+    for content in (path.read_bytes()[:-20], path.read_bytes() * 2, b""):
+        with pytest.raises(DataError, match=r"b\.arrow cannot be read"):
+            read(write(tmp_path / "b.arrow", content), {"x": "category"})
