@@ -10,6 +10,7 @@ import yaml
 
 from transforms.errors import DataError, JobError, quoted
 from transforms.job import Job
+from transforms.sections import Source
 
 OF_NEW_FILES = (
     *("format", "columns", "delimiter", "decimal", "date_order", "encoding", "skip", "comment", "sheet"),
@@ -38,7 +39,7 @@ def keys_of_new_files(flags: list[str]) -> dict[str, Any]:
 
 def _source_key(flag: str, allowed: Collection[str]) -> tuple[str, Any]:
     key, equals, text = flag.partition("=")
-    if not equals or key not in allowed:
+    if not equals or key in Source.model_fields.keys() - set(allowed):  # the job names the nearest to an unknown one
         cure = "give a key that says how files are written, as in encoding=gbk"
         raise JobError(f"--source {quoted(flag)}: {cure}.\nThe keys are: {', '.join(allowed)}.")
     if not text and key in OF_NEW_FILES:

@@ -1,6 +1,7 @@
 """Text is UTF-8, or in the encoding that its byte order mark or the job states."""
 
 import codecs
+import contextlib
 from typing import IO
 
 import pyarrow as pa
@@ -38,13 +39,14 @@ def encoding_of(head: bytes, stated: str | None) -> str:
 class Utf8Stream:
     """Reads a stream of another encoding as UTF-8."""
 
-    def __init__(self, stream: IO[bytes], encoding: str) -> None:
-        self._stream = stream
+    def __init__(self, stream: IO[bytes], path: str, encoding: str) -> None:
+        self._stream, self._path, self._encoding = stream, path, encoding
         self._decoder = codecs.getincrementaldecoder(encoding)("fullpass.keep_invalid")
 
     def read(self, size: int) -> bytes:
         while True:
             block = self._stream.read(size)
+            _refuse_utf8(block, self._path, self._encoding)
             text = self._decoder.decode(block, final=len(block) < size)
             if text or not block:
                 return text.encode(errors="surrogateescape")
@@ -69,8 +71,17 @@ def not_valid(path: str, line: int, encoding: str, sample: bytes) -> EncodingErr
 
 def whole_text(content: bytes, path: str, stated: str | None) -> str:
     """A small file's text, without a byte order mark."""
-    encoding = encoding_of(content, stated)
+    _refuse_utf8(content, path, encoding := encoding_of(content, stated))
     try:
         return content.decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         raise not_valid(path, content.count(b"\n", 0, error.start) + 1, encoding, content) from None
+
+
+def _refuse_utf8(data: bytes, path: str, encoding: str) -> None:
+    """An encoding of single bytes accepts UTF-8 too, and would make "Ã©" of each "é"."""
+    if len("é".encode().decode(encoding, "replace")) == 2:
+        with contextlib.suppress(UnicodeDecodeError):
+            if not codecs.getincrementaldecoder("utf-8")().decode(data).isascii():
+                cure = "State `encoding` as utf-8, or save all files in one encoding"
+                raise DataError(f"{storage.shown(path)} has UTF-8 text, not {encoding.upper()}. {cure}.")

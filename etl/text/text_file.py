@@ -140,7 +140,7 @@ class TextFile:
     def _in_utf8(self) -> Iterator[IO[bytes] | Utf8Stream]:
         with streams.open_plain(self.path, self.compression) as plain:
             try:
-                yield plain if self.encoding == "utf-8" else Utf8Stream(plain, self.encoding)
+                yield plain if self.encoding == "utf-8" else Utf8Stream(plain, self.path, self.encoding)
             except UnicodeError as error:
                 cause = f"cannot be read as {self.encoding}: {error}"
                 raise DataError(f"{storage.shown(self.path)} {cause}. Check `encoding` in the source.") from None

@@ -16,7 +16,7 @@ from transforms.sections import Source
 
 BATCH_BYTES = 2**19
 _COLUMNS_IN_A_BATCH = 128
-_TOLD_BY_CONTENT = ("tfrecord", "parquet", "arrow", "numpy", "hdf5", "jsonl")
+_TOLD_BY_CONTENT = ("tfrecord", "parquet", "arrow", "avro", "numpy", "hdf5", "jsonl")
 
 
 def source_of(parts: list[dict[str, Any]]) -> Source:
