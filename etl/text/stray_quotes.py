@@ -10,6 +10,7 @@ from etl.text.dialect import Dialect, cells_in
 from etl.text.records import TextRecords
 
 _COMPARED_ROWS = 200
+_NEARLY_ALL = 0.8
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*(?:[eE][-+]?\d+)?")
 
 
@@ -26,20 +27,24 @@ def swallowing_record(records: TextRecords, dialect: Dialect) -> int | None:
     is_filled = pc.binary_length(flat).to_numpy() > 0
     fits = is_filled & (pc.count_substring(flat, dialect.delimiter).to_numpy() == dialect.width - 1)
     filled, fitting = (np.bincount(owners, each, len(broken)) for each in (is_filled, fits))
-    # Where line breaks in cells are usual, a line or two may fit by chance.
-    are_usual = len(broken) - np.sum((fitting == filled) & (filled > 1)) > len(records) / 100
-    fewest = 4 if are_usual else 2
+    # Where line breaks in cells are usual, a few lines may fit by chance.
+    are_usual = len(broken) > min(1 + len(records) / 20, 10)
+    fewest = 4 if are_usual and dialect.width < 4 else 2
     if not len(suspects := np.flatnonzero((fitting >= fewest) & (2 * fitting > filled))):
         return None
 
     rows = (cells_in(text.decode(), dialect.delimiter) for text in texts[:_COMPARED_ROWS].to_pylist())
     patterns = _patterns([cells for cells in rows if len(cells) == dialect.width])
+    if not patterns:
+        # Only the number of cells tells then, and any line of prose has one cell, or two.
+        if dialect.width == 1 and (are_usual or len(records) < 20):
+            return None
+        fewest = max(3, 10 // dialect.width) * (6 if are_usual else 1)
+        suspects = np.flatnonzero((fitting >= fewest) & (fitting >= _NEARLY_ALL * filled))
     for suspect in suspects.tolist():
         own = flat.take(np.flatnonzero(fits & (owners == suspect))[:_COMPARED_ROWS]).to_pylist()
         alike = sum(_is_like_a_row(line.split(dialect.delimiter), patterns) for line in own)
-        # With no pattern to go by, narrow rows are easily mistaken: any line of prose may have one comma.
-        needed = fewest if patterns else (np.inf if are_usual else max(3, 10 // dialect.width))
-        if alike >= needed and 2 * alike > len(own):
+        if alike >= fewest and 2 * alike > len(own):
             return int(broken[suspect])
     return None
 
@@ -60,4 +65,4 @@ def _patterns(rows: list[list[str]]) -> dict[int, set[str]]:
 
 def _is_like_a_row(cells: list[str], patterns: dict[int, set[str]]) -> bool:
     matching = [_shape(cells[place]) in shapes for place, shapes in patterns.items() if '"' not in cells[place]]
-    return 2 * sum(matching) >= len(matching)
+    return sum(matching) >= _NEARLY_ALL * len(matching)

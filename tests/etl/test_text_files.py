@@ -112,3 +112,7 @@ def test_cells_of_several_lines_that_are_no_rows_are_read(tmp_path):
     texts = ["12 Main St\nSpringfield, IL", poem, "It cost\n5,000 dollars", *(f"note {n}" for n in range(20))]
     pd.DataFrame({"text": texts}).to_csv(tmp_path / "a.csv", index_label="id")
     assert read(tmp_path / "a.csv", {"text": "text"}).values["text"] == texts
+    pd.DataFrame({"text": ["Dear sir, hello\nthanks, bye", *"abc"], "y": 1}).to_csv(
+        tmp_path / "b.csv", index_label="id"
+    )
+    assert read(tmp_path / "b.csv", {"text": "text"}).lines == [2, 4, 5, 6]
