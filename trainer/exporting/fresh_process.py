@@ -57,6 +57,9 @@ class FreshProcess:
             raise DataError(f"the export was not published: {cause}: {_gist(reply)}. {cure}.")
         return reply
 
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
     def stop(self) -> None:
         self._process.kill()
         self._process.communicate()
@@ -68,10 +71,7 @@ _idle: list[FreshProcess] = []
 @contextlib.contextmanager
 def fresh_process() -> Iterator[FreshProcess]:
     """Its import takes seconds. So it runs beside the caller's work, and waits a while for the next export."""
-    try:
-        process = _idle.pop()
-    except IndexError:
-        process = FreshProcess()
+    process = _take_idle() or FreshProcess()
     try:
         yield process
     finally:
@@ -81,6 +81,13 @@ def fresh_process() -> Iterator[FreshProcess]:
             timer.start()
         else:
             process.stop()
+
+
+def _take_idle() -> FreshProcess | None:
+    with contextlib.suppress(IndexError):
+        if (process := _idle.pop()).is_running():
+            return process
+    return None
 
 
 def _stop_if_idle(process: FreshProcess) -> None:
