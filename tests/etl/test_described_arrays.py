@@ -6,6 +6,8 @@ import decimal
 import gzip
 import os
 import pickle
+import subprocess
+import sys
 
 import h5py
 import hdf5plugin
@@ -20,7 +22,7 @@ from etl.files.listing import list_files
 from etl.sources import open_reader
 from etl.sources.base import Request
 from runners.drafting.drafter import draft_job
-from tests.support import read, write
+from tests.support import ROOT, read, write
 from transforms import DataError
 
 NETCDF = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF4"]
@@ -64,7 +66,7 @@ def floats(values):
 @pytest.mark.parametrize("format_", NETCDF)
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_netcdf_numbers_equal_its_own_librarys(tmp_path, format_):
-    path = netcdf(tmp_path / "a.nc", format_, VARIABLES | {"unwritten": ("f4", [1, 2], {}), "é": ("i2", [1] * 4, {})})
+    path = netcdf(tmp_path / "a.nc", format_, VARIABLES | {"é": ("i2", [1] * 4, {})})
     with netCDF4.Dataset(path, "a") as file:
         file["unwritten"][3] = 4
         expected = {name: each[:].astype(float).filled(np.nan) for name, each in file.variables.items()}
@@ -151,11 +153,15 @@ def test_a_transform_that_was_made_from_stored_values_still_gets_them(tmp_path):
         assert rows.columns["x"].to_pylist() == [expected]
 
 
-@pytest.mark.parametrize("plugin", [hdf5plugin.Blosc, hdf5plugin.Blosc2, hdf5plugin.Zstd, hdf5plugin.LZ4])
-def test_arrays_that_a_plugin_has_compressed(tmp_path, plugin):
+def test_arrays_that_a_plugin_has_compressed(tmp_path):
+    """They are read in another process, since importing hdf5plugin has given this one the filters."""
+    plugins = ["Blosc", "Blosc2", "Zstd", "LZ4"]
     with h5py.File(tmp_path / "a.h5", "w") as file:
-        file.create_dataset("x", data=np.arange(400.0), **plugin())
-    assert read(tmp_path / "a.h5", {"x": "number"}).values["x"] == list(range(400))
+        for name in plugins:
+            file.create_dataset(name, data=np.arange(400.0), **getattr(hdf5plugin, name)())
+    found = f"read({str(tmp_path / 'a.h5')!r}, dict.fromkeys({plugins}, 'number')).values.values()"
+    script = f"from tests.support import read; assert list({found}) == [list(range(400))] * 4"
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
 
 
 def test_a_filter_that_is_not_known_is_named(tmp_path):

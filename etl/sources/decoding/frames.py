@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import datetime
 import functools
+import operator
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -27,7 +28,7 @@ def columns_in(group: Any, datasets: Mapping[str, Any]) -> dict[str, View]:
     """`datasets` are those below the group, by their paths from it."""
     is_table = text_of(group.attrs["pandas_type"]).endswith("_table")
     columns: dict[str, View] = {}
-    for name, view in _table(group, datasets) if is_table else _fixed(group, datasets):
+    for name, view in _table(group, datasets) if is_table else _Fixed(group, datasets).columns():
         columns[name] = dataclasses.replace(view, column=name)
     return columns
 
@@ -39,7 +40,7 @@ def _table(group: Any, datasets: Mapping[str, Any]) -> Columns:
     categories: View | None
     for field in table.dtype.names:
         about, kind, is_index = info.get(field, {}), table.dtype[field], field == "index"
-        block = rows.then(_picker(field), kind.base, nbytes=len(table) * kind.base.itemsize).shared()
+        block = rows.then(operator.itemgetter(field), kind.base)
         type_name = _attribute(table, f"{field}_kind" if is_index else f"{field}_dtype")
         no_text = _attribute(table, f"{field}_nan_rep")
         if no_text is None and not is_index and not _attribute(group, "data_col_nan_rep"):
@@ -50,54 +51,64 @@ def _table(group: Any, datasets: Mapping[str, Any]) -> Columns:
             categories = View.of(np.empty(0)) if _attribute(table, f"{field}_meta") == "category" else None
         names = [about.get("index_name") or "index"] if is_index else _attribute(table, f"{field}_kind")
         for place, name in enumerate(names):
-            view = block.then(_picker((slice(None), place)), kind.base) if kind.shape else block
-            view = _typed(view, type_name, about, encoding, no_text)
+            view = _typed(_column(block, place), type_name, about, encoding, no_text)
             yield _name_of(name), view if categories is None else _from_codes(view, categories)
 
 
-def _fixed(group: Any, datasets: Mapping[str, Any]) -> Columns:
+class _Fixed:
     """The format `fixed`: an array for each block of columns, beside one of their names."""
-    encoding = _attribute(group, "encoding")
 
-    def values(key: str, place: int = 0) -> View:
-        dataset = datasets[key]
-        block = blocks(key)
-        view = block.then(lambda rows: rows[:, place] if rows.ndim > 1 else rows, block.dtype, shape=block.shape[:1])
-        about = {name: _attribute(dataset, name) for name in ("tz", "freq")}
-        type_name = _attribute(dataset, "kind") or _attribute(dataset, "value_type")
-        if type_name == "category":
-            return _from_codes(view, values(f"{key}_categories"))
-        return _typed(view, type_name, about, encoding, _attribute(dataset, "nan_rep"))
+    def __init__(self, group: Any, datasets: Mapping[str, Any]) -> None:
+        self._group, self._datasets = group, datasets
+        self._is_series = text_of(group.attrs["pandas_type"]) == "series"
 
-    @functools.cache
-    def blocks(key: str) -> View:
-        dataset = datasets[key]
-        if "shape" in dataset.attrs:  # an empty array is stored as one value
-            return View.of(np.empty(0))
-        if "PSEUDOATOM" in dataset.attrs:
-            whole = functools.cache(lambda: _objects(dataset))
-            shape = blocks(index).shape[:1] if key.endswith("values") and index in datasets else whole().shape[:1]
-            return View(shape, np.dtype(object), lambda rows: whole()[rows], is_read_whole=True)
-        view = dataclasses.replace(View.of(dataset).shared(), nbytes=len(dataset) * dataset.dtype.itemsize)
-        # PyTables stores truth values as bit fields, which h5py takes for bytes.
-        is_truth = type(dataset.id.get_type()).__name__ == "TypeBitfieldID"
-        return view.then(lambda rows: rows != 0, bool).shared() if is_truth else view
+    def columns(self) -> Columns:
+        yield from (index := list(self._levels("index" if self._is_series else "axis1")))
+        rows = index[0][1].shape
+        if self._is_series:
+            yield _name_of(_attribute(self._group, "name") or "values"), self._values("values", rows)[0]
+        for block in range(_attribute(self._group, "nblocks") or 0):
+            names = list(zip(*(view[()].tolist() for _, view in self._levels(f"block{block}_items")), strict=True))
+            yield from zip(map(_name_of, names), self._values(f"block{block}_values", rows, len(names)), strict=True)
 
-    def levels(key: str) -> Columns:
-        if _attribute(group, f"{key}_variety") != "multi":
-            yield _name_of(_attribute(datasets[key], "name") or "index"), values(key)
-        for level in range(_attribute(group, f"{key}_nlevels") or 0):
-            name = _attribute(datasets[f"{key}_level{level}"], "name") or f"level_{level}"
-            yield _name_of(name), _from_codes(values(f"{key}_label{level}"), values(f"{key}_level{level}"))
+    def _levels(self, key: str) -> Columns:
+        if _attribute(self._group, f"{key}_variety") != "multi":
+            yield _name_of(_attribute(self._datasets[key], "name") or "index"), self._values(key)[0]
+        for level in range(_attribute(self._group, f"{key}_nlevels") or 0):
+            name = _attribute(self._datasets[f"{key}_level{level}"], "name") or f"level_{level}"
+            (codes,), (categories,) = self._values(f"{key}_label{level}"), self._values(f"{key}_level{level}")
+            yield _name_of(name), _from_codes(codes, categories)
 
-    is_series = text_of(group.attrs["pandas_type"]) == "series"
-    index = "index" if is_series else "axis1"
-    yield from levels(index)
-    if is_series:
-        yield _name_of(_attribute(group, "name") or "values"), values("values")
-    for block in range(_attribute(group, "nblocks") or 0):
-        names = zip(*(view[()].tolist() for _, view in levels(f"block{block}_items")), strict=True)
-        yield from ((_name_of(name), values(f"block{block}_values", place)) for place, name in enumerate(names))
+    def _values(self, key: str, rows: tuple[int, ...] | None = None, count: int = 1) -> list[View]:
+        """Each column of a block."""
+        block, attribute = (
+            _block(self._datasets[key], rows).shared(),
+            functools.partial(_attribute, self._datasets[key]),
+        )
+        views = [_column(block, place) for place in range(count)]
+        if (type_name := attribute("kind") or attribute("value_type")) == "category":
+            return [_from_codes(view, self._values(f"{key}_categories")[0]) for view in views]
+        about, no_text = {name: attribute(name) for name in ("tz", "freq")}, attribute("nan_rep")
+        encoding = _attribute(self._group, "encoding")
+        return [_typed(view, type_name, about, encoding, no_text) for view in views]
+
+
+def _block(dataset: Any, rows: tuple[int, ...] | None) -> View:
+    """Where `rows` tells its length, a pickled one is not loaded before it is read."""
+    if "shape" in dataset.attrs:  # an empty array is stored as one value
+        return View.of(np.empty(0))
+    if "PSEUDOATOM" in dataset.attrs:
+        whole = functools.cache(lambda: _objects(dataset))
+        return View(rows or whole().shape, np.dtype(object), lambda some: whole()[some], is_read_whole=True)
+    # PyTables stores truth values as bit fields, which h5py takes for bytes.
+    is_truth = type(dataset.id.get_type()).__name__ == "TypeBitfieldID"
+    return View.of(dataset).then(lambda values: values != 0, bool) if is_truth else View.of(dataset)
+
+
+def _column(block: View, place: int) -> View:
+    """A block of one column may lack the second axis."""
+    changes: dict[str, Any] = {"shape": block.shape[:1], "nbytes": block.shape[0] * block.dtype.itemsize}
+    return block.then(lambda values: values[:, place] if values.ndim > 1 else values, block.dtype, **changes)
 
 
 def _typed(view: View, type_name: str | None, about: Mapping[str, Any], encoding: str | None, no_text: Any) -> View:
@@ -126,10 +137,6 @@ def _from_codes(codes: View, categories: View) -> View:
     if categories.obstacle:
         return View.unreadable(categories.obstacle, codes.shape)
     return codes.looked_up(np.arange(categories.shape[0]), categories[()], zone=categories.zone)
-
-
-def _picker(key: Any) -> Any:
-    return lambda values: values[key]
 
 
 def _objects(dataset: Any) -> np.ndarray:
