@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from etl.cells import array_files, media, numbers, written_lists
-from etl.columns.arrays import Reasons, flags, simplified
+from etl.columns.arrays import Reasons, flags, matches, simplified
 from etl.columns.nested import Nested, single_values
 from transforms.errors import DataError
 from transforms.fields import Field, Shape
@@ -26,11 +26,12 @@ def take_apart(
         return _from_files(column, field, listing)
     cells = single_values(column)[0]
     texts = media.as_texts(cells)
-    # A label may be one number, such as 1,234, unless the first rows have shown it to be several.
-    is_list = written_lists.are_lists(texts, only_in_brackets=not (options or field.shape))
-    if not options and not is_list.any():
-        return nested, []
-    lists, files = np.flatnonzero(is_list | (not options)), np.flatnonzero(~is_list & bool(options))
+    if not options:
+        # A label such as 1,234 or (12.5) is one number, unless most of the first rows were in square brackets.
+        is_vector = field.shape or 2 * matches(texts, r"(?s)\s*\[.*").sum() > matches(texts, r"(?s).*\d.*").sum()
+        return written_lists.read_lists(texts, field, decimal) if is_vector and len(texts) else (nested, [])
+    is_list = written_lists.are_lists(texts)
+    lists, files = np.flatnonzero(is_list), np.flatnonzero(~is_list)
     parts = [(files, _from_files(cells.take(files), field, listing))] if len(files) or not len(lists) else []
     parts += [(lists, written_lists.read_lists(texts.take(lists), field, decimal))] if len(lists) else []
     reasons = [(np.isin(np.arange(len(cells)), rows[bad]), why) for rows, (_, own) in parts for bad, why in own]

@@ -28,10 +28,10 @@ _RESPELLINGS = (
 )
 
 
-def are_lists(texts: pa.Array, only_in_brackets: bool = False) -> np.ndarray:
+def are_lists(texts: pa.Array) -> np.ndarray:
     """Which cells are lists, and not the paths of files. One number is a list too, and so is an empty cell."""
     found = matches(texts, _IN_BRACKETS)
-    if only_in_brackets or found.all():
+    if found.all():
         return found
     return found | flags(texts.is_null()) | (matches(texts, _BARE) & ~matches(texts, _FILE_NAME))
 

@@ -1,6 +1,5 @@
 """One row for each file: its `content` and `path`, and whatever the user's `decode` makes of its bytes."""
 
-import contextlib
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -73,10 +72,9 @@ class FilesReader(Reader):
             content = plain.read(limits.CELL_BYTES + 1)
         if len(content) > limits.CELL_BYTES:
             raise _NoTextError(f"longer than {limits.in_units(limits.CELL_BYTES)}")
-        with contextlib.suppress(DataError):
-            if "\0" not in (text := whole_text(content, self.file.path, self.request.source.encoding)):
-                return text
-        raise _NoTextError("it is not valid text; see `encoding`")
+        if "\0" in (text := whole_text(content, self.file.path, self.request.source.encoding)):
+            raise _NoTextError("it is not valid text; see `encoding`")
+        return text
 
     def _rejected(self, reason: str) -> Rows:
         blanks = dict.fromkeys(self.request.columns, pa.nulls(1))

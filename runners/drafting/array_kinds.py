@@ -22,8 +22,7 @@ _SMALLEST_SIDE = 8
 _SMALLEST_PHOTO = 32
 _ITEMS = 2**16
 _WRITTEN_CELLS = 2000
-_NOT_A_LIST = r"[+-]?\d{1,3}([, ]\d{2,3})+([.,]\d+)?|[\d.]*,\d+|\+?\d+( \d{2,4}){1,4}"
-"""One number with a comma or with groups of digits, or a telephone's."""
+_TELEPHONE = r"\+?\d+( \d{2,4}){1,4}"
 
 
 def image_options(height: int, width: int, is_grey: bool) -> dict[str, Any]:
@@ -84,7 +83,9 @@ def written_tensor(values: Values) -> Entry | None:
         return None
     texts = values.stored.filter(flags(pc.not_equal(values.stored, "")))
     texts = texts.take(np.arange(0, len(texts), len(texts) // _WRITTEN_CELLS + 1))
-    if not len(texts) or written_lists.are_lists(texts).mean() < 0.9 or matches(texts, _NOT_A_LIST).mean() > 0.9:
+    if not len(texts) or written_lists.are_lists(texts).mean() < 0.9 or matches(texts, _TELEPHONE).mean() > 0.9:
+        return None
+    if 2 * len(values.finite) > flags(pc.not_equal(values.stored, "")).sum():  # 1,234 and (12.5) are numbers
         return None
     nested, reasons = written_lists.read_lists(texts, Field(values.name, "tensor"))
     is_read = ~np.any([rows for rows, _ in reasons], axis=0) & (nested.sizes > 0)

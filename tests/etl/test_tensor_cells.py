@@ -85,7 +85,7 @@ def test_a_stated_decimal_comma_holds_in_lists(tmp_path):
 
 
 def test_a_label_in_brackets_is_a_vector_and_one_with_commas_a_number(tmp_path):
-    for cell, expected in (("[1, 234.5]", [1, 234.5]), ("1,234.5", 1234.5)):
+    for cell, expected in (("[1, 234.5]", [1, 234.5]), ("1,234.5", 1234.5), ("(1,234.5)", -1234.5)):
         assert read(table(tmp_path, [cell]), {"y": "number"}, heads={"x": "regression"}).values["x"] == [expected]
 
 
@@ -96,6 +96,7 @@ def test_a_label_in_brackets_is_a_vector_and_one_with_commas_a_number(tmp_path):
         ("[{}.5, 1]", "tensor"),
         ("0.{},1,2", "tensor"),
         ("1,2{:02}", "number"),
+        ("(1,2{:02}.5)", "number"),
         ("555 123 45{:02}", None),
         ("{} Main Street", None),
     ],
