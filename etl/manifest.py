@@ -2,21 +2,17 @@
 
 import collections
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
+from etl import split_checks
 from etl.cells.conventions import shared_conventions
 from etl.passes import Staged
 from etl.read.reading import Reading
-from etl.staged.placing import POSITION
 from etl.staged.splitting import Splitter
 from etl.write.writing import Written
 from transforms.column import Stats
-from transforms.errors import DataError, quoted
-from transforms.exposure import caveat
+from transforms.errors import DataError
 from transforms.files import storage
 from transforms.files.checksums import Checksum
 from transforms.job import Job
@@ -26,10 +22,8 @@ from transforms.signature_names import signature_names
 from transforms.statistics.measures import Axis
 from transforms.statistics.profiles import Distribution, added
 from transforms.statistics.row_samples import RowSample, save_samples
-from transforms.values.calendar import PER_SECOND
 
 _SHOWN_VALUES = 10
-_SHARE_TOLERANCE = 0.01
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,18 +52,16 @@ class Findings:
 def make_manifest(found: Findings, folder: str) -> Manifest:
     """The manifest of a run's folder. Vocabularies, which may be large, are written into a file beside the shards."""
     job, provenance, run = found.job, found.provenance, folder.rpartition("/")[2]
-    rejections = found.staged.rejections
-    read, splits = sum(report.rows_read for report in found.staged.reports), _splits(found, run)
-    kept, examples = (
-        sum(report.rows_kept for report in found.staged.reports),
-        sum(s["examples"] for s in splits.values()),
-    )
+    reports, rejections = found.staged.reports, found.staged.rejections
+    read, splits = sum(report.rows_read for report in reports), _splits(found, run)
+    kept, examples = sum(report.rows_kept for report in reports), sum(s["examples"] for s in splits.values())
     if read != kept + rejections.counts.total() or (job.window is None and examples != kept):
         raise RuntimeError(f"{read} rows were read, but {examples} written and {rejections.counts.total()} rejected")
     unwindowed = {"unwindowed": sum(written.unwindowed for written in found.written)} if job.window else {}
     if job.window and "train" not in splits:
         cause = f"no sequence in the train split is long enough for a window of {job.window.length:,} rows"
         raise DataError(f"window: {cause}. Shorten it, say `remainder: pad`, or check `by` and `order_by`.")
+    samples = split_checks.row_samples(job, found.staged, found.written, list(splits))
 
     check = next(written.check for written in found.written if written.check)
     for kind in ("arrow", "tfrecord"):
@@ -77,11 +69,11 @@ def make_manifest(found: Findings, folder: str) -> Manifest:
     vocabularies = {name: found.stats[feature.place].get("vocabulary") for name, feature in job.features.items()}
     storage.write_json(f"{folder}/vocabularies.json", {k: v for k, v in vocabularies.items() if v is not None}, None)
     storage.write_json(f"{folder}/profile.json", _distributions(found), None)
-    save_samples(f"{folder}/row_samples.npz", samples := _row_samples(found, splits))
+    save_samples(f"{folder}/row_samples.npz", samples)
     fields, lender = found.reading.fields, provenance.lender
-    uses = (use for report in found.staged.reports for use in report.conventions)
+    uses = (use for report in reports for use in report.conventions)
     detected: dict[str, list[Any]] = {}
-    for key, value in sorted({item for report in found.staged.reports for item in report.detected}):
+    for key, value in sorted({item for report in reports for item in report.detected}):
         detected.setdefault(key, []).append(value)
     return {
         "format_version": FORMAT_VERSION,
@@ -93,7 +85,7 @@ def make_manifest(found: Findings, folder: str) -> Manifest:
         "analyzed_files": {"new": provenance.files - provenance.known_files, "known": provenance.known_files},
         "compression": job.output.compression,
         "splits": splits,
-        "borders": _borders(found, splits),
+        "borders": split_checks.borders(job, found.staged, found.splitter, list(splits)),
         "rows": {"read": read, "kept": kept, "rejected": read - kept} | unwindowed,
         "rejected_files": [f"{run}/{path.rpartition('/')[2]}" for path in rejections.files],
         "rejected_reasons": rejections.commonest(),
@@ -114,9 +106,7 @@ def make_manifest(found: Findings, folder: str) -> Manifest:
         "profile": f"{run}/profile.json",
         "row_samples": f"{run}/row_samples.npz",
         "check": {"rows": f"{run}/check.arrow", "records": f"{run}/check.tfrecord"},
-        "listed_files": [
-            f"{run}/{report.listed.rpartition('/')[2]}" for report in found.staged.reports if report.listed
-        ],
+        "listed_files": [f"{run}/{report.listed.rpartition('/')[2]}" for report in reports if report.listed],
         "checksums": {f"{run}/{name}": dataclasses.asdict(each) for name, each in _checksums(found, folder).items()},
     }
 
@@ -127,38 +117,6 @@ def _distributions(found: Findings) -> dict[str, Any]:
         place: Distribution(axis, {split: total[place] for split, total in totals.items() if total}).as_json()
         for place, axis in found.axes.items()
     }
-
-
-def _row_samples(found: Findings, splits: dict[str, Any]) -> dict[str, RowSample]:
-    parts = [part for written in found.written for part in written.row_samples]
-    samples = {split: RowSample.merge([sample for owner, sample in parts if owner == split]) for split in splits}
-    job = found.job
-    # Where equal rows were taken for copies, they do not show how often fresh rows would be equal by chance.
-    if not (
-        job.window
-        or job.order_by
-        or job.split.by
-        or found.staged.spreads_repeats
-        or len(job.source.paths_by_split()) > 1
-    ):
-        samples["train"] = samples["train"].each_once()
-    return samples
-
-
-def _borders(found: Findings, splits: dict[str, Any]) -> dict[str, Any] | None:
-    """The value of `order_by` at which each split after the first begins."""
-    if not (field := found.job.order_by):
-        return None
-    cuts = zip(found.splitter.splits[1:], found.splitter.cuts, strict=True)
-    unit = found.reading.request.fields[POSITION].time_unit or "s"
-    is_time = any(report.orders_by_time for report in found.staged.reports)
-
-    def written(cut: float) -> str | float:
-        return (
-            np.datetime_as_string(np.datetime64(round(cut * 1e6 / PER_SECOND[unit]), "us"), "auto") if is_time else cut
-        )
-
-    return {"field": field, "from": {split: written(cut) for split, cut in cuts if split in splits and cut < math.inf}}
 
 
 def _checksums(found: Findings, folder: str) -> dict[str, Checksum]:
@@ -200,28 +158,4 @@ def _notes(found: Findings, splits: dict[str, Any], samples: dict[str, RowSample
     notes += [
         f"{column.place}: {note}" for column in job.columns for note in found.stats[column.place].get("notes", ())
     ]
-    shares = job.shares()
-    divided = sum(splits[split]["examples"] for split in shares if split in splits)
-    for split in SPLITS:
-        if split not in splits:
-            if split in shares or split in job.source.paths_by_split():
-                notes.append(f"the {split} split is empty, so the run goes on without it")
-            continue
-        share = splits[split]["examples"] / divided
-        if (
-            job.split.order_by
-            and not job.window
-            and abs(share - shares.get(split, share)) > max(_SHARE_TOLERANCE, 1 / divided)
-        ):
-            notes.append(
-                f"{split} has {share:.0%} of the rows, since many share a value of {quoted(job.split.order_by)}"
-            )
-        if split != "train" and (seen := samples[split].share_in(samples["train"])):
-            notes.append(caveat(f"the {split} split", seen))
-        for name, labels in splits[split]["labels"].items():
-            if not labels["present"]:
-                notes.append(f"heads.{name}: no row in {split} has a label")
-            if count := labels["unseen"]:
-                rows = "1 row" if count == 1 else f"{count:,} rows"
-                notes.append(f"heads.{name}: {rows} in {split} with a label outside its classes, scored as wrong")
-    return notes
+    return [*notes, *split_checks.split_notes(job, splits, samples)]

@@ -34,7 +34,7 @@ class Staged:
     known: frozenset[str] = frozenset()
     """The paths of the files that hold the rows of known source files, and no others."""
     spreads_repeats: bool = False
-    """Whether equal rows are taken for separate events, and so may be in different splits."""
+    """Whether some equal rows are taken for separate events, and so may be in different splits."""
 
     @property
     def training(self) -> list[StagedFile]:
@@ -69,10 +69,11 @@ def stage(
     of_known = (report for report in reports if groups[report.group].files[0].path in known)
     staged = Staged(reports, staged_files(reports, placer), frozenset(f.path for r in of_known for f in r.staged))
     staged.rejections.refuse_if_too_many(sum(report.rows_read for report in reports), job.source.max_rejected)
-    if placer.splits_by_content and Variety.merge([report.variety for report in reports]).repeats_by_chance(
-        sum(file.rows for file in staged.training)
-    ):
-        return Staged(reports, spread_repeats(staged.files), spreads_repeats=True)
+    variety = Variety.merge([report.variety for report in reports])
+    if variety.is_low or len(variety.dominant):
+        return Staged(
+            reports, spread_repeats(staged.files, None if variety.is_low else variety.dominant), spreads_repeats=True
+        )
     if not placer.needs_sorting or not staged.files:
         return staged
     keys = {path: keys for report in reports for path, keys in report.part_keys.items()}

@@ -21,6 +21,7 @@ from etl.read.fetching import fetch_rows
 from etl.read.reading import Reading, first_look
 from etl.reuse import Origin, origin_of, reused, with_files_of_code
 from etl.sources.base import Request
+from etl.split_checks import refuse_copied_files
 from etl.staged.placing import POSITION, placing_fields
 from etl.staged.splitting import Splitter
 from etl.write.examples import ExampleMaker
@@ -121,6 +122,7 @@ class _Run:
         if not any(report.rows_kept and report.staged[0].split == "train" for report in staged.reports):
             raise DataError("source.path: the train files have no rows that can be used. Check them.")
         splitter, graph = splitter_for(job, staged, runner), f"{folder}/transform_graph"
+        refuse_copied_files(staged, splitter)
         if not self.lender:
             _require_training_values(job, staged, splitter)
         tasks = shard_tasks(job, staged.files, splitter, runner)
@@ -180,7 +182,7 @@ def _require_training_values(job: Job, staged: Staged, splitter: Splitter) -> No
 
 def _if_still_valid(increment: Increment | None, staged: Staged) -> Increment | None:
     if increment and staged.spreads_repeats:
-        increments.analyzing_all("the table has few distinct rows, whose splits depend on how often they occur")
+        increments.analyzing_all("rows repeat so often that their splits depend on their counts")
         return None
     rows = sum(file.rows for file in staged.training if file.path in staged.known)
     if increment and rows != increment.rows:

@@ -37,6 +37,9 @@ class ReadReport:
     orders_by_time: bool = False
     """Whether the field that orders the rows holds times, and not plain numbers."""
     variety: Variety = dataclasses.field(default_factory=Variety)
+    rows_by_file: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    hashes_by_file: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    """Where rows are split in the order of the files: how many each has, and the sum of their hashes."""
     detected: set[tuple[str, Any]] = dataclasses.field(default_factory=set)
     conventions: dict[Use, None] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)
@@ -71,6 +74,9 @@ class Stager:
                 if len(batch := self.placer.place(rows, file, Counters(in_file, report.rows_kept, serial))):
                     waiting.append(batch)
                     held += batch.nbytes
+                    if self.placer.splits_in_order and file.split == "train":
+                        report.rows_by_file[file.path] += len(rows) - len(rows.faults)
+                        report.hashes_by_file[file.path] += int(batch[CONTENT].to_numpy().sum())
                 report.rows_read += len(rows)
                 report.rows_kept += len(rows) - len(rows.faults)
                 if self.watch and rows.faults:
@@ -123,7 +129,9 @@ class Stager:
         if len(kept) and POSITION in self.placer.fields and pa.types.is_floating(kept[POSITION].type):
             report.order_sketches.append(borders.sketch(kept[POSITION].to_numpy()))
         if self.placer.splits_by_content:
-            report.variety = Variety.merge([report.variety, Variety(kept[CONTENT].to_numpy(), kept[INPUTS].to_numpy())])
+            report.variety = Variety.merge(
+                [report.variety, Variety.of(kept[CONTENT].to_numpy(), kept[INPUTS].to_numpy())]
+            )
 
 
 def staged_files(reports: list[ReadReport], placer: Placer) -> list[StagedFile]:
@@ -131,7 +139,7 @@ def staged_files(reports: list[ReadReport], placer: Placer) -> list[StagedFile]:
     files, kept = [], 0
     read: collections.Counter[int] = collections.Counter()
     for report in reports:
-        position = kept if placer.is_windowed and POSITION not in placer.fields else 0
+        position = kept if placer.splits_in_order else 0
         files += [
             dataclasses.replace(file, position_offset=position, step_offset=read[report.group])
             for file in report.staged

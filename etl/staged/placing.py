@@ -82,6 +82,10 @@ class Placer:
     def splits_by_content(self) -> bool:
         return not (self.is_windowed or POSITION in self.fields)
 
+    @property
+    def splits_in_order(self) -> bool:
+        return self.is_windowed and POSITION not in self.fields
+
     def reject_timeless(self, rows: Rows, file: InputFile) -> Rows:
         faults = rows.faults
         for name in (ORDER, POSITION) if file.split == "train" else (ORDER,):

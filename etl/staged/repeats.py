@@ -1,5 +1,6 @@
-"""Equal rows: copies, which share a split, or in a table of few distinct rows separate events, which do not."""
+"""Equal rows: copies, which share a split, or separate events that the fields cannot tell apart, which do not."""
 
+import collections
 import dataclasses
 from collections.abc import Sequence
 
@@ -15,45 +16,68 @@ _COUNTERS = 2**24
 _FEW_ROWS = 100
 _REPEATS, _MANY_REPEATS = 3, 20
 _LABELS_FOR_EQUAL_INPUTS = 1.2
+_COUNTED_SHARE, _DOMINANT_SHARE, _DOMINANT_ROWS = 0.01, 0.1, 100
 
 
 @dataclasses.dataclass(frozen=True)
 class Variety:
-    """The smallest hashes of some rows and of their inputs, which tell how many distinct ones there are."""
+    """How much some rows differ. The smallest hashes of a set tell how many distinct members it has."""
 
-    rows: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0, np.uint64))
-    inputs: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0, np.uint64))
+    rows: int = 0
+    smallest: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0, np.uint64))
+    smallest_of_inputs: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0, np.uint64))
+    commonest: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)
+
+    @classmethod
+    def of(cls, hashes: np.ndarray, input_hashes: np.ndarray) -> "Variety":
+        distinct, counts = np.unique(hashes, return_counts=True)
+        is_common = counts > _COUNTED_SHARE * len(hashes)
+        commonest = collections.Counter(
+            dict(zip(distinct[is_common].tolist(), counts[is_common].tolist(), strict=True))
+        )
+        return cls(len(hashes), _smallest([distinct]), _smallest([input_hashes]), commonest)
 
     @classmethod
     def merge(cls, parts: Sequence["Variety"]) -> "Variety":
-        return cls(_smallest([part.rows for part in parts]), _smallest([part.inputs for part in parts]))
+        commonest: collections.Counter[int] = collections.Counter()
+        for part in parts:
+            commonest.update(part.commonest)
+        inputs = _smallest([part.smallest_of_inputs for part in parts])
+        return cls(sum(part.rows for part in parts), _smallest([part.smallest for part in parts]), inputs, commonest)
 
-    def repeats_by_chance(self, rows: int) -> bool:
-        """Whether the fields are too coarse to tell these many rows apart.
+    @property
+    def is_low(self) -> bool:
+        """Whether this is a table of few distinct rows, which repeat far more often than files get copied.
 
-        So it is where rows repeat far more often than files get copied. A few repeats are enough where the distinct
-        rows are too few to meet the shares, or where equal inputs come with different labels, as those of copies don't.
+        A few repeats are enough where the distinct rows are too few to meet the shares, or where equal inputs come
+        with different labels, as those of copies do not.
         """
-        distinct = _distinct(self.rows)
-        is_coarse = distinct <= _FEW_ROWS or distinct >= _LABELS_FOR_EQUAL_INPUTS * _distinct(self.inputs)
-        return rows > distinct * (_REPEATS if is_coarse else _MANY_REPEATS)
+        distinct = _distinct(self.smallest)
+        is_coarse = distinct <= _FEW_ROWS or distinct >= _LABELS_FOR_EQUAL_INPUTS * _distinct(self.smallest_of_inputs)
+        return self.rows > distinct * (_REPEATS if is_coarse else _MANY_REPEATS)
+
+    @property
+    def dominant(self) -> np.ndarray:
+        """The hashes of rows that would fill a split alone, as one of all zeros may."""
+        fewest = max(_DOMINANT_SHARE * self.rows, _DOMINANT_ROWS)
+        return np.array([row for row, count in self.commonest.items() if count > fewest], np.uint64)
 
 
-def spread_repeats(files: Sequence[StagedFile]) -> list[StagedFile]:
+def spread_repeats(files: Sequence[StagedFile], only: np.ndarray | None) -> list[StagedFile]:
     """Give the nth of some equal rows a draw of its own, which stays the same wherever in the source they are."""
     counters = np.zeros(_COUNTERS, np.uint64)  # rows that share one still get draws of their own
-    return [_numbered(file, counters) if file.split == "train" else file for file in files]
+    return [_numbered(file, counters, only) if file.split == "train" else file for file in files]
 
 
-def _numbered(file: StagedFile, counters: np.ndarray) -> StagedFile:
+def _numbered(file: StagedFile, counters: np.ndarray, only: np.ndarray | None) -> StagedFile:
     rows = pa.concat_batches(file.load().to_batches())
-    hashes = rows[POSITION].to_numpy()
-    slots = (hashes % np.uint64(len(counters))).astype(np.intp)
+    draws = rows[POSITION].to_numpy().copy()
+    chosen = np.arange(len(draws)) if only is None else np.flatnonzero(np.isin(draws, only))
+    slots = (draws[chosen] % np.uint64(len(counters))).astype(np.intp)
     order, earlier = np.argsort(slots, kind="stable"), counters[slots]
     earlier[order] += (np.arange(len(slots)) - np.searchsorted(slots[order], slots[order])).astype(np.uint64)
     np.add.at(counters, slots, np.uint64(1))
-    # The first keeps the draw that it has in any other table.
-    draws = np.where(earlier == 0, hashes, hashes + mixed(earlier))
+    draws[chosen] += mixed(earlier) * (earlier > 0)  # the first keeps the draw that it has in any other table
     rows = rows.set_column(rows.column_names.index(POSITION), POSITION, pa.array(draws))
     return write_staged(file.path, file.split, rows)
 

@@ -100,6 +100,21 @@ def test_a_table_of_few_distinct_rows_meets_its_shares_with_each_row_in_every_sp
     )
 
 
+def test_a_row_that_would_fill_a_split_is_spread_and_other_copies_are_not(tmp_path):
+    blank = pd.DataFrame({"x": ["none"] * 2000, "y": 0})
+    found = splits_of(tmp_path, pd.concat([RECORDS, blank, RECORDS]), batch_bytes=4000)
+    assert found.groupby("x").split.nunique().drop("none").max() == 1
+    shares = found.split[found.x == "none"].value_counts(normalize=True).sort_index()
+    assert shares.tolist() == pytest.approx([0.8, 0.1, 0.1], abs=0.025)
+
+
+def test_windows_from_a_file_and_its_copy_are_refused(tmp_path):
+    for name in ("a.csv", "a (1).csv", "a (2).csv"):
+        write(tmp_path / name, lines(range(500)))
+    with pytest.raises(transforms.DataError, match=r"a.*\.csv has the same rows as .*a.*\.csv, so windows"):
+        prepare_ids(tmp_path / "*.csv", tmp_path / "out", window={"length": 5})
+
+
 def test_files_given_by_split_keep_their_rows_and_a_tenth_of_train_is_held_out(tmp_path):
     paths = {"train": write(tmp_path / "a.csv", lines(range(2000))), "test": write(tmp_path / "b.csv", lines([-1, -2]))}
     run = prepare_ids(paths, tmp_path / "out")
