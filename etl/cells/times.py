@@ -98,7 +98,8 @@ def year_evidence(texts: pa.Array) -> Evidence:
 
 def _numeric_dates(texts: pa.Array) -> tuple[dict[str, Any], np.ndarray]:
     """The parts of each distinct date such as 03/04/24, and how often it occurs."""
-    distinct, counts = texts.filter(pc.match_substring_regex(texts, r"^\D*\d\d?[-/.]")).value_counts().flatten()
+    begins_with_year = pc.ascii_is_decimal(pc.utf8_slice_codeunits(texts, 0, 3))
+    distinct, counts = texts.filter(pc.invert(begins_with_year)).value_counts().flatten()
     rows, parts = _extract(pc.ascii_lower(pc.utf8_trim_whitespace(distinct)), _YEAR_LAST)
     return parts, counts.to_numpy()[rows]
 

@@ -52,6 +52,7 @@ class CsvReader(Reader):
         advice = "" if source.columns else "\nIf the file has no header, name its columns in source.columns."
         self._places = self.locate(dialect.names, advice) if dialect.names else {}
         self.lines_above_rows = dialect.skip
+        self._has_totals = False
         if not source.delimiter and dialect.delimiter != ",":
             self.detected["delimiter"] = dialect.delimiter
         if dialect.title_lines:
@@ -170,18 +171,20 @@ class CsvReader(Reader):
     def _totals_among(self, run: Run, texts: pa.Array, lines: np.ndarray) -> list[int]:
         if self._dialect.width < 2 or self.request.keeps_every_row or not len(lines):
             return []
-        label = totals.label_pattern(rf"\r\n\x{self._dialect.delimiter.encode().hex()}")
-
-        def has_label(data: bytes) -> bool:
-            return pc.match_substring_regex(pa.array([data], pa.large_binary()).view(pa.large_string()), label)[
-                0
-            ].as_py()
-
-        if not has_label(run.records.data):
+        # A file that is longer than a sheet, and has shown no totals, can have one only at its end.
+        is_closed = run.is_last and self._has_totals_label(texts[-1].as_py())
+        may_have = self._has_totals or run.first_line <= totals.SHEET_ROWS
+        if not (is_closed or (may_have and self._has_totals_label(run.records.data))):
             return []
-        most_rows = math.inf if run.is_last and has_label(texts[-1].as_py()) else totals.SHEET_ROWS
+        most_rows = math.inf if is_closed and lines[-1] > totals.SHEET_ROWS else totals.SHEET_ROWS
         found = totals.totals_in(totals.Search(self.file, repr(self._dialect), most_rows, self._all_columns))
+        self._has_totals = bool(found)
         return np.flatnonzero(np.isin(lines, list(found))).tolist()
+
+    def _has_totals_label(self, records: bytes) -> bool:
+        label = totals.label_pattern(rf"\r\n\x{self._dialect.delimiter.encode().hex()}")
+        text = pa.array([records], pa.large_binary()).view(pa.large_string())
+        return pc.match_substring_regex(text, label)[0].as_py()
 
     def _all_columns(self) -> totals.Table:
         for run in self._text.runs(self._syntax, _MAX_HEAD_BYTES // 4, self._dialect.skip):

@@ -20,7 +20,7 @@ _WORD = (
     r"(?:(?:sub|grand)?tota(?:l|ls|le|al|ux)|sum|suma|somme|(?:zwischen|gesamt)?summe|gesamt|(?:gesamt)?ergebnis"
     r"|razem|toplam|итого|всего|[合小总總][计計])"
 )
-_MOST_LABELS = 5000
+_MOST_LABELS = 2000
 _COMPARED_TOTALS = 1000
 _ROUNDING = 0.005
 
@@ -75,7 +75,7 @@ def totals_in(search: Search) -> frozenset[int]:
         labelled += map(_Labelled, places[found].tolist(), labels.drop_null().to_pylist(), numbers[found], sums[found])
         running, rows = sums[-1], rows + len(places)
         is_long = rows > search.most_rows or len(labelled) > _MOST_LABELS
-        if is_long and not (has_some := has_some or bool(_totals(labelled, running))):
+        if is_long and not (has_some := has_some or bool(_totals(labelled[:_MOST_LABELS], running))):
             return frozenset()
     return _totals(labelled, running)
 
