@@ -59,7 +59,7 @@ class _Lane:
         batch = [self._waiting.popleft()]
         size = len(batch[0].body)
         while self._waiting and self._waiting[0].model is batch[0].model and len(batch) < _BATCH_REQUESTS:
-            if (size := size + len(self._waiting[0].body)) > _BATCH_BYTES:
+            if (size := size + len(self._waiting[0].body)) > min(_BATCH_BYTES, batch[0].model.bytes_in_a_batch):
                 break
             batch.append(self._waiting.popleft())
         return batch

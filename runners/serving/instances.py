@@ -2,13 +2,15 @@
 
 import dataclasses
 import difflib
+import functools
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from etl.columns.names import loose_name
-from runners.serving.protocol import Query, RequestError, binary_content, is_binary, unzipped
+from etl.columns.structs import value_at
+from runners.serving.protocol import TOO_DEEP, Query, RequestError, binary_content, is_binary, unzipped
 from transforms.errors import DataError, listed, quoted
 from transforms.user_code import UserCode
 
@@ -38,9 +40,10 @@ class Inputs:
     """For each field, the keys that it may be sent under, best first."""
     max_rows: int
     has_windows: bool = False
-    fixed_steps: int | None = None
     decode: UserCode | None = None
     """The source's, which makes fields of a file's bytes."""
+    ordering: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    """As `keys`, for fields that only say whose a window's steps are, and when. They need not be sent."""
 
     def cells(self, query: Query) -> Cells:
         if query.is_by_row:
@@ -49,32 +52,45 @@ class Inputs:
         else:
             rows = self._along_lists(self._named(query.content, "inputs"), "inputs", "instance")
         rows, steps = self._steps(rows) if self.has_windows else (rows, None)
-        values, layout, keys = [], None, []
+        values, layout = [], None
         for index, row in enumerate(rows):
             if self.decode and is_binary(row.get(_CONTENT)):
                 row = row | _decoded(self.decode, row[_CONTENT], _place(index, steps))
             if (own := list(row)) != layout:
-                layout, keys = own, self._find(row, _place(index, steps))
-            values.append([row[key] for key in keys])
-        return Cells(dict(zip(self.keys, map(list, zip(*values, strict=True)), strict=True)), steps)
+                layout = own
+                keys = [*self._find(row, _place(index, steps)), *self._matches(row, self.ordering).values()]
+            values.append([None if key is None else row[key] for key in keys])
+        names = [*self.keys, *self.ordering]
+        return Cells(dict(zip(names, map(list, zip(*values, strict=True)), strict=True)), steps)
 
     def _named(self, sent: Any, place: str) -> dict[str, Any]:
         """A single input may come without its name, and so may a file for the source's `decode`."""
         if isinstance(sent, dict) and not is_binary(sent):
-            return sent
+            return self._flattened(sent, place) if self._nested_keys else sent
         if self.decode and is_binary(_first_value(sent)):
             return {_CONTENT: sent}
         if len(self.keys) > 1:
             raise RequestError(f"{place}: this must be an object with the fields {listed(self.keys)}.")
         return dict.fromkeys(self.keys, sent)
 
+    @functools.cached_property
+    def _nested_keys(self) -> list[str]:
+        return [key for keys in (self.keys | self.ordering).values() for key in keys if "." in key]
+
+    def _flattened(self, sent: dict[str, Any], place: str) -> dict[str, Any]:
+        """`buyer.age` may be sent as a file has it: `{"buyer": {"age": 20}}`."""
+        try:
+            return sent | {key: value_at(sent, key) for key in self._nested_keys if _has(sent, key)}
+        except RecursionError:
+            raise RequestError(f"{place}: it is {TOO_DEEP}.") from None
+
     def _steps(self, windows: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], int | None]:
-        rows, steps = [], self.fixed_steps
+        rows, steps = [], 0
         for index, window in enumerate(windows):
             own = self._along_lists(window, f"instance {index}", "step")
             if len(own) != (steps := steps or len(own)):
-                needed = "the model takes" if self.fixed_steps else "instance 0 has"
-                raise RequestError(f"instance {index}: its fields have {len(own):,} steps, and {needed} {steps:,}.")
+                cause = f"its fields have {len(own):,} steps, and instance 0 has {steps:,}"
+                raise RequestError(f"instance {index}: {cause}.")
             self._limit(len(windows) * steps)
             rows += own
         return rows, steps
@@ -82,9 +98,11 @@ class Inputs:
     def _along_lists(self, lists: dict[str, Any], place: str, unit: str) -> list[dict[str, Any]]:
         """From an object of lists to a list of objects, without the keys that no field needs."""
         if self.decode and is_binary(_first_value(lists.get(_CONTENT))):
-            keys = [_CONTENT, *filter(None, self._matches(lists).values())]
+            keys = [_CONTENT, *filter(None, self._matches(lists, self.keys).values())]
         else:
             keys = self._find(lists, place)
+        # One value in place of a list holds for all steps, and so tells none from another.
+        keys += [key for key in self._matches(lists, self.ordering).values() if key and isinstance(lists[key], list)]
         for key in keys:
             if not isinstance(lists[key], list) or not lists[key]:
                 raise RequestError(f"{place}: {key}: this must be a list with a value for each {unit}.")
@@ -95,7 +113,7 @@ class Inputs:
 
     def _find(self, sent: dict[str, Any], place: str) -> list[str]:
         """Each field's key. An absent one is refused, or a misspelt one would pass for a missing value."""
-        found = self._matches(sent)
+        found = self._matches(sent, self.keys)
         if absent := [name for name, key in found.items() if key is None]:
             near = difflib.get_close_matches(absent[0], self._others(sent)[:1000], n=1)
             hint = f" It has {quoted(near[0])}, which is not {quoted(absent[0])}." if near else ""
@@ -103,14 +121,14 @@ class Inputs:
             raise RequestError(f"{place}: it lacks {listed(absent)}.{hint} {cure}, with null for a missing value.")
         return list(filter(None, found.values()))
 
-    def _matches(self, sent: dict[str, Any]) -> dict[str, str | None]:
+    def _matches(self, sent: dict[str, Any], wanted: dict[str, list[str]]) -> dict[str, str | None]:
         """As in a file's header, letter case and the way of separating words matter only where they must."""
-        found = {name: next(filter(sent.__contains__, keys), None) for name, keys in self.keys.items()}
+        found = {name: next(filter(sent.__contains__, keys), None) for name, keys in wanted.items()}
         if all(found.values()):
             return found
         loose = {loose_name(key): key for key in self._others(sent)}
         return {
-            name: key or next(filter(None, map(loose.get, map(loose_name, self.keys[name]))), None)
+            name: key or next(filter(None, map(loose.get, map(loose_name, wanted[name]))), None)
             for name, key in found.items()
         }
 
@@ -136,6 +154,16 @@ def field_keys(signature_names: dict[str, str], columns: dict[str, str]) -> dict
 
 def _place(row: int, steps: int | None) -> str:
     return f"instance {row // steps}, step {row % steps}" if steps else f"instance {row}"
+
+
+def _has(sent: Any, name: str) -> bool:
+    """Null on the way to a nested key stands for a missing value."""
+    if isinstance(sent, list):
+        return all(_has(item, name) for item in sent)
+    if not isinstance(sent, dict):
+        return sent is None
+    ways = ((name[:at], name[at + 1 :]) for at, letter in enumerate(name) if letter == ".")
+    return name in sent or any(outer in sent and _has(sent[outer], inner) for outer, inner in ways)
 
 
 def _first_value(sent: Any) -> Any:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from etl.cells.media import as_bytes_column
 from etl.staged.files import joined
+from etl.staged.placing import ENTITY, ORDER, placing_fields
 from runners.serving.columns import checked, each_cell
 from runners.serving.conversion import Conversion
 from runners.serving.instances import Cells, Inputs, field_keys
@@ -18,8 +19,9 @@ from runners.serving.signatures import REFUSALS, Signatures
 from transforms.exports import Export
 
 # A few bytes of JSON can stand for a whole tensor that is missing, or ask for a thousand probabilities.
-_ROWS, _INPUT_VALUES, _OUTPUT_VALUES = 100_000, 2**25, 2**22
+_ROWS, _INPUT_VALUES = 100_000, 2**25
 _GATHERED_BYTES = 2**24
+_BYTES_IN_A_ROW = 16
 _EXAMPLES_KEY = "examples"
 
 
@@ -46,14 +48,19 @@ class Model:
         export = Export(folder)
         self.folder, name = export.folder, os.path.basename(export.folder)
         self.version = int(name) if name.isascii() and name.isdigit() else 1
-        self._conversion, self._signatures = Conversion(export), Signatures(export)
+        placing = placing_fields(export.job, export.job.needed_fields())
+        ordering = {key: field for key, field in placing.items() if key in (ENTITY, ORDER)}
+        self._conversion, self._signatures = Conversion(export, ordering), Signatures(export)
         self.definitions = self._signatures.definitions()
-        self._inputs = _inputs(export, self._signatures)
+        self._inputs = _inputs(export, self._signatures, [field.name for field in ordering.values()])
+        self.bytes_in_a_batch = _BYTES_IN_A_ROW * self._signatures.most_rows
+        """Of requests, whose replies are all held until the last is made."""
         job, fields = export.job, self._conversion.fields.values()
         is_padded = any(each.varies_in_length() for each in job.features.values())
-        # The user's own model may ignore the masks, and the longest of serialized windows sets the length of all.
         is_padded = is_padded or any(None in (field.shape or ()) for field in fields)
+        # In an older export, the user's own model may ignore the masks.
         sees_padding = is_padded and not export.manifest["model"]["heeds_masks"]
+        # The longest of serialized windows sets the length of all.
         self._shares_calls = {FIELDS: not sees_padding, EXAMPLES: not (sees_padding or job.window)}
         for decode in filter(None, [job.source.decode, *(getattr(field.media, "decode", None) for field in fields)]):
             decode.load()
@@ -115,6 +122,8 @@ class Model:
     def _answer(self, calls: list[_Call]) -> None:
         signature, steps = calls[0].query.signature, calls[0].cells.steps
         rows = joined([call.rows for call in calls])
+        if self._signatures.histories and steps:
+            self._signatures.histories.check(rows, steps)
         try:
             outputs = self._signatures.answer(signature, rows, steps)
         except REFUSALS as error:
@@ -127,13 +136,14 @@ class Model:
             call.reply, start = call.query.reply({name: values[start:stop] for name, values in outputs.items()}), stop
 
 
-def _inputs(export: Export, signatures: Signatures) -> dict[str, Inputs]:
+def _inputs(export: Export, signatures: Signatures, ordering: list[str]) -> dict[str, Inputs]:
     source, window = export.job.source, export.job.window
-    rows = min(_ROWS, _INPUT_VALUES // signatures.input_width, _OUTPUT_VALUES // signatures.output_width)
-    length, fixed_steps = (window.length, signatures.fixed_steps) if window else (1, None)
+    rows = min(_ROWS, _INPUT_VALUES // signatures.input_width, signatures.most_rows)
+    length = window.length if window else 1
     keys = field_keys(export.manifest["signature_names"], source.fields)
+    others = {name: [source.fields.get(name, name), name] for name in ordering if name not in keys}
     return {
-        FIELDS: Inputs(keys, max(rows, length), bool(window), fixed_steps, source.decode),
+        FIELDS: Inputs(keys, max(rows, length), bool(window), source.decode, others),
         EXAMPLES: Inputs({_EXAMPLES_KEY: [_EXAMPLES_KEY]}, max(rows // length, 1)),
     }
 

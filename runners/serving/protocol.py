@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from runners.serving.parsing import MOST_CONTAINERS, TooLargeError, parse_json
 from transforms import limits
 from transforms.errors import listed, quoted
 from transforms.terminal.progress import log
@@ -58,7 +59,10 @@ class Query:
     @classmethod
     def parse(cls, body: bytes) -> "Query":
         try:
-            sent = json.loads(body)
+            sent = parse_json(body)
+        except TooLargeError:
+            cause = f"the request has more than {MOST_CONTAINERS:,} lists and objects"
+            raise RequestError(f"{cause}. Send several requests.", 413) from None
         except RecursionError:
             raise RequestError(f"the request is {TOO_DEEP}.") from None
         except ValueError as error:
@@ -102,7 +106,7 @@ def binary_content(value: dict[str, str]) -> bytes:
 
 
 def _as_lists(name: str, values: np.ndarray) -> list[Any]:
-    if values.dtype != object:
+    if values.dtype != object or values.flat[0] is None:
         return values.tolist()
     texts: Iterable[Any]
     if name.endswith("_bytes"):

@@ -9,13 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from runners.prediction.answering import RowAnswerer
+from runners.prediction.windows import Outputs
+from runners.serving.histories import Histories
 from runners.serving.protocol import EXAMPLES, FIELDS, RequestError
-from transforms.exports import MODEL_FILE, Export
+from transforms.exports import Export
 from transforms.files import storage
 from transforms.graph import to_tensor
 from transforms.lazy import tf
-
-Outputs = dict[str, np.ndarray]
+from transforms.operations import MODEL_FILE
 
 REFUSALS = (tf.errors.InvalidArgumentError, tf.errors.DataLossError, tf.errors.OutOfRangeError)
 """How the graph says that its input is at fault."""
@@ -35,15 +36,7 @@ class Signatures(RowAnswerer):
             for entry in entries
         )
         """About how many values a row has, once it is decoded."""
-        self.output_width = sum(
-            math.prod(size or 1 for size in spec.shape[1 + self.is_per_step(name) :])
-            for name, spec in self.serve.structured_outputs.items()
-        )
-
-    @property
-    def fixed_steps(self) -> int | None:
-        """Of a windowed export: the only length that it takes, if there is one."""
-        return next(iter(self.serve.structured_input_signature[1].values())).shape[1]
+        self.histories = Histories(self.windows_of(export), export.job.window) if export.job.window else None
 
     def definitions(self) -> dict[str, Any]:
         """The signatures as the export stores them, in JSON."""
@@ -59,10 +52,13 @@ class Signatures(RowAnswerer):
     def answer(self, signature: str, rows: pa.RecordBatch, steps: int | None) -> Outputs:
         """In parts where that is needed: the graph pads every row of a call to the length of the longest."""
         count = len(rows) // (steps or 1)
-        if count > 1 and (len(rows) > _ROWS_AT_A_TIME or len(rows) * self._widest(rows) > _VALUES_AT_A_TIME):
+        is_many = len(rows) > min(_ROWS_AT_A_TIME, self.most_rows)
+        if count > 1 and (is_many or len(rows) * self._widest(rows) > _VALUES_AT_A_TIME):
             parts = [self.answer(signature, half, steps) for half in _halves(rows, steps)]
             return {name: np.concatenate([part[name] for part in parts]) for name in self.outputs}
-        if signature == FIELDS:
+        if self.histories and steps:
+            served = self.histories.answers(self.call, rows, steps)
+        elif signature == FIELDS:
             served = self.call(rows, steps)
         else:
             served = {name: values.numpy() for name, values in self._serve_examples(to_tensor(rows[0])).items()}

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 
 from runners.serving.model import Model
 from transforms.errors import DataError, StoreError
-from transforms.exports import MODEL_FILE, NOTES_FOLDER, Export, export_numbers
+from transforms.exports import NOTES_FOLDER, Export, export_numbers
 from transforms.files import storage
 from transforms.files.stores.base import FileState
+from transforms.operations import MODEL_FILE
 from transforms.terminal.progress import log
 from transforms.terminal.text import plain
 

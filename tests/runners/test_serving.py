@@ -24,6 +24,7 @@ import requests
 import soundfile
 import tensorflow as tf
 import uvicorn
+import yaml
 from PIL import Image
 
 import etl
@@ -36,10 +37,10 @@ from runners.serving.batching import Batcher
 from runners.serving.columns import column_of
 from runners.serving.instances import Inputs
 from runners.serving.model import Model
-from runners.serving.protocol import Query, Reply
+from runners.serving.protocol import Query, Reply, RequestError, unzipped
 from runners.serving.routes import Routes
 from runners.serving.versions import Versions
-from tests.support import answers, write
+from tests.support import answers, cut_small, write
 from transforms.fields import Field
 from transforms.files import storage
 from transforms.user_code import UserCode
@@ -105,14 +106,15 @@ def b64(content):
     return {"b64": base64.b64encode(content).decode()}
 
 
-def predicted(out, source):
+def predicted(out, source, **stated):
     output = source.with_name("predicted.parquet")
-    assert predict_file(str(out), str(source), str(output), [])[1] == 0
+    assert predict_file(str(out), str(source), str(output), [], stated)[1] == 0
     return pd.read_parquet(output).drop(columns="error")
 
 
-def predicted_rows(out, rows, folder):
-    return predicted(out, write(folder / "rows.jsonl", "\n".join(map(json.dumps, rows))))
+def predicted_rows(out, rows, folder, **stated):
+    """A request is read by the training's conventions, and a file of another format by its own or those stated."""
+    return predicted(out, write(folder / "rows.jsonl", "\n".join(map(json.dumps, rows))), **stated)
 
 
 def assert_same(found, expected):
@@ -171,8 +173,8 @@ def test_it_agrees_with_predict_and_with_stock_tensorflow(shop, client, tmp_path
 
 def test_values_are_read_as_predict_reads_a_file_of_them(shop, client, tmp_path):
     changes = [
-        {"x": "1,5", "class": " 3", "items": ["a", "c"], "when": "13/04/2024"},
-        {"x": 1.234, "Z value": "N/A", "colour": " green ", "items": [], "when": "03/04/2024"},
+        {"x": "1.5", "class": " 3", "items": ["a", "c"], "when": "04/13/2024"},
+        {"x": 1.234, "Z value": "N/A", "colour": " green ", "items": [], "when": "04/23/2024"},
         {"x": None, "Z value": True, "colour": 7, "class": None, "items": None, "when": "4 March 2025 5pm"},
         {"id": 2**70, "x": "-1.234", "class": 1.0, "items": "e", "when": None},
     ]
@@ -260,6 +262,16 @@ def test_the_size_of_a_request_and_of_the_queue_are_limited(client, monkeypatch)
     wait_until(lambda: client.post({"instances": [ROW]}).ok)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_body_of_countless_lists_is_refused_before_it_is_parsed(encoding):
+    start = '{"note": ["\\\\", "\\""], "instances": ['
+    with pytest.raises(RequestError, match="2,097,152 lists and objects") as refusal:
+        Query.parse(f"{start}{'[{}],' * 2**20} and no more JSON".encode(encoding))
+    assert refusal.value.status == 413
+    in_a_text = f'{start}"{"[{" * 2**21}", 1, 2.5, {{"a": NaN}}]}}'
+    assert json.dumps(Query.parse(in_a_text.encode(encoding)).content) == json.dumps(json.loads(in_a_text)["instances"])
+
+
 def test_a_gzip_body_is_unpacked_within_the_limit(client):
     def post(packed):
         return requests.post(client.url + PREDICT, packed, headers={"Content-Encoding": "gzip"}, timeout=60)
@@ -273,11 +285,11 @@ def test_a_gzip_body_is_unpacked_within_the_limit(client):
 
 
 def test_requests_that_arrive_together_share_a_call_and_are_answered_as_if_alone(client, monkeypatch):
-    changes = [{"x": "2,5"}, {"x": "1,234"}, {"x": 1.234}, {"x": "2.5"}, {"x": "y"}, {"x": "wide"}, {"class": "2"}]
+    changes = [{"x": "2,5"}, {"x": "1,234"}, {"x": 1.234}, {"x": "2.5"}, {"x": "NA"}, {"x": "wide"}, {"class": "2"}]
     changes += [{"when": when} for when in ("13/04/2024", "03/04/2024", "04/13/2024")] + [{"items": ["c", "d"]}, {}]
     bodies = [json.dumps({"instances": [ROW | change] * 2}).encode() for change in changes] + [b"{"]
     alone, model = [client.post(body) for body in bodies], client.versions.current
-    assert [index for index, response in enumerate(alone) if not response.ok] == [5, 8, 12]
+    assert [index for index, response in enumerate(alone) if not response.ok] == [0, 5, 8, 12]
 
     async def at_once():
         batcher = Batcher()
@@ -290,7 +302,7 @@ def test_requests_that_arrive_together_share_a_call_and_are_answered_as_if_alone
             assert_same(json.loads(reply.body)["predictions"], pd.DataFrame(response.json()["predictions"]))
         else:
             assert reply.body == response.content
-    assert calls == [20]
+    assert calls == [18]
 
 
 def test_a_long_list_is_not_given_to_the_graph_with_many_short_ones(client, monkeypatch):
@@ -351,6 +363,7 @@ WINDOW = {
     "day": ["01/02/2024", "02/02/2024", "2024-02-03"],
     "billed": ["24|032", "24|033", None],
 }
+AS_METER = {"decimal": ",", "date_order": "dmy"}
 EXPORTED_WINDOW = {
     "load": [0.5, np.nan, 1.234],
     "town": ["Tromsø", "Umeå", ""],
@@ -363,22 +376,122 @@ def test_windows_are_read_by_the_job_and_the_conventions_of_training(meter, tmp_
     reversed_ = {name: values[::-1] for name, values in WINDOW.items()}
     expected = answers(meter / "export/1", {name: [values, values[::-1]] for name, values in EXPORTED_WINDOW.items()})
     rows = [dict(zip(WINDOW, step, strict=True)) for step in zip(*WINDOW.values(), strict=True)]
-    assert predicted_rows(meter, rows, tmp_path)["y"][2] == pytest.approx(expected["y"][0], rel=1e-5)
+    assert predicted_rows(meter, rows, tmp_path, **AS_METER)["y"][2] == pytest.approx(expected["y"][0], rel=1e-5)
     with served(Versions(str(meter))) as client:
         assert client.predictions([WINDOW, reversed_]) == pytest.approx(expected["y"], rel=1e-5)
         columns = {name: [WINDOW[name], reversed_[name]] for name in WINDOW}
         assert client.post({"inputs": columns}).json() == {"outputs": pytest.approx(expected["y"], rel=1e-5)}
 
         short = {name: values[:2] for name, values in WINDOW.items()}
-        bodies = [json.dumps({"instances": [window]}).encode() for window in (short, WINDOW, short)]
-        together = [json.loads(reply.body)["predictions"][0] for reply in client.versions.current.answer(bodies)]
-        assert together == pytest.approx([*client.predictions([short]), expected["y"][0], together[0]], rel=1e-5)
+        longer = {name: [values[1], *values] for name, values in WINDOW.items()}
+        bodies = [json.dumps({"instances": [window]}).encode() for window in (longer, short, WINDOW, longer)]
+        together = [json.loads(reply.body) for reply in client.versions.current.answer(bodies)]
+        assert together.pop(1) == {"error": "each instance has 2 steps, and a window has 3. Send at least 3."}
+        assert together == [{"predictions": [pytest.approx(expected["y"][0], rel=1e-5)]}] * 3
         for other, message in [
             (WINDOW | {"day": [None, None, "soon"]}, "instance 1, step 2: day: not a time"),
             (WINDOW | {"town": ["Umeå"]}, "instance 1: town: it has 1 steps"),
             (short, "instance 1: its fields have 2 steps, and instance 0 has 3"),
         ]:
             assert message in client.refusal({"instances": [WINDOW, other]})
+
+
+def reply_to(model, **content):
+    return json.loads(model.answer([json.dumps(content).encode()])[0].body)
+
+
+def test_steps_are_put_in_order_by_a_field_that_is_an_input(meter, tmp_path):
+    export = shutil.copytree(meter / "export/1", tmp_path / "export")
+    job = yaml.safe_load((stored := export / "assets.extra/job.yaml").read_text())
+    stored.write_text(yaml.safe_dump(job | {"window": job["window"] | {"order_by": "day", "remainder": "pad"}}))
+    model, newest_first = Model(str(export)), {name: values[::-1] for name, values in WINDOW.items()}
+    (expected,) = answers(export, {name: [values] for name, values in EXPORTED_WINDOW.items()})["y"]
+    assert reply_to(model, instances=[newest_first, WINDOW]) == {"predictions": pytest.approx([expected] * 2)}
+    timeless = reply_to(model, instances=[WINDOW, WINDOW | {"day": [None] * 3}])
+    assert timeless == {"error": "instance 1, step 0: day: no value to order it by"}
+
+    # With `remainder: pad`, training has had such short sequences.
+    short = {name: values[1::-1] for name, values in WINDOW.items()}
+    (expected,) = answers(export, {name: [values[:2]] for name, values in EXPORTED_WINDOW.items()})["y"]
+    assert reply_to(model, instances=[short]) == {"predictions": pytest.approx([expected])}
+    assert predicted_rows(export, unzipped(short), tmp_path, **AS_METER)["y"].tolist() == pytest.approx(
+        [expected, np.nan], nan_ok=True
+    )
+
+
+@pytest.fixture(scope="module")
+def stations(tmp_path_factory):
+    """Sequences by fields that are no inputs, with an output for each step and one for the window."""
+    folder, days = tmp_path_factory.mktemp("stations"), pd.date_range("2024-01-01", periods=40).strftime("%d/%m/%Y")
+    frame = pd.DataFrame({"station": np.repeat(["a", "b"], 40), "day": np.tile(days, 2), "x": np.sin(range(80))})
+    frame.assign(y=range(80)).to_csv(folder / "t.csv", index=False)
+    job = transforms.Job(
+        source={"path": folder / "t.csv"},
+        window={"length": 4, "by": "station", "order_by": "day"},
+        features={"x": "number"},
+        heads={"y": "regression", "last": {"type": "regression", "from": "y", "at": "last"}},
+    )
+    etl.prepare(job, folder / "out")
+    x = keras.Input([None, 1], name="x")
+    sums = keras.ops.cumsum(keras.ops.cumsum(x, axis=1), axis=1)
+    trainer.export(keras.Model({"x": x}, {"y": sums, "last": sums[:, -1]}), folder / "out")
+    return folder / "out"
+
+
+@pytest.mark.parametrize("days", [[4, 3, 2, 1], [9, 2, 7, 7, 1, 7, 3, 12, 5, 4], [2, 1]])
+def test_a_history_in_any_order_and_of_any_length_is_answered_as_by_predict(stations, tmp_path, days):
+    x, order = np.cos(range(len(days))), np.argsort(days, kind="stable")
+    history = {"x": x.tolist(), "Day": [f"{day:02}/03/2024" for day in days]}
+    history["station"] = ["a"] * len(days)
+    windows = np.split(x[order], range(4, len(days), 4))
+    steps = np.concatenate([answers(stations / "export/1", {"x": [each]})["y"][0] for each in windows])
+    last = answers(stations / "export/1", {"x": [x[order][-4:]]})["last"][0] if len(days) >= 4 else None
+
+    model = Model(str(stations))
+    expected = {"y": pytest.approx(steps[np.argsort(order)].tolist()), "last": last and pytest.approx(last)}
+    assert reply_to(model, instances=[history, history | {"station": "b"}]) == {"predictions": [expected] * 2}
+    assert reply_to(model, inputs={name: [values] for name, values in history.items()})["outputs"]["y"] == [
+        expected["y"]
+    ]
+    assert reply_to(model, instances=[x[order].tolist()])["predictions"][0]["last"] == expected["last"]
+    found = predicted_rows(stations, unzipped(history), tmp_path, date_order="dmy").replace({np.nan: None})
+    assert {"y": found["y"].tolist(), "last": found["last"][order[-1]]} == expected
+
+
+def test_an_instance_that_is_not_one_sequence_in_time_is_refused(stations):
+    model, history = Model(str(stations)), {"x": [1, 2, 3, 4], "day": [f"2024-01-0{day}" for day in "1234"]}
+    for change, message in [
+        ({"station": ["a", " a", "b", "a"]}, "instance 1, step 2: station: it is 'b', and at step 0 'a'"),
+        ({"day": ["2024-01-01", None, "2024-01-03", "2024-01-04"]}, "instance 1, step 1: day: no value to order it by"),
+        ({"day": ["2024-01-01", "soon", "2024-01-03", "2024-01-04"]}, "instance 1, step 1: day: not a"),
+        ({"day": ["2024-01-01", [], "2024-01-03", "2024-01-04"]}, "instance 1, step 1: day: a list"),
+        ({"day": ["2024-01-01"]}, "instance 1: day: it has 1 steps"),
+    ]:
+        assert message in reply_to(model, instances=[history, history | change])["error"]
+
+
+def test_predict_sorts_on_the_disk_and_keeps_the_order_of_the_input(stations, tmp_path, monkeypatch):
+    rng, count = np.random.default_rng(0), 40_000
+    rows = pd.DataFrame(
+        {"station": rng.choice(list("abc"), count), "day": rng.integers(0, 20_000, count), "x": rng.random(count)}
+    )
+    rows.to_csv(tmp_path / "in.csv", index=False)
+    ordered = rows.sort_values(["station", "day"], kind="stable")
+    windows = pd.concat([ordered.groupby("station")["x"].shift(back) for back in (3, 2, 1, 0)], axis=1).dropna()
+    expected = pd.Series(answers(stations / "export/1", {"x": windows.to_numpy()})["last"], windows.index)
+
+    cut_small(monkeypatch, 100_000)
+    monkeypatch.setattr("runners.prediction.inputs._GATHERED_BYTES", 0)
+    for module in ("etl.staged.sorting", "runners.prediction.sequence_pieces"):
+        monkeypatch.setattr(f"{module}.STAGED_BYTES", 2**19)
+    monkeypatch.setattr("etl.staged.files._MIN_PART_BYTES", 100)
+    held, lexsort = [], np.lexsort
+    monkeypatch.setattr(np, "lexsort", lambda keys: held.append(len(keys[0])) or lexsort(keys))
+    np.testing.assert_allclose(
+        predicted(stations, tmp_path / "in.csv")["last"], expected.reindex(rows.index), atol=1e-3
+    )
+    assert max(held) < count / 2
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.csv", "predicted.parquet"]
 
 
 def test_a_new_export_drops_no_request_and_a_damaged_one_is_passed_over(meter, tmp_path, caplog):
@@ -529,11 +642,11 @@ def test_images_sounds_tensors_and_decoded_files_agree_with_predict(specimens, t
     assert specimens.post({"inputs": files}).json()["outputs"] == approximately
 
 
-def test_a_model_of_the_users_own_is_never_padded_for_another_request(specimens, tmp_path, monkeypatch):
+def test_an_own_model_in_an_older_export_is_never_padded_for_another_request(specimens, tmp_path, monkeypatch):
     notes = shutil.copytree(specimens.versions.current.folder, tmp_path / "1") / "assets.extra/export.json"
-    write(notes, notes.read_text().replace('"heeds_masks": false', '"heeds_masks": true'))
+    write(notes, notes.read_text().replace('"heeds_masks": true', '"heeds_masks": false'))
     bodies = [b'{"instances": [%s]}' % bundle(**specimen(seed)) for seed in range(3)]
-    for model, expected in ((specimens.versions.current, [1, 1, 1]), (Model(str(tmp_path / "1")), [3])):
+    for model, expected in ((specimens.versions.current, [3]), (Model(str(tmp_path / "1")), [1, 1, 1])):
         calls = counted_calls(model, monkeypatch)
         assert ([reply.status for reply in model.answer(bodies)], calls) == ([200] * 3, expected)
 
@@ -569,3 +682,18 @@ def test_what_decode_masks_is_missing():
     cells = Inputs({"v": ["v"]}, 1, decode=decode).cells(Query.parse(json.dumps({"instances": [b64(b"x")]}).encode()))
     values = column_of(cells.columns["v"], Field("v", "tensor", shape=(2,))).to_pylist()
     np.testing.assert_array_equal(np.array(values, float), [[1, np.nan]])
+
+
+def test_a_nested_field_may_be_sent_as_a_file_has_it():
+    def ages(**content):
+        return Inputs({"buyer.age": ["buyer.age"]}, 10).cells(Query.parse(json.dumps(content).encode())).columns
+
+    instances = [{"buyer": {"age": 20}}, {"buyer.age": 30}, {"buyer": None}, {"buyer": {"age": None}}]
+    assert ages(instances=instances) == {"buyer.age": [20, 30, None, None]}
+    assert (
+        ages(inputs={"buyer": [{"age": 1}, None]})
+        == ages(inputs={"buyer": {"age": [1, None]}})
+        == {"buyer.age": [1, None]}
+    )
+    with pytest.raises(RequestError, match=r"instance 0: it lacks 'buyer\.age'"):
+        ages(instances=[{"buyer": {"aeg": 20}}])
