@@ -68,9 +68,18 @@ def evaluate(
             cause = f"{storage.shown(export.folder)} was trained with another transform than {out} was prepared with"
             raise DataError(f"{cause}. Run `fullpass train {out}`, or give a labelled file as INPUT.")
         exposure = Exposure.of(export)
-        source = _of_splits(prepared, [split] if split else exposure.splits_to_score(prepared), by, exposure)
+        source = _of_splits(prepared, [split] if split else _usual_splits(prepared, exposure), by, exposure)
     with source as examples:
         return _scored(results, examples, by)
+
+
+def _usual_splits(prepared: Prepared, exposure: Exposure) -> list[str]:
+    """A test file may have no labels."""
+    splits = exposure.splits_to_score(prepared)
+    if splits == ["test"] and prepared.validates:
+        labels = prepared.manifest["splits"]["test"]["labels"].values()
+        return splits if any(counts["present"] for counts in labels) else ["validation"]
+    return splits
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import os
 import random
 import resource
 import shutil
@@ -23,8 +24,10 @@ import transforms
 from benchmarks import kills
 from etl.engines import open_engine
 from etl.engines.stopping import stop_if_asked
+from etl.inputs import Inputs
 from runners import cli
 from runners.prediction.outputs import working_folder
+from tests.power_cuts import synced_first
 from tests.support import snapshot, write
 from trainer.fit.checkpoints import Checkpoints
 from transforms import DataError, FullpassError
@@ -205,3 +208,28 @@ def test_a_model_that_the_user_saved_is_not_replaced(folder):
     with pytest.raises(DataError, match=r"model\.keras was not written by fullpass"):
         trainer.train(folder / "out", job_dir=folder / "x")
     assert mine.read_bytes() == before
+
+
+def test_prepared_data_is_on_the_disk_before_the_manifest_names_it(folder, monkeypatch):
+    data = folder / "new/out/data"
+    job = transforms.load_job(folder / "job.yaml")
+    with synced_first(monkeypatch, data / "manifest.json", lambda: [*folder.glob("new/**/*"), folder]) as synced:
+        etl.prepare(job, data.parent, limit=100)
+    assert not [path for path in synced if "/scratch/" in path and path.count("/") > str(data).count("/") + 3]
+
+
+def test_no_source_finds_the_files_of_a_run_and_none_of_the_users_is_taken_for_one(folder):
+    mine = [
+        f"other/{name}" for name in ("report.html", "model/metrics.json", "export/2024/a.csv", "data/manifest.json")
+    ]
+    also_mine = [
+        f"out/{name}" for name in ("data/notes.txt", "model/mine.keras", "export/notes.txt", "p.csv.bak", "p.csv")
+    ]
+    for name in mine:
+        write(folder / name, '{"format_version": 1}' if "manifest" in name else "mine")
+    job = transforms.Job(source={"path": f"{folder}/o*/**"}, features={"x": "number"})
+    for out in ("out", "other", "third"):
+        found = Inputs.of(job.source, str(folder / out)).files
+        assert {os.path.relpath(file.path, folder) for file in found} == {*mine, *also_mine}
+    with pytest.raises(DataError, match=r"manifest\.json was not written by fullpass"):
+        etl.prepare(transforms.load_job(folder / "job.yaml"), folder / "other", force=True)

@@ -252,7 +252,8 @@ def _source_in_use(file: str) -> bytes | None:
 
 def _file_of(module: object) -> str | None:
     """Asking a lazy module in the usual way would load it."""
-    return object.__getattribute__(module, "__dict__").get("__file__") if isinstance(module, types.ModuleType) else None
+    is_module = issubclass(type(module), types.ModuleType)
+    return object.__getattribute__(module, "__dict__").get("__file__") if is_module else None
 
 
 _NEIGHBOURS = _Neighbours()

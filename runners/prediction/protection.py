@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from etl.files.listing import InputFile, match_files, would_match
 from etl.reuse import listed_files
 from transforms.errors import DataError, JobError
-from transforms.exports import MODEL_FILE, Export
+from transforms.exports import Export
 from transforms.files import storage
+from transforms.operations import MODEL_FILE
 from transforms.own_files import run_that_wrote
 from transforms.prepared import Prepared, current_id
 
@@ -55,6 +56,6 @@ def _files_of(patterns: list[str]) -> Iterator[str]:
 
 
 def _files_listed_in(prepared: Prepared | None) -> Iterator[str]:
-    for name in prepared.manifest["listed_files"] if prepared else ():
+    for record in map(prepared.path, prepared.manifest["listed_files"]) if prepared else ():
         with contextlib.suppress(FileNotFoundError):
-            yield from listed_files(prepared.path(name))
+            yield from listed_files(record)

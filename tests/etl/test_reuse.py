@@ -18,6 +18,20 @@ preprocess: steps.py:derive
 features: {x: number, double: number, photo: {type: image, size: 4}}
 heads: {y: regression}
 """
+CODE = """
+import importlib, json, pathlib, sys
+import tensorflow as tf
+HERE = pathlib.Path(__file__).parent
+sys.path.append(str(HERE.parent / "lib"))
+import factor, far_off
+from kit.names import X
+ONE = importlib.import_module("by_name").ONE * json.loads((HERE / "tables" / f"{far_off.ONE}.json").read_text())
+
+def derive(fields):
+    import late
+    tf.io.gfile.GFile(str(HERE / "words.txt")).read()
+    return {"double": fields[X] * factor.TWO * ONE}
+"""
 
 
 class WouldPrepare(Exception):
@@ -31,8 +45,14 @@ def prepared(tmp_path_factory):
     rows = "".join(f"{row},{row % 7},{'late' if row == 9 else 'a'}.png\n" for row in range(200))
     write(folder / "data/t.csv", "x,y,photo\n" + rows)
     Image.fromarray(np.eye(4, dtype=np.uint8)).save(folder / "data/a.png")
-    code = "import factor\nfrom kit.names import X\nderive = lambda fields: {'double': fields[X] * factor.TWO}\n"
-    for name, content in {"job.yaml": JOB, "steps.py": code, "factor.py": "TWO = 2", "kit/names.py": "X = 'x'"}.items():
+    files = {"job.yaml": JOB, "steps.py": CODE, "factor.py": "TWO = 2", "kit/names.py": "X = 'x'", "words.txt": "a"}
+    files |= {
+        "../lib/far_off.py": "ONE = 1",
+        "../lib/by_name.py": "ONE = 1",
+        "../lib/late.py": "",
+        "tables/1.json": "1",
+    }
+    for name, content in files.items():
         write(folder / name, content)
     return folder, etl.prepare(transforms.load_job(folder / "job.yaml"), folder)
 
@@ -83,6 +103,8 @@ def test_unchanged_data_is_reused_and_takes_the_new_training_settings(prepared, 
         ({"changed": {"data/more.csv": "x,y,photo\n"}}, "the source's files have changed"),
         ({"changed": {"factor.py": "TWO = 3"}}, "the job or its code has changed"),
         ({"changed": {"kit/names.py": "X = 'y'"}}, "the job or its code has changed"),
+        ({"changed": {"../lib/far_off.py": "ONE = 1  # edited"}}, "the job or its code has changed"),
+        ({"changed": {"../lib/late.py": "A = 1"}}, "the job or its code has changed"),
         ({"changed": {"data/late.png": ""}}, "late.png has changed"),
         ({"limit": 50}, "--limit has changed"),
         ("features.x.scale=minmax", "the job"),
@@ -133,3 +155,13 @@ def test_a_file_that_is_written_while_it_is_read_stops_the_run(tmp_path, monkeyp
     monkeypatch.setattr(preparation, "_look_at_source", append_and_look)
     with pytest.raises(DataError, match=r"t\.csv changed while it was being read"):
         etl.prepare(transforms.Job(source={"path": table}, features={"x": "number"}), tmp_path / "out")
+
+
+def test_a_file_that_the_code_has_read_is_noticed_and_read_again(prepared, again, caplog):
+    """This leaves the data outdated, as these files are compared by their times."""
+    folder, _ = prepared
+    assert again()
+    for name, content in {"words.txt": "b", "tables/1.json": "3", "../lib/by_name.py": "ONE = 50"}.items():
+        assert not again(changed={name: content})
+        assert f"{os.path.basename(name)} has changed" in caplog.text
+    assert transforms.load_job(folder / "job.yaml").preprocess({"x": 1}) == {"double": 2 * 3 * 50}

@@ -10,6 +10,9 @@ import etl
 import trainer
 import transforms
 from runners import cli
+from runners.prediction.answering import RowAnswerer
+from tests.support import write
+from trainer.exporting.exported import ExportedModel
 
 
 @pytest.fixture
@@ -140,3 +143,59 @@ def test_windows_are_scored_and_sliced_by_step_or_by_their_last_row(evaluate, tm
     assert "float32 [batch, 4]" in capsys.readouterr().out
     counted = json.loads(next(out.glob("data/*/profile.json")).read_text())["features.x"]["splits"]
     assert sum(sum(split["histogram"]) for split in counted.values()) == len(rows)
+
+
+def test_an_export_is_scored_on_the_data_of_its_run_or_on_a_file(shop, shop_metrics, evaluate, tmp_path, capsys):
+    expected = pytest.approx(shop_metrics["test"]["up"]["mae"], rel=1e-4)
+    assert evaluate(shop.out / "export/1")["metrics"]["up"]["mae"] == expected
+    moved = shutil.copytree(shop.out / "export/1", tmp_path / "moved")
+    assert evaluate(moved, shop.out)["metrics"]["up"]["mae"] == expected
+    assert cli.run(["evaluate", str(moved)]) == 2
+    assert "moved INPUT`" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("command", "advice"),
+    [
+        *((f"{name} out/export/1", "the whole run's folder, out.") for name in ("train", "tune", "inspect", "report")),
+        ("drift out/data in.csv", "the whole run's folder, out."),
+        ("evaluate out/model", "the whole run's folder, out."),
+        ("predict out/export in.csv --output p.csv", "the whole run's folder, out."),
+        ("inspect models/1", "It is an export"),
+        ("predict models in.csv --output p.csv", "such as models/1."),
+        ("evaluate outt", "Did you mean 'out'"),
+        ("train job.yaml", "It is a file"),
+        ("prepare job.yaml --out models/1", "--out models/1 is an export"),
+    ],
+)
+def test_a_wrong_folder_gets_advice_that_works(tmp_path, monkeypatch, capfd, command, advice):
+    monkeypatch.chdir(tmp_path)
+    for name in (
+        "out/data/manifest.json",
+        *(f"{each}/1/assets.extra/export.json" for each in ("out/export", "models")),
+    ):
+        write(tmp_path / name, '{"format_version": 1}')
+    write(
+        tmp_path / "job.yaml",
+        f"version: 1\nsource: {{path: {write(tmp_path / 'in.csv', 'x')}}}\nfeatures: {{x: number}}",
+    )
+    assert cli.run(command.split())
+    assert advice in capfd.readouterr().err
+
+
+def test_few_rows_are_answered_at_a_time_where_there_are_many_classes(
+    shop, shop_metrics, evaluate, tmp_path, monkeypatch
+):
+    """The limit is lowered to where the shop's outputs are many."""
+    for module in ("transforms.exports", "runners.prediction.answering"):
+        monkeypatch.setattr(f"{module}._OUTPUT_VALUES", 600)
+    sizes, score, answer = [], ExportedModel.__call__, RowAnswerer.call
+    monkeypatch.setattr(ExportedModel, "__call__", lambda self, x: sizes.append(len(x["x"])) or score(self, x))
+    monkeypatch.setattr(RowAnswerer, "call", lambda self, rows: sizes.append(len(rows)) or answer(self, rows))
+    (rows := shop.rows("test")).to_csv(tmp_path / "in.csv", index=False)
+    found = evaluate(shop.out, tmp_path / "in.csv", "--by", "colour")["metrics"]["up"]["mae"]
+    assert found == pytest.approx(shop_metrics["test"]["up"]["mae"], rel=1e-4)
+    assert found == pytest.approx(
+        metrics.mean_absolute_error(rows.up, predicted(shop.out, tmp_path / "in.csv", tmp_path).up), rel=1e-4
+    )
+    assert (sum(sizes), max(sizes) <= 50) == (2 * len(rows), True)
