@@ -71,9 +71,12 @@ def _upwards(folder: str) -> Iterator[str]:
 
 def _names_in(folder: str) -> set[str]:
     """One may be allowed to read files, and not the folders above them."""
-    with contextlib.suppress(PermissionError, StoreError):
+    try:
         return set(storage.names_in(folder))
-    return set()
+    except (PermissionError, StoreError) as error:
+        if isinstance(error, StoreError) and not re.search(r"AccessDenied|Authorization|\b403\b", str(error)):
+            raise
+        return set()
 
 
 def _table_in(folder: str, names: set[str]) -> Table | None:

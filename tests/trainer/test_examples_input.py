@@ -19,7 +19,7 @@ def test_concatenated_examples_are_merged_as_protobuf_says(tmp_path):
     assert expected == {"a": [1, 5, None, 7], "b": [2, 4, 6, None]}
 
     specs = {key: tf.TensorSpec([None], tf.float64, key) for key in "ab"}
-    for key, values in fields_from_examples(tf.constant(records), specs, {}, has_steps=False).items():
+    for key, values in fields_from_examples(tf.constant(records), specs, {}, has_steps=False)[0].items():
         np.testing.assert_array_equal(values, np.array(expected[key], float))
     with tf.io.TFRecordWriter(str(tmp_path / "a.tfrecord")) as writer:
         for record in records:
