@@ -29,7 +29,7 @@ def manifest_path(out: str) -> str:
 
 def current_id(out: str) -> str | None:
     """That of the data in a folder, if it has any that can be opened."""
-    with contextlib.suppress(DataError, StoreError, JobError):
+    with contextlib.suppress(DataError, StoreError, JobError, KeyError):
         return Prepared(out).manifest["id"]
     return None
 

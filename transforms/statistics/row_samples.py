@@ -56,11 +56,12 @@ class RowSample:
         """The share of these rows that the other set has too, or 0 where fresh rows would match as often."""
         compared = self.counts[self.hashes <= np.uint64(other.limit)].sum()
         # Good and Turing: a fresh row equals an earlier one as often as those equal each other.
-        chance = other.counts[other.counts > 1].sum() / max(other.counts.sum(), 1)
+        earlier = max(other.counts.sum(), 1)
+        chance = other.counts[other.counts > 1].sum() / earlier
         # Both counts are noisy, and equal rows come in bunches.
-        most_by_chance = compared * chance + 6 * math.sqrt(compared * chance * (1 - chance))
+        noise = math.sqrt(compared * chance * (1 - chance) * (1 + compared / earlier))
         shared = self.counts[np.isin(self.hashes, other.hashes)].sum()
-        return float(shared / compared) if shared > most_by_chance else 0.0
+        return float(shared / compared) if shared > compared * chance + 5 * noise else 0.0
 
 
 def save_samples(path: str, samples: Mapping[str, RowSample]) -> None:
