@@ -13,6 +13,7 @@ from etl.cells.texts import tidy
 from etl.columns.names import MissingColumnError
 from etl.files.listing import InputFile
 from etl.read.reading import Reading, without_column
+from etl.sources import totals
 from etl.sources.base import Request
 from etl.staged.placing import KEPT, Placer, is_field
 from runners.prediction.inputs import ERROR, FAULTY_FIELD, find_input, input_batches
@@ -108,6 +109,9 @@ def _note_faults(batch: pa.RecordBatch, seen: _Seen) -> None:
     seen.rows += len(batch)
     faulty = batch.select([FAULTY_FIELD, ERROR]).filter(batch[ERROR].is_valid())
     for field, error in zip(*(column.to_pylist() for column in faulty.columns), strict=True):
+        if error.endswith(totals.REASON):
+            seen.rows -= 1
+            continue
         seen.unreadable[field] += 1
         seen.first_errors.setdefault(field, error)
 

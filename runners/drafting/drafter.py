@@ -1,6 +1,7 @@
 """The steps from an input to a draft of its job."""
 
 import contextlib
+import re
 from typing import Any
 
 import chardet
@@ -33,11 +34,15 @@ def draft_job(inputs: list[str], predict: str, stated: dict[str, Any]) -> Draft:
     try:
         return _draft(inputs, predict, stated)
     except EncodingError as error:
-        if "encoding" in stated or not (encoding := chardet.detect(error.sample, prefer_superset=True)["encoding"]):
+        # Figures and repeats would drown the few letters that tell.
+        cells = dict.fromkeys(cell for cell in re.split(rb"[,;\t\r\n]|  ", error.sample) if not cell.isascii())
+        sample = b" ".join(cells) or error.sample
+        found = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True)["encoding"]
+        if "encoding" in stated or not found:
             raise
-        line = error.sample.decode(encoding, "replace").splitlines()[0]
-    draft = _draft(inputs, predict, stated | {"encoding": encoding.lower()})
-    draft.state("encoding", encoding.lower(), f"the text is not UTF-8, so check that {quoted(line)} is right")
+    draft = _draft(inputs, predict, stated | {"encoding": found.lower()})
+    shown = quoted(" ".join(sample.decode(found, "replace").split()))
+    draft.state("encoding", found.lower(), f"the text is not UTF-8, so check that {shown} is right")
     return draft
 
 
