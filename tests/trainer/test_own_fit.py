@@ -47,7 +47,7 @@ def check(model, out, **form):
 def test_inputs_in_another_order_than_was_fitted_are_refused(lines):
     form = {"labels": "up", "stack": True}
     model = fitted(keras.Sequential([keras.layers.Dense(1)]), lines.out, inputs=FITTED, **form)
-    refusal = r"fitted with another order: with inputs=\['c', 'a', 'd', 'b'\], its error is 0%"
+    refusal = r"fitted otherwise: with inputs=\['c', 'a', 'd', 'b'\], its error is 0%"
     with pytest.raises(JobError, match=refusal):
         trainer.export(model, lines.out, inputs=list("abcd"), **form)
     assert not (lines.out / "export").exists()

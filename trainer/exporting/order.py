@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 import keras
 import numpy as np
@@ -17,14 +17,19 @@ import tensorflow as tf
 from trainer.exporting.predictor import Predictor
 from trainer.feeding.dataset import load_dataset, rows_within
 from trainer.feeding.inputs import check_inputs, model_inputs
+from trainer.feeding.loaded import loaded_orders
 from trainer.feeding.samples import first_examples
 from transforms.errors import JobError, quoted
 from transforms.heads.base import Head
 from transforms.lazy import Tensor
 from transforms.prepared import Prepared
+from transforms.terminal.progress import log
 
 _EXAMPLES = 512
-_MOST_TRIALS = 400
+_FEW_INPUTS = 4
+"""Up to here, all orders are tried."""
+_MOST_PAIRS, _MOST_TRIALS = 300, 2000
+_LEAST_STEP = 0.005
 _STANDARD_ERRORS = 4
 _MARGIN = 1.05
 
@@ -43,26 +48,30 @@ def check_order(predictor: Predictor) -> None:
     names = predictor.arrangement.ordered_inputs(predictor.prepared)
     if (len(names) < 2 and len(heads) < 2) or _is_untrained(predictor.model):
         return
-    search = _Search(predictor, names, heads)
-    given, best = search.given, search.best()
-    has_learnt = _is_plainly_below(best.errors, search.constant_errors)
-    if not (has_learnt and _is_plainly_below(best.errors, given.errors)) or _has_its_training_loss(predictor, heads):
+    search, loaded = _Search(predictor, names, heads), loaded_orders(predictor.prepared, names)
+    given, best = search.given, search.best_of([names, *loaded])
+    # Among many inputs, the search finds an order that is better, but need not find the very one.
+    is_exact = len(names) <= _FEW_INPUTS or search.is_plainly_better(best)
+    best = search.best_from(best)
+    if not search.is_plainly_better(best) or _has_its_training_loss(predictor, heads):
+        if _is_plainly_below(search.constant_errors, given.errors):
+            log.warning("on training rows the model does worse than a constant guess. Check inputs= and labels=")
         return
+    orders = [f"inputs={best.inputs!r}" if is_exact else "its inputs in another order"] * (best.inputs != names)
+    orders += [f"labels={best.labels!r}"] * (best.labels != heads)
+    errors = f"{best.errors.mean():.0%} of a constant guess's, against {given.errors.mean():.0%} as given"
     cure = "Give `export` the inputs= and labels= that `load_dataset` was given"
-    orders = [f"{key}={order!r}" for key in ("inputs", "labels") if (order := vars(best)[key]) != vars(given)[key]]
     if best.labels != heads and predictor.has_dict_of_outputs:
         output, label = next(pair for pair in zip(heads, best.labels, strict=True) if pair[0] != pair[1])
         cure = f"Its output {quoted(output)} has learnt the label {quoted(label)}, so fit it again without labels="
-    errors = f"{best.errors.mean():.0%} of a constant guess's, against {given.errors.mean():.0%} as given"
-    raise JobError(
-        f"the model was fitted with another order: with {' and '.join(orders)}, its error is {errors}. {cure}."
-    )
+    raise JobError(f"the model was fitted otherwise: with {' and '.join(orders)}, its error is {errors}. {cure}.")
 
 
 class _Search:
     def __init__(self, predictor: Predictor, names: list[str], heads: list[str]) -> None:
         prepared, self._predictor, self._heads = predictor.prepared, predictor, heads
         stored = first_examples(prepared, "train", rows_within(prepared, "train", _EXAMPLES))
+        self._tried: set[tuple[str, ...]] = set()
         self._inputs = model_inputs(prepared, stored)
         self._parts = dict(zip(names, predictor.arrangement.parts(prepared, self._inputs, names), strict=True))
         self._labels = [_Labels(prepared, prepared.job.heads[name], stored) for name in heads]
@@ -70,29 +79,34 @@ class _Search:
         errors = [labels.errors(each) for labels, each in zip(self._labels, self._outputs(names), strict=True)]
         self.given = _Trial(names, heads, np.mean(errors, axis=0))
 
-    def best(self) -> _Trial:
-        """Starts from the likeliest orders of the inputs, and then swaps pairs for as long as that helps."""
-        best, names = self.given, self.given.inputs
-        tried: set[tuple[str, ...]] = set()
+    def is_plainly_better(self, trial: _Trial) -> bool:
+        """Than the given order, and than a constant guess, which shows that the model has learnt in this one."""
+        return all(_is_plainly_below(trial.errors, errors) for errors in (self.given.errors, self.constant_errors))
 
-        def orders() -> Iterator[list[str]]:
-            in_the_job = sorted(names, key=list(self._inputs).index)
-            yield from (names, in_the_job, sorted(names), names[::-1])
-            pairs = sorted(itertools.combinations(range(len(names)), 2), key=lambda pair: pair[1] - pair[0])
-            start = None
-            while start is not best:
-                start = best
-                for left, right in pairs:
-                    order = list(best.inputs)
-                    order[left], order[right] = order[right], order[left]
-                    yield order
-
-        for order in itertools.islice(filter(self._has_the_given_shapes, orders()), _MOST_TRIALS):
-            if tuple(order) not in tried:
-                tried.add(tuple(order))
+    def best_of(self, orders: Iterable[list[str]], best: _Trial | None = None) -> _Trial:
+        best = best or self.given
+        for order in filter(self._has_the_given_shapes, orders):
+            if tuple(order) not in self._tried and len(self._tried) < _MOST_TRIALS:
+                self._tried.add(tuple(order))
                 # A model may fail on another order, as an embedding does on a number.
                 with contextlib.suppress(JobError):
-                    best = min(best, self._trial(order), key=lambda trial: trial.errors.mean())
+                    if (trial := self._trial(order)).errors.mean() < best.errors.mean() - _LEAST_STEP:
+                        best = trial
+        return best
+
+    def best_from(self, best: _Trial) -> _Trial:
+        """Tries the likeliest orders of the inputs, and then changes the best until that is plainly better."""
+        names = self.given.inputs
+        if len(names) <= _FEW_INPUTS:
+            return self.best_of(map(list, itertools.permutations(names)), best)
+        if not self.is_plainly_better(best):
+            best = self.best_of([sorted(names, key=list(self._inputs).index), sorted(names), names[::-1]], best)
+        pairs = sorted(itertools.combinations(range(len(names)), 2), key=lambda pair: pair[1] - pair[0])
+        start = None
+        while start is not best and not self.is_plainly_better(start := best):
+            for left, right in pairs[:_MOST_PAIRS]:
+                # An order that no swap improves is most likely right, and is spared the other changes.
+                best = self.best_of(_changes(best.inputs, left, right)[: 1 if best is self.given else None], best)
         return best
 
     def _has_the_given_shapes(self, order: list[str]) -> bool:
@@ -132,6 +146,13 @@ class _Labels:
             return np.full(len(self._truth), self._WORST)
         errors = self._weights * np.abs(prediction - self._truth, dtype=np.float64) ** self._power
         return errors.reshape(len(errors), -1).sum(axis=1)
+
+
+def _changes(order: list[str], left: int, right: int) -> list[list[str]]:
+    """The two inputs swapped, and each moved past the other."""
+    before, (first, *between, last), after = order[:left], order[left : right + 1], order[right + 1 :]
+    middles = [last, *between, first], [*between, last, first], [last, first, *between]
+    return [[*before, *middle, *after] for middle in middles]
 
 
 def _is_plainly_below(errors: np.ndarray, others: np.ndarray) -> bool:

@@ -15,9 +15,9 @@ from trainer.exporting.examples_input import fields_from_examples
 from trainer.exporting.fresh_process import FreshProcess, fresh_process
 from trainer.exporting.order import check_order
 from trainer.exporting.predictor import Predictor
-from trainer.feeding.dataset import require_data_as_loaded
 from trainer.feeding.inputs import Arrangement, Selection, check_inputs, model_inputs, parse_records, raw_to_inputs
 from trainer.feeding.lengths import Batch, by_length, resized, with_own_padding
+from trainer.feeding.loaded import require_data_as_loaded
 from trainer.folders import check_export_folder
 from trainer.models.building import require_same_data
 from trainer.models.structure import all_layers

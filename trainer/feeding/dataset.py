@@ -10,8 +10,9 @@ import tensorflow as tf
 
 from trainer.feeding.augmentation import with_augmented
 from trainer.feeding.inputs import Arrangement, Selection, as_names, model_inputs, parse_records, select
+from trainer.feeding.loaded import note_loaded
 from trainer.feeding.weights import weights_for_keras
-from transforms.errors import DataError, JobError, quoted
+from transforms.errors import JobError, quoted
 from transforms.exports import examples_to_answer
 from transforms.files import storage
 from transforms.files.local_copies import LocalCopy
@@ -30,9 +31,6 @@ _READ_BYTES = 2**18
 _UNBATCHED_ROWS = 256
 _BATCH_BYTES = 4 * 2**20
 _BATCHES_AHEAD = 4
-
-_last_loaded: dict[str, str] = {}
-"""For each folder, the id of the transform whose training split `load_dataset` gave last."""
 
 Share = tuple[int, int]
 """Which worker, of how many."""
@@ -80,7 +78,7 @@ def load_dataset(
         return (*pair, weight) if weights else pair
 
     if split == "train":
-        _last_loaded[storage.resolved(prepared.out)] = prepared.transform_id
+        note_loaded(prepared, arrangement)
     if not weights:
         _warn_of_stand_ins(prepared, split, labels)
     augments = split == "train" if augment is None else augment
@@ -95,14 +93,6 @@ def load_dataset(
         )
         return singles.unbatch().apply(tf.data.experimental.assert_cardinality(prepared.examples(split)))
     return batches(prepared, split, batch_size, arrange, order, drop_remainder)
-
-
-def require_data_as_loaded(prepared: Prepared) -> None:
-    """A model of the user's does not say what it was fitted on, but this process may remember."""
-    if _last_loaded.get(storage.resolved(prepared.out), prepared.transform_id) != prepared.transform_id:
-        cause = f"{storage.shown(prepared.out)} has been prepared anew since `load_dataset` gave its training split"
-        cure = "Call `load_dataset` and fit the model again"
-        raise DataError(f"{cause}, so the model's ids and scales may differ from the export's. {cure}.")
 
 
 def _warn_of_stand_ins(prepared: Prepared, split: str, labels: Selection) -> None:
