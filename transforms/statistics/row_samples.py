@@ -4,6 +4,7 @@ import dataclasses
 import io
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,7 @@ class RowSample:
     def is_apart_from(self, other: "RowSample") -> bool:
         """Whether no row is shared, as far as enough of them can be compared to tell."""
         compared = np.count_nonzero(self.hashes <= np.uint64(other.limit))
-        return compared >= min(_FEWEST_COMPARED, len(self.hashes)) and not np.isin(self.hashes, other.hashes).any()
+        return int(compared) >= min(_FEWEST_COMPARED, len(self.hashes)) and not np.isin(self.hashes, other.hashes).any()
 
     def share_in(self, other: "RowSample") -> float:
         """The share of these rows that the other set has too, or 0 where fresh rows would match as often."""
@@ -65,7 +66,7 @@ class RowSample:
 
 
 def save_samples(path: str, samples: Mapping[str, RowSample]) -> None:
-    arrays = {
+    arrays: dict[str, Any] = {
         f"{name}/{key}": np.asarray(value, np.uint64) for name in samples for key, value in vars(samples[name]).items()
     }
     np.savez_compressed(content := io.BytesIO(), **arrays)
