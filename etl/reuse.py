@@ -9,6 +9,7 @@ from etl.publishing import remove_unpublished
 from transforms.digests import code_in, digest
 from transforms.files import storage
 from transforms.files.locks import no_writer, sole_writer
+from transforms.files.watching import OTHER_PROGRAMS
 from transforms.job import Job
 from transforms.job_file import store_job
 from transforms.prepared import Manifest, Prepared, current_id
@@ -104,6 +105,8 @@ def changed_listed_file(prepared: Prepared) -> str | None:
             return f"{storage.shown(prepared.path(name))} is missing"
         listed = listed_files(prepared.path(name))
         for (path, then), now in zip(listed.items(), storage.states_of(listed), strict=True):
+            if path == OTHER_PROGRAMS:
+                return f"{path} may have changed"
             if then != (now and list(now)):
                 return f"{storage.shown(path)} has changed"
     return None

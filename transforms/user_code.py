@@ -15,7 +15,15 @@ from transforms.errors import DataError, JobError, quoted, suggestion
 from transforms.files import storage, watching
 from transforms.files.stores.base import FileState
 from transforms.options import job_folder, refuse
-from transforms.user_modules import Files, files_digest, line_of, load_module, note_named_files, with_own_modules
+from transforms.user_modules import (
+    Files,
+    files_digest,
+    line_of,
+    load_module,
+    named_variables,
+    note_named_files,
+    with_own_modules,
+)
 
 REFERENCE = re.compile(r"(?P<path>.+\.(?:py|pickle)):(?P<name>[^:/]+)")
 
@@ -70,11 +78,12 @@ class UserCode:
             raise DataError(f"{self} failed{line_of(error, self.path)}: {type(error).__name__}: {error}") from error
 
     def digest(self) -> str | None:
-        """Changes with its file, and with the user's modules that it imports. None for a callable, which may
-        depend on anything in its process."""
+        """Changes with its file, the user's modules that it imports, and the environment variables that they name.
+        None for a callable, which may depend on anything in its process."""
         if self.path is None:
             return None
-        return files_digest(self._files() | {"": self.name.encode()})
+        files = self._files()
+        return files_digest(files | {"": "".join([self.name, *map(ascii, named_variables(files).items())]).encode()})
 
     def _store(self) -> str:
         """The reference to write into a stored job, after copying the code beside that job."""
@@ -126,15 +135,15 @@ class UserCode:
 
 def files_read_by(codes: Iterable[UserCode]) -> dict[str, FileState | None]:
     """In this process, beyond the modules that their digests cover."""
-    modules: set[bytes] = set()
+    modules: set[tuple[str, bytes]] = set()
     for code in codes:
         if code.path:
             note_named_files(code.path, files := code._files())
-            modules.update(files.values())
+            modules.update(files.items())
     return {
         path: state
         for path, state in (watching.files_read() if modules else {}).items()
-        if not (state and path.endswith(".py") and storage.read_bytes(path) in modules)
+        if not (state and any(path.endswith(f"/{name}") and storage.read_bytes(path) == text for name, text in modules))
     }
 
 

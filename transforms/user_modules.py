@@ -27,6 +27,7 @@ Files = dict[str, bytes]
 
 _STORED = re.compile(r".*/code/[0-9a-f]{8}")
 _CHANGES_THE_SEARCH_PATH = re.compile(rb"sys\.path|from sys import|addsitedir")
+_READS_THE_ENVIRONMENT = re.compile(rb"environ|getenv")
 _MODULE = "fullpass_user_"
 _loading = threading.RLock()
 
@@ -86,10 +87,15 @@ def unload_if_outdated() -> None:
 
 def note_named_files(path: str, files: Files) -> None:
     """TensorFlow and other native libraries open files unseen, so a file counts as read once the code names it."""
-    texts = {node.value for source in files.values() for node in _nodes(source) if isinstance(node, ast.Constant)}
-    for text in (text for text in texts if isinstance(text, str)):
+    for text in _texts_in(files):
         for named in filter(os.path.isfile, (os.path.join(os.path.dirname(path), text), text)):
             watching.note(os.path.abspath(named))
+
+
+def named_variables(files: Files) -> dict[str, str]:
+    """The environment variables that the code may read, with their values."""
+    may_read = any(map(_READS_THE_ENVIRONMENT.search, files.values()))
+    return {name: os.environ[name] for name in sorted(_texts_in(files) & os.environ.keys())} if may_read else {}
 
 
 def line_of(error: Exception, path: str | None) -> str:
@@ -98,7 +104,17 @@ def line_of(error: Exception, path: str | None) -> str:
 
 
 def _module_name(path: str, files: Files) -> str:
-    return f"{_MODULE}{files_digest(files | {'': os.fsencode(path)})[:12]}"
+    return f"{_MODULE}{files_digest(files | {'': ascii((path, named_variables(files))).encode()})[:12]}"
+
+
+def _texts_in(files: Files) -> set[str]:
+    return set().union(*map(_texts_of, files.values()))
+
+
+@functools.lru_cache(256)
+def _texts_of(source: bytes) -> frozenset[str]:
+    constants = (node for node in _nodes(source) if isinstance(node, ast.Constant))
+    return frozenset(node.value for node in constants if isinstance(node.value, str))
 
 
 def _as_found_now(path: str) -> Files:

@@ -165,3 +165,27 @@ def test_a_file_that_the_code_has_read_is_noticed_and_read_again(prepared, again
         assert not again(changed={name: content})
         assert f"{os.path.basename(name)} has changed" in caplog.text
     assert transforms.load_job(folder / "job.yaml").preprocess({"x": 1}) == {"double": 2 * 3 * 50}
+
+
+@pytest.mark.parametrize(
+    ("factor", "change", "reason"),
+    [
+        ("len(glob.glob(f'{HERE}/rates/*'))", lambda at, _: write(at / "rates/2", ""), "rates has changed"),
+        ("int(os.getenv('FACTOR', 1))", lambda _, patch: patch.setenv("FACTOR", "2"), "its code has changed"),
+        ("sqlite3.connect(':memory:').execute('select 2').fetchone()[0]", None, "asks of a database"),
+    ],
+)
+def test_folders_variables_and_databases_that_the_code_reads_are_noticed(
+    tmp_path, monkeypatch, caplog, factor, change, reason
+):
+    code = f"import glob, os, sqlite3\nHERE = os.path.dirname(__file__)\nK = {factor}\n"
+    write(tmp_path / "steps.py", code + "def derive(fields):\n    return {'z': fields['x'] * K}\n")
+    write(tmp_path / "rates/1", "")
+    source = {"path": write(tmp_path / "t.csv", "x\n" + "5\n" * 9), "types": {"x": "number"}}
+    job = transforms.Job(source=source, preprocess=f"{tmp_path}/steps.py:derive", features={"z": "number"})
+    first = etl.prepare(job, tmp_path / "out")
+    if change:
+        assert etl.prepare(job, tmp_path / "out")["id"] == first["id"]
+        change(tmp_path, monkeypatch)
+    assert etl.prepare(job, tmp_path / "out")["features"]["z"]["mean"] == 10
+    assert reason in caplog.text

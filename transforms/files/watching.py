@@ -1,4 +1,4 @@
-"""Notes which files the user's code opens, so that what it has made is not reused once one of them has changed."""
+"""Notes what the user's code reads, so that what it has made is not reused once any of that has changed."""
 
 import contextlib
 import functools
@@ -8,6 +8,7 @@ import os
 import sys
 import sysconfig
 import threading
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,7 +17,11 @@ from transforms.files.stores.base import FileState
 
 OUR_PACKAGES = ("etl", "runners", "trainer", "transforms")
 OUR_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+OTHER_PROGRAMS = "what the job's code asks of a database or another program"
+"""Stands among the paths, with a state that no file has."""
 _OF_THE_SYSTEM = ("/dev/", "/proc/", "/sys/")
+_LISTS_A_FOLDER = ("os.listdir", "os.scandir")
+_EVENTS = frozenset(("open", *_LISTS_A_FOLDER, "socket.connect", "sqlite3.connect", "subprocess.Popen", "os.system"))
 
 _thread = threading.local()
 _read: dict[str, FileState | None] = {}
@@ -25,10 +30,10 @@ _written: set[str] = set()
 
 
 @contextlib.contextmanager
-def watched() -> Iterator[None]:
+def watched(is_on: bool = True) -> Iterator[None]:
     """For what this thread opens."""
     _listen()
-    was_watched, _thread.is_watched = is_watched(), True
+    was_watched, _thread.is_watched = is_watched(), is_on
     try:
         yield
     finally:
@@ -40,15 +45,15 @@ def is_watched() -> bool:
 
 
 def note(path: str) -> None:
-    """That a file is read."""
-    if path not in _read and not path.startswith(_OF_THE_SYSTEM) and not is_installed(path) and not os.path.isdir(path):
+    """That a file is read, or a folder is listed."""
+    if path not in _read and not path.startswith(_OF_THE_SYSTEM) and not is_installed(f"{path}/"):
         _read[path] = storage.state_if_any(path)
 
 
 def files_read() -> dict[str, FileState | None]:
     """Without those that the code has written itself, or that have come or gone meanwhile, as temporary ones do."""
-    read = dict(_read).items()
-    return {path: then for path, then in read if path not in _written and bool(then) == storage.exists(path)}
+    read = ((path, then) for path, then in dict(_read).items() if path not in _written)
+    return {path: then for path, then in read if path == OTHER_PROGRAMS or bool(then) == storage.exists(path)}
 
 
 def start_anew_if_changed() -> list[str]:
@@ -79,12 +84,31 @@ def _listen() -> None:
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if event != "open" or not is_watched() or isinstance(arguments[0], int):
+    if event not in _EVENTS or not is_watched() or isinstance(arguments[0], int):
         return
-    path = os.path.abspath(os.fsdecode(arguments[0]))
-    if arguments[2] & (os.O_WRONLY | os.O_CREAT):
+    with watched(False):  # what follows lists folders too
+        if event == "open":
+            _on_open(os.path.abspath(os.fsdecode(arguments[0])), arguments[2])
+        elif event in _LISTS_A_FOLDER and _is_users_doing():
+            note(os.path.abspath(os.fsdecode(arguments[0] or ".")))
+        elif _is_users_doing():
+            _read[OTHER_PROGRAMS] = FileState(-1)
+
+
+def _is_users_doing() -> bool:
+    """As opposed to that of Python's search for a module, or of a library that is being imported."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        file = frame.f_code.co_filename
+        if file.startswith("<frozen importlib") or not (file.startswith("<") or is_installed(file)):
+            return not file.startswith("<")
+    return False
+
+
+def _on_open(path: str, flags: int) -> None:
+    if flags & (os.O_WRONLY | os.O_CREAT):
         _written.add(path)
         return
     with contextlib.suppress(ValueError):  # it is no compiled module
         path = importlib.util.source_from_cache(path)
-    note(path)
+    if not os.path.isdir(path):
+        note(path)
