@@ -106,5 +106,6 @@ def test_a_sample_estimates_the_shared_rows_and_passes_over_those_that_match_by_
 
     coarse = rng.choice(rows[:40_000], 30_000)
     assert np.isin(coarse[20_000:], coarse[:20_000]).mean() > 0.3
+    assert sample(rows[3_199:3_600]).share_in(sample(rows[:3_200])) == 0  # one coincidence
     assert sample(coarse[20_000:]).share_in(sample(coarse[:20_000])) == 0
     assert sample(coarse[:10_000]).share_in(sample(coarse[:20_000])) == 1

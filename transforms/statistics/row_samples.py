@@ -56,9 +56,10 @@ class RowSample:
     def share_in(self, other: "RowSample") -> float:
         """The share of these rows that the other set has too, or 0 where fresh rows would match as often."""
         compared = self.counts[self.hashes <= np.uint64(other.limit)].sum()
-        # Good and Turing: a fresh row equals an earlier one as often as those equal each other.
+        # Good and Turing: a fresh row equals an earlier one as often as those equal each other. That none do is no
+        # proof that it cannot happen, so at least one counts.
         earlier = max(other.counts.sum(), 1)
-        chance = other.counts[other.counts > 1].sum() / earlier
+        chance = max(other.counts[other.counts > 1].sum(), 1) / earlier
         # Both counts are noisy, and equal rows come in bunches.
         noise = math.sqrt(compared * chance * (1 - chance) * (1 + compared / earlier))
         shared = self.counts[np.isin(self.hashes, other.hashes)].sum()
