@@ -62,7 +62,7 @@ def samples() -> dict[str, tuple[bytes, dict[str, Any]]]:
     rows = [
         {"a": "x, y", "b": 1.5, "t": "2024-03-25 09:05:07 +01:00", "v": [[1, 2], [3, 4]]},
         {"a": 'é "q"\nz', "b": 1234, "t": "Mon, 25 Mar 2024 9:05 PM", "v": [[5, 6]]},
-        {"a": "7", "b": -2, "t": "25/03/24", "v": []},
+        {"a": "7", "b": -2, "t": "25/03/2024", "v": []},
     ] * 2
     text, book, table, archive = io.StringIO(), openpyxl.Workbook(), io.BytesIO(), io.BytesIO()
     cells: list[list[Any]] = [list(_TABLE), *([row[name] for name in _TABLE] for row in rows)]
@@ -145,8 +145,7 @@ def check(path: Path, features: dict[str, Any], cut: int) -> str:
     if (whole := rows_of(path, features, 2**24)) is None:
         return "refused"
     content = path.read_bytes()
-    # Which encoding damaged bytes are taken for depends on the text around them.
-    if _parsed(bytes.decode, content) and (pieces := rows_of(path, features, cut)) is not None:
+    if (pieces := rows_of(path, features, cut)) is not None:
         for (line, cells), (other_line, others) in zip(whole.values(), pieces.values(), strict=True):
             assert line == other_line and (None in (cells, others) or repr(cells) == repr(others)), f"cut at {cut}"
     if path.name == "a.json" and isinstance(elements := _parsed(json.loads, content), list):

@@ -43,6 +43,7 @@ class _Examples:
     slices: list[str] = dataclasses.field(default_factory=list)
     rejections: Rejections = dataclasses.field(default_factory=Rejections)
     unlabelled: list[str] = dataclasses.field(default_factory=list)
+    are_files: bool = False
 
 
 def evaluate(
@@ -91,7 +92,7 @@ def _of_files(export: Export, given: str, by: str | None, stated: dict[str, Any]
     with replayed(export, job, files, _field_of(export, by), None, is_new=True) as replay:
         title, seen = storage.shown(storage.absolute(given)), Exposure.of(export).seen_of(replay.rows)
         yield _Examples(
-            title, replay.batches(["train"]), seen, replay.slice_names, replay.rejections, replay.unlabelled
+            title, replay.batches(["train"]), seen, replay.slice_names, replay.rejections, replay.unlabelled, True
         )
 
 
@@ -186,7 +187,13 @@ def _scored(results: Results, examples: _Examples, by: str | None) -> dict[str, 
             advance(len(parts[0]))
 
     labelled = _labelled(whole, examples, count)
-    found = {"data": examples.title, "examples": count, "seen": examples.seen}
+    # A training row is known by all of its fields, so it is not recognized without some of its labels.
+    lacks_labels = examples.are_files and (examples.unlabelled or len(labelled) < len(heads))
+    found = {
+        "data": examples.title,
+        "examples": count,
+        "seen": (examples.seen or None) if lacks_labels else examples.seen,
+    }
     found |= {"rejected": examples.rejections.counts.total()}
     found |= {"rejected_reasons": examples.rejections.commonest(), "metrics": _metrics(whole, labelled)}
     slices = [

@@ -120,7 +120,7 @@ def test_training_goes_on_from_its_last_epoch_with_its_weights_and_optimizer(fol
     assert kills.Train(folder).whole_version() == 0
 
     # The folder as a kill would leave it before each of the last renames.
-    copies, move = [], storage.move
+    copies, move, earlier = [], storage.move, trainer.load_model(out).get_weights()
 
     def copy_and_move(source, target):
         if Path(source).parent == out / "model":
@@ -134,16 +134,16 @@ def test_training_goes_on_from_its_last_epoch_with_its_weights_and_optimizer(fol
     assert (epochs, len(losses), steps, losses[:1]) == (4, 4, 80, first)
     assert losses[1] < losses[0]
     assert not (out / "model/checkpoints/resume.npz").exists()
-    assert len(copies) == 4
-    for copy in copies:
-        np.testing.assert_equal(trainer.load_model(copy).get_weights(), trainer.load_model(out).get_weights())
+    # Three of the next model's files are put beside the earlier one's, and then all four replace them.
+    for copy, weights in zip(copies, [earlier] * 3 + [trainer.load_model(out).get_weights()] * 4, strict=True):
+        np.testing.assert_equal(trainer.load_model(copy).get_weights(), weights)
 
     # Other settings do not take up that state.
     monkeypatch.undo()
     job.train.learning_rate, job.train.epochs = 0.1, 4
-    trainer.train(copies[1], job)
+    trainer.train(copies[4], job)
     assert "is of a training with other data or settings" in caplog.text
-    assert json.loads((copies[1] / "model/training.json").read_text())["history"]["loss"][0] != losses[0]
+    assert json.loads((copies[4] / "model/training.json").read_text())["history"]["loss"][0] != losses[0]
 
 
 @pytest.mark.parametrize(

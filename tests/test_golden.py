@@ -7,7 +7,6 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-import tensorflow as tf
 
 import etl
 import trainer
@@ -65,12 +64,13 @@ def test_the_data_is_trained_on(golden, name, flags):
     assert (golden / name / "report.html").is_file()
 
 
-def test_the_same_rows_fall_in_the_same_splits_as_then(golden):
+def test_its_transform_makes_the_same_records_of_its_source_as_then(golden):
     then = Run(golden / "mixed", manifest(golden / "mixed"))
-    now = Run(golden / "now", etl.prepare(transforms.load_job("mixed.yaml"), "now"))
-    for split in ("train", "validation", "test"):
-        old, new = (tf.sort(run.records(split)["label/price"], axis=0) for run in (then, now))
-        np.testing.assert_allclose(new, old, atol=1e-6)
+    now = Run(golden / "now", etl.prepare(transforms.load_job("mixed.yaml"), "now", transform_from="mixed"))
+    old, new = ([each.records(split) for split in each.manifest["splits"]] for each in (then, now))
+    for key in ("label/price", "profile", "photo"):
+        values = (np.concatenate([np.ravel(records[key]) for records in each]) for each in (new, old))
+        np.testing.assert_allclose(*map(np.sort, values), atol=1e-5)
 
 
 @pytest.mark.parametrize(

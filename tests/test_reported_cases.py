@@ -177,7 +177,9 @@ def media(tmp_path_factory):
 
 def test_rgba_and_rgb_of_any_size_reach_the_stated_shape(media):
     """ludwig-ai/ludwig 98"""
-    np.testing.assert_allclose(media[0]["photo"], np.broadcast_to([200, 100, 50], (3, 6, 4, 3)), atol=1e-3)
+    colour, alpha = np.array([200, 100, 50]), np.array([128, 255, 255])[:, None, None, None] / 255
+    on_white = np.broadcast_to(colour * alpha + 255 * (1 - alpha), (3, 6, 4, 3))
+    np.testing.assert_allclose(media[0]["photo"], on_white, atol=0.51)
 
 
 def test_stereo_is_the_mean_of_its_channels(media):

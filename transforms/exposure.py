@@ -87,7 +87,7 @@ class Exposure:
 def caveat(rows: str, seen: Seen) -> str:
     """For scores that are not held out. `rows` says what was scored."""
     if seen is None:
-        return f"the model has no record of the rows that it was trained on, so scores on {rows} may not be held out"
+        return f"it is not known whether the model was trained on {rows}, so scores on it may not be held out"
     return f"{percent(seen)} of the rows in {rows} are training rows too, so scores on it are not held out"
 
 

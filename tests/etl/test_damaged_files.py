@@ -17,9 +17,9 @@ from tests.support import read, write
 from transforms import DataError
 
 
-def test_utf16_that_ends_in_half_a_character_rejects_its_last_row(tmp_path):
-    table = read(write(tmp_path / "a.csv", "x,y\r\n1,".encode("utf-16") + b"2"), {"x": "number", "y": "category"})
-    assert (table.lines, list(table.faults)) == ([], [2])
+def test_utf16_that_ends_in_half_a_character_stops_at_its_last_line(tmp_path):
+    with pytest.raises(DataError, match="line 2: this is not UTF-16"):
+        read(write(tmp_path / "a.csv", "x,y\r\n1,".encode("utf-16") + b"2"), {"x": "number", "y": "category"})
 
 
 def test_text_that_is_not_unicode_in_an_array_or_a_parquet_file_is_refused(tmp_path):

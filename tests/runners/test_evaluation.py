@@ -106,6 +106,7 @@ def test_heads_without_labels_are_left_out_and_no_labels_at_all_is_an_error(shop
     assert cli.run(["evaluate", str(shop.out), str(tmp_path / "some.parquet")]) == 0
     printed = capsys.readouterr()
     assert "has no labels for 'up', 'down'" in printed.err
+    assert "may not be held out" in printed.out
     assert [line.split()[0] for line in printed.out.splitlines()[2:4]] == ["head", "shade"]
     shop.frame[inputs].to_csv(tmp_path / "none.csv", index=False)
     assert cli.run(["evaluate", str(shop.out), str(tmp_path / "none.csv")]) == 1
