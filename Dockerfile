@@ -7,6 +7,8 @@ FROM apache/beam_python${PYTHON}_sdk:${BEAM}
 # Into the image's own Python, since workers do not see a virtual environment. Its entry point, Beam's `boot`, stays.
 COPY pyproject.toml constraints.txt README.md LICENSE /src/fullpass/
 COPY etl /src/fullpass/etl
+COPY fullpass /src/fullpass/fullpass
+COPY fullpass_common /src/fullpass/fullpass_common
 COPY runners /src/fullpass/runners
 COPY trainer /src/fullpass/trainer
 COPY transforms /src/fullpass/transforms

@@ -22,7 +22,7 @@ from PIL import Image
 
 from benchmarks import by_hand
 from benchmarks.measure import Measurement, machine, measure
-from transforms.files import storage
+from fullpass_common.files import storage
 
 WORKERS = 2
 PILLOW_SECONDS = 130  # at least two minutes, by a short trial

@@ -16,7 +16,7 @@ import psutil
 
 from benchmarks.measure import machine
 from benchmarks.table import make_table, run_fullpass
-from etl.engines.flink_api import FlinkApi
+from runners.flink.rest_api import FlinkApi
 from runners.flink_cluster import Cluster, flink_cluster
 
 _STEPS = {"read": "Read", "analyze": "ReadTrain", "write": "Write"}

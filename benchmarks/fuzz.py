@@ -30,9 +30,9 @@ import pyarrow.parquet as pq
 
 import transforms
 from etl.files.listing import list_files
-from etl.read.reading import first_look
-from etl.sources.base import Request
-from etl.sources.tfrecord import masked_crc
+from etl.formats.base import Request
+from etl.formats.tfrecord import masked_crc
+from etl.read.reading import probe_source
 
 _SLOW_SECONDS = 10
 _PIECES = [
@@ -124,11 +124,11 @@ def rows_of(path: Path, features: dict[str, Any], batch_bytes: int) -> dict[int,
     found: dict[int, Any] = {}
     try:
         (file,) = list_files(job.source)
-        converter = first_look([file], Request(job.source, job.needed_fields(), batch_bytes=batch_bytes)).open(file)
+        converter = probe_source([file], Request(job.source, job.needed_fields(), batch_bytes=batch_bytes)).open(file)
         for span in list(converter.reader.spans()):
             for rows in map(converter.convert, converter.batches(span)):
                 for index, cells in enumerate(zip(*(each.to_pylist() for each in rows.columns.values()), strict=True)):
-                    found[len(found)] = rows.places[index], None if index in rows.faults else cells
+                    found[len(found)] = rows.row_numbers[index], None if index in rows.faults else cells
     except transforms.FullpassError:
         return None
     return found

@@ -15,13 +15,13 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measure import machine, measure
-from transforms.files import storage
+from fullpass_common.files import storage
 
 _FILES = 11
 _TIMING_THE_ANALYSIS = """
 import time
 from etl.analyze import analysis
-from runners import cli
+from fullpass import cli
 
 def timed(*arguments, analyze=analysis.analyze):
     start = time.perf_counter()

@@ -13,10 +13,10 @@ from pathlib import Path
 from benchmarks.measure import machine, measure
 from benchmarks.table import make_table
 
-_WITH = "from runners import cli; cli.main()"
+_WITH = "from fullpass.__main__ import main; main()"
 _WITHOUT = f"""
 from etl.write.writing import ShardWriter
-from runners.report import Report
+from fullpass.reporting import Report
 
 ShardWriter._profile = lambda *_: {{}}
 Report.write = lambda *_, **__: None

@@ -27,7 +27,7 @@ import tensorflow as tf
 
 from benchmarks.measure import machine, measure
 
-_FULLPASS = [sys.executable, "-m", "runners"]
+_FULLPASS = [sys.executable, "-m", "fullpass"]
 _ROWS = 4096
 _LARGE = 256
 _SHORT_SECONDS = 5

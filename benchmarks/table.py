@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measure import Measurement, measure
-from transforms.files import storage
+from fullpass_common.files import storage
+from fullpass_common.terminal.console import quiet
 from transforms.lazy import tf
-from transforms.terminal.console import quiet
 
 _CHECKED_BATCH = 65_536
 

@@ -3,18 +3,18 @@
 import dataclasses
 from typing import Any
 
-from etl.inputs import Inputs
+from etl.read.inputs import Inputs
 from etl.read.reading import Reading
 from etl.reuse import changed_listed_file, settings_digest
-from etl.staged.files import StagedFile
-from transforms.errors import DataError
-from transforms.files import storage
-from transforms.files.checksums import Checksum, damage_to
-from transforms.job import Job
-from transforms.prepared import FORMAT_VERSION, Prepared, current_id, read_versioned
+from etl.staging.files import StagedFile
+from fullpass_common.errors import DataError
+from fullpass_common.files import storage
+from fullpass_common.files.checksums import Checksum, damage_to
+from fullpass_common.terminal.progress import log
+from fullpass_common.terminal.text import plain
+from transforms.artifacts.prepared import FORMAT_VERSION, Prepared, current_id, read_versioned
+from transforms.job.definition import Job
 from transforms.statistics import summary_files
-from transforms.terminal.progress import log
-from transforms.terminal.text import plain
 
 _FOLDER = "summaries"
 

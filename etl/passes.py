@@ -3,28 +3,28 @@
 import dataclasses
 from typing import TYPE_CHECKING
 
-from etl.cells.conventions import require_agreement
 from etl.files.listing import InputFile
+from etl.parsing.conventions import require_agreement
 from etl.read.ledger import Rejections
 from etl.read.read_tasks import Divider
 from etl.read.reading import Reading
 from etl.read.rejection_watch import RejectionWatch
 from etl.read.staging import ReadReport, Stager, staged_files
-from etl.staged import borders
-from etl.staged.files import StagedFile
-from etl.staged.placing import Placer
-from etl.staged.repeats import Variety, spread_repeats
-from etl.staged.shuffling import ShardTask, all_parts, plan_shards
-from etl.staged.sorting import SortTask, plan_sort, sorted_files
-from etl.staged.splitting import Splitter
-from etl.staged.windows import Cutter, OutlineTask, refuse_regular_ties, window_parts
-from transforms.files import storage
-from transforms.job import Job
-from transforms.sections import SPLITS
-from transforms.terminal.progress import progress_bar
+from etl.staging import borders
+from etl.staging.files import StagedFile
+from etl.staging.repeats import Variety, spread_repeats
+from etl.staging.row_keys import RowKeys
+from etl.staging.shuffling import ShardTask, all_parts, plan_shards
+from etl.staging.sorting import SortTask, plan_sort, sorted_files
+from etl.staging.splitting import Splitter
+from etl.staging.windows import Cutter, OutlineTask, refuse_regular_ties, window_parts
+from fullpass_common.files import storage
+from fullpass_common.terminal.progress import progress_bar
+from transforms.job.definition import Job
+from transforms.job.sections import SPLITS
 
 if TYPE_CHECKING:
-    from etl.engines.base import Engine
+    from runners.base import Engine
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,9 +55,9 @@ def stage(
     known: frozenset[str] = frozenset(),
 ) -> Staged:
     """Read, check and stage the rows. Those of the `known` source files are kept apart from the others."""
-    placer = Placer(reading.request.fields, is_windowed=job.window is not None)
+    keys = RowKeys(reading.request.fields, is_windowed=job.window is not None)
     watch = None if limit else RejectionWatch.of(files, reading, f"{folder}/scratch/tallies")
-    stager = Stager(reading, placer, storage.make_folder(f"{folder}/scratch/staged"), folder, limit, watch)
+    stager = Stager(reading, keys, storage.make_folder(f"{folder}/scratch/staged"), folder, limit, watch)
     if known and not job.window:
         # So that small files fill their tasks, however the new ones lie among the known.
         files = sorted(files, key=lambda file: (SPLITS.index(file.split), file.path not in known))
@@ -67,17 +67,17 @@ def stage(
 
     require_agreement([use for report in reports for use in report.conventions])
     of_known = (report for report in reports if groups[report.group].files[0].path in known)
-    staged = Staged(reports, staged_files(reports, placer), frozenset(f.path for r in of_known for f in r.staged))
+    staged = Staged(reports, staged_files(reports, keys), frozenset(f.path for r in of_known for f in r.staged))
     staged.rejections.refuse_if_too_many(sum(report.rows_read for report in reports), job.source.max_rejected)
     variety = Variety.merge([report.variety for report in reports])
     if variety.is_low or len(variety.dominant):
         return Staged(
             reports, spread_repeats(staged.files, None if variety.is_low else variety.dominant), spreads_repeats=True
         )
-    if not placer.needs_sorting or not staged.files:
+    if not keys.needs_sorting or not staged.files:
         return staged
-    keys = {path: keys for report in reports for path, keys in report.part_keys.items()}
-    tasks = plan_sort(staged.files, keys, storage.make_folder(f"{folder}/scratch/sorted"))
+    part_keys = {path: keys for report in reports for path, keys in report.part_keys.items()}
+    tasks = plan_sort(staged.files, part_keys, storage.make_folder(f"{folder}/scratch/sorted"))
     with progress_bar("Sorting", sum(file.rows for file in staged.files), " rows"):
         in_order = sorted_files(engine.run_tasks("sort", tasks, SortTask.merge))
     storage.remove_folder(stager.staging_folder)

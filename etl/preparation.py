@@ -7,41 +7,41 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from etl import borrowing, increments
-from etl.engines import check_submission, dry_run_folder, is_dry_run, open_engine
+from etl import earlier_transform, increments
 from etl.files.listing import InputFile
+from etl.formats.base import Request
 from etl.increments import Basis, Increment
-from etl.inputs import Inputs
-from etl.manifest import Findings, Provenance, make_manifest
 from etl.passes import Staged, shard_tasks, splitter_for, stage
-from etl.publishing import new_run
 from etl.read import in_memory
-from etl.read.derivation import first_look_with_preprocess
+from etl.read.derivation import probe_with_preprocess
 from etl.read.fetching import fetch_rows
-from etl.read.reading import Reading, first_look
+from etl.read.inputs import Inputs
+from etl.read.reading import Reading, probe_source
 from etl.reuse import Origin, origin_of, reused, with_files_of_code
-from etl.sources.base import Request
-from etl.split_checks import refuse_copied_files
-from etl.staged.placing import POSITION, placing_fields
-from etl.staged.splitting import Splitter
+from etl.staging.row_keys import POSITION, key_fields
+from etl.staging.splitting import Splitter
 from etl.write.examples import ExampleMaker
+from etl.write.manifest import Findings, Provenance, make_manifest
+from etl.write.publishing import new_run
+from etl.write.split_checks import refuse_copied_files
 from etl.write.writing import ShardWriter
+from fullpass_common.errors import DataError, JobError, quoted
+from fullpass_common.files import storage
+from fullpass_common.files.locks import no_writer
+from fullpass_common.terminal.interruptions import exhaustion_explained
+from fullpass_common.terminal.progress import progress_bar
+from runners.choice import check_submission, dry_run_folder, is_dry_run, open_engine
+from transforms.artifacts.prepared import Manifest, Prepared
 from transforms.column import Stats
-from transforms.errors import DataError, JobError, quoted
-from transforms.files import storage
-from transforms.files.locks import no_writer
-from transforms.job import Job
-from transforms.job_file import store_job
+from transforms.job.definition import Job
+from transforms.job.job_file import store_job
 from transforms.lazy import import_meanwhile
-from transforms.prepared import Manifest, Prepared
 from transforms.statistics.profiles import Profiler
 from transforms.statistics.row_samples import RowSample
-from transforms.terminal.interruptions import exhaustion_explained
-from transforms.terminal.progress import progress_bar
-from transforms.user_modules import unload_if_outdated
+from transforms.user_code.modules import unload_if_outdated
 
 if TYPE_CHECKING:
-    from etl.engines.base import Engine
+    from runners.base import Engine
 
 
 def prepare(
@@ -65,18 +65,18 @@ def prepare(
     out = storage.absolute(out)
     check_request(job, out, options)
     with exhaustion_explained(out), contextlib.ExitStack() as stack:
-        lender = Prepared(transform_from) if transform_from else None
-        if lender:
-            borrowing.require_same_transform(job, lender)
-            if os.path.realpath(lender.out) != os.path.realpath(out):
-                stack.enter_context(no_writer(f"{lender.out}/data"))
+        earlier_run = Prepared(transform_from) if transform_from else None
+        if earlier_run:
+            earlier_transform.require_same_transform(job, earlier_run)
+            if os.path.realpath(earlier_run.out) != os.path.realpath(out):
+                stack.enter_context(no_writer(f"{earlier_run.out}/data"))
         unload_if_outdated()
-        run = _Run(job, Inputs.of(job.source, out), options, limit, force, lender)
+        run = _Run(job, Inputs.of(job.source, out), options, limit, force, earlier_run)
         if is_dry_run(options):
             with dry_run_folder() as folder:
                 run.write(folder, None)
             return {}
-        origin = origin_of(job, run.inputs, limit, lender)
+        origin = origin_of(job, run.inputs, limit, earlier_run)
         return (None if force else reused(job, out, origin)) or run.write(out, origin)
 
 
@@ -92,7 +92,7 @@ class _Run:
     options: Any
     limit: int | None
     force: bool
-    lender: Prepared | None
+    earlier_run: Prepared | None
 
     def write(self, out: str, origin: Origin | None) -> Manifest:
         with new_run(out) as (folder, publish):
@@ -108,10 +108,10 @@ class _Run:
 
     def _passes(self, engine: Callable[[], "Engine"], out: str, folder: str) -> Findings:
         job, files = _source_files(self.job, self.inputs, f"{folder}/scratch", engine)
-        reading = _look_at_source(job, files, self.lender)
+        reading = _look_at_source(job, files, self.earlier_run)
         in_memory.refuse_leaks(self.job.source, reading.request)
         basis = Basis(job, self.inputs, reading, self.limit)
-        increment = None if self.force or self.lender else basis.increment_on(out)
+        increment = None if self.force or self.earlier_run else basis.increment_on(out)
         runner = engine()
         # Reading sounds imports SciPy, as TensorFlow does, and two threads that do so at once can deadlock.
         if all(field.form != "audio" for field in reading.fields.values()):
@@ -123,11 +123,14 @@ class _Run:
             raise DataError("source.path: the train files have no rows that can be used. Check them.")
         splitter, graph = splitter_for(job, staged, runner), f"{folder}/transform_graph"
         refuse_copied_files(staged, splitter)
-        if not self.lender:
+        if not self.earlier_run:
             _require_training_values(job, staged, splitter)
         tasks = shard_tasks(job, staged.files, splitter, runner)
-        if self.lender:
-            stats, provenance = borrowing.borrow_transform(self.lender, graph), Provenance(lender=self.lender)
+        if self.earlier_run:
+            stats, provenance = (
+                earlier_transform.copy_transform(self.earlier_run, graph),
+                Provenance(earlier_run=self.earlier_run),
+            )
         else:
             increment = _if_still_valid(increment, staged)
             stats = _analyze(basis, increment, staged, splitter, runner, folder)
@@ -159,14 +162,14 @@ def _source_files(
     return job.model_copy(update={"source": source}), files
 
 
-def _look_at_source(job: Job, files: list[InputFile], lender: Prepared | None) -> Reading:
+def _look_at_source(job: Job, files: list[InputFile], earlier_run: Prepared | None) -> Reading:
     needed = job.needed_fields()
-    fields = borrowing.fields_as_prepared(lender) if lender else needed
-    wanted = fields | placing_fields(job, needed)
+    fields = earlier_transform.fields_as_prepared(earlier_run) if earlier_run else needed
+    wanted = fields | key_fields(job, needed)
     request = Request(job.source, wanted, answers=job.answer_fields(), compact=job.preprocess is None)
-    if lender:
-        return borrowing.look_as_prepared(lender, files, request)[0]
-    return first_look_with_preprocess(job, files, request) if job.preprocess else first_look(files, request)
+    if earlier_run:
+        return earlier_transform.probe_as_prepared(earlier_run, files, request)[0]
+    return probe_with_preprocess(job, files, request) if job.preprocess else probe_source(files, request)
 
 
 def _require_training_values(job: Job, staged: Staged, splitter: Splitter) -> None:

@@ -9,23 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from etl.borrowing import fields_as_prepared, look_as_prepared
-from etl.engines import open_engine
+from etl.earlier_transform import fields_as_prepared, probe_as_prepared
 from etl.files.listing import InputFile
+from etl.formats.base import Request
 from etl.passes import shard_tasks, splitter_for, stage
 from etl.read.ledger import Rejections
 from etl.slices import Slicer
-from etl.sources.base import Request
-from etl.staged.files import StagedFile
-from etl.staged.placing import CONTENT, SLICE, placing_fields
-from etl.staged.shuffling import ShardTask
+from etl.staging.files import StagedFile
+from etl.staging.row_keys import CONTENT, SLICE, key_fields
+from etl.staging.shuffling import ShardTask
 from etl.write.examples import ExampleMaker, Transformed, at_a_time
+from fullpass_common.files import storage
+from runners.choice import open_engine
+from transforms.artifacts.prepared import Transform
 from transforms.fields import Field
-from transforms.files import storage
-from transforms.job import Job
+from transforms.job.definition import Job
+from transforms.job.sections import SPLITS
 from transforms.lazy import Tensor, tf
-from transforms.prepared import Transform
-from transforms.sections import SPLITS
 from transforms.statistics.row_samples import RowSample
 
 
@@ -64,9 +64,9 @@ def replayed(
 ) -> Iterator[Replay]:
     """`job` says how the files are read and split. New files may lack labels."""
     fields = fields_as_prepared(transform)
-    wanted = fields | placing_fields(job, job.needed_fields()) | ({SLICE: Field(by, "text", ("--by",))} if by else {})
+    wanted = fields | key_fields(job, job.needed_fields()) | ({SLICE: Field(by, "text", ("--by",))} if by else {})
     request = Request(job.source.without_lists(), wanted, is_new=is_new, compact=job.preprocess is None)
-    reading, absent = look_as_prepared(
+    reading, absent = probe_as_prepared(
         transform, files, request, lambda name: name in fields and not fields[name].is_input
     )
     doubtful = absent.keys() | (reading.derived if absent else ())

@@ -4,19 +4,19 @@ import importlib.metadata
 import json
 from typing import Any
 
-from etl.inputs import Inputs
-from etl.publishing import remove_unpublished
-from transforms.digests import code_in, digest
-from transforms.files import storage
-from transforms.files.locks import no_writer, sole_writer
-from transforms.files.watching import OTHER_PROGRAMS
-from transforms.job import Job
-from transforms.job_file import store_job
-from transforms.prepared import Manifest, Prepared, current_id
-from transforms.sections import Source
-from transforms.terminal.progress import log
-from transforms.terminal.text import plain
-from transforms.user_code import files_read_by
+from etl.read.inputs import Inputs
+from etl.write.publishing import remove_unpublished
+from fullpass_common.files import storage
+from fullpass_common.files.locks import no_writer, sole_writer
+from fullpass_common.terminal.progress import log
+from fullpass_common.terminal.text import plain
+from transforms.artifacts.prepared import Manifest, Prepared, current_id
+from transforms.job.definition import Job
+from transforms.job.job_file import store_job
+from transforms.job.sections import Source
+from transforms.user_code.digests import code_in, digest
+from transforms.user_code.functions import files_read_by
+from transforms.user_code.watching import OTHER_PROGRAMS
 
 Origin = dict[str, str]
 """A digest of each thing that shapes the data."""
@@ -30,12 +30,12 @@ _WORDS = {
 }
 
 
-def origin_of(job: Job, inputs: Inputs, limit: int | None, lender: Prepared | None) -> Origin | None:
+def origin_of(job: Job, inputs: Inputs, limit: int | None, earlier_run: Prepared | None) -> Origin | None:
     """None where a change could go unseen: in a Beam source's rows, or in a callable."""
     if not ((settings := settings_digest(job)) and (content := inputs.digest())):
         return None
     origin = {"inputs": content, "job": settings, "limit": str(limit), "version": _version()}
-    return origin | {"transform": lender.transform_id if lender else ""}
+    return origin | {"transform": earlier_run.transform_id if earlier_run else ""}
 
 
 def settings_digest(job: Job, *more: Any, with_paths: bool = True) -> str | None:
@@ -53,7 +53,7 @@ def with_files_of_code(manifest: Manifest, job: Job, run: str) -> Manifest:
 
 
 def _settings(job: Job) -> list[Any]:
-    columns = {column.place: column.stored_options() for column in job.columns}
+    columns = {column.job_key: column.stored_options() for column in job.columns}
     source = job.source.model_copy(update={"data": None})
     # Which heads may be inputs too is checked against `preprocess` while the source is read.
     return [source, columns, list(job.answers()), job.preprocess, job.window, job.shares(), job.split, job.output]

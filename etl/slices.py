@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.cells.texts import tidy
 from etl.columns.arrays import matches
+from etl.parsing.texts import tidy
+from transforms.ops.scaling import bucket_edges
+from transforms.ops.spelling import NUMBER, as_text, in_natural_order
 from transforms.statistics import summaries
 from transforms.statistics.counting import Counts
 from transforms.statistics.quantiles import Quantiles
-from transforms.values.scaling import bucket_edges
-from transforms.values.spelling import NUMBER, as_text, in_natural_order
 
 MOST_SLICES = 100
 OTHERS, MISSING = "(others)", "(missing)"
@@ -52,10 +52,10 @@ class Slicer:
         texts, others = _tidied(column, self.no_value), len(self.names) - 2
         if self.edges:
             numbers = _numbers(texts)
-            places = np.where(np.isnan(numbers), others, np.searchsorted(self.edges, numbers, "right"))
+            indices = np.where(np.isnan(numbers), others, np.searchsorted(self.edges, numbers, "right"))
         else:
-            places = pc.index_in(texts, pa.array(self.values, pa.string())).fill_null(others).to_numpy()
-        return np.where(pc.equal(texts, ""), others + 1, places)
+            indices = pc.index_in(texts, pa.array(self.values, pa.string())).fill_null(others).to_numpy()
+        return np.where(pc.equal(texts, ""), others + 1, indices)
 
 
 def _tidied(column: pa.Array, no_value: tuple[str, ...]) -> pa.Array:

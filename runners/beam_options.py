@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
-from transforms.errors import JobError, quoted, suggestion
+from fullpass_common.errors import JobError, quoted, suggestion
 
 _WORKER_FLAGS = {"FlinkRunner": ["--parallelism"], "DataflowRunner": ["--num_workers", "--max_num_workers"]}
 

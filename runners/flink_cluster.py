@@ -16,14 +16,14 @@ import sys
 import tempfile
 from collections.abc import Iterator
 
-from etl.engines.downloads import cached, require_programs, run_fetcher
-from etl.engines.flink_api import FlinkApi
-from etl.engines.flink_job_server import JAVA_OPTIONS, job_server_jars
-from etl.engines.servers import Server, free_port, is_listening, serving
-from transforms.errors import RunnerError
-from transforms.files import storage
-from transforms.terminal import console
-from transforms.terminal.progress import log
+from fullpass_common.errors import RunnerError
+from fullpass_common.files import storage
+from fullpass_common.terminal import console
+from fullpass_common.terminal.progress import log
+from runners.flink.downloads import cached, require_programs, run_fetcher
+from runners.flink.job_server import JAVA_OPTIONS, job_server_jars
+from runners.flink.rest_api import FlinkApi
+from runners.flink.servers import Server, free_port, is_listening, serving
 
 _VERSION = "1.20.3"
 _LOGGING = """rootLogger = INFO, console

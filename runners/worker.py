@@ -6,8 +6,8 @@ import signal
 import traceback
 from typing import NoReturn
 
-from transforms.files.temporary import use_own_folder
-from transforms.terminal import console
+from fullpass_common.files.temporary import use_own_folder
+from fullpass_common.terminal import console
 
 
 def main() -> NoReturn:

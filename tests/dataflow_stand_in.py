@@ -12,7 +12,7 @@ from apache_beam.portability import python_urns
 from apache_beam.portability.api import beam_runner_api_pb2 as model
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from transforms.files import storage
+from fullpass_common.files import storage
 
 
 class Job:

@@ -7,8 +7,8 @@ import uuid
 import pytest
 import requests
 
-from etl.engines.downloads import cached, run_fetcher
-from etl.engines.servers import free_port, is_listening, serving
+from runners.flink.downloads import cached, run_fetcher
+from runners.flink.servers import free_port, is_listening, serving
 
 KEYS = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "tester-secret", "AWS_DEFAULT_REGION": "us-east-1"}
 

@@ -14,9 +14,9 @@ import requests
 import etl
 import transforms
 from etl.files.listing import list_files
-from etl.read.reading import first_look
-from etl.sources.base import Request
-from transforms.files import storage
+from etl.formats.base import Request
+from etl.read.reading import probe_source
+from fullpass_common.files import storage
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -78,7 +78,7 @@ def assert_same_data(found, expected):
 
 def cut_small(monkeypatch, batch_bytes):
     """Makes a small source behave as a large one, which is read in many spans."""
-    for module in ("etl.preparation", "runners.prediction.inputs"):
+    for module in ("etl.preparation", "etl.predict.inputs"):
         monkeypatch.setattr(f"{module}.Request", lambda *a, **k: Request(*a, **k, batch_bytes=batch_bytes))
 
 
@@ -107,7 +107,7 @@ def read(path, features, batch_bytes=2**24, in_spans=False, heads=None, **source
     job = transforms.Job(source={"path": path} | source, features=features, heads=heads or {})
     files = list_files(job.source)
     request = Request(job.source, job.needed_fields(), answers=job.answer_fields(), batch_bytes=batch_bytes)
-    reading = first_look(files, request)
+    reading = probe_source(files, request)
     table = Table({name: [] for name in job.needed_fields()}, [], {}, {})
     for file in files:
         converter = reading.open(file)
@@ -117,8 +117,8 @@ def read(path, features, batch_bytes=2**24, in_spans=False, heads=None, **source
                 for name, column in rows.columns.items():
                     cells = column.to_pylist()
                     table.values[name] += [None if cells[index] != cells[index] else cells[index] for index in kept]
-                table.lines += rows.places[kept].tolist()
-                table.faults |= {int(rows.places[index]): fault for index, fault in rows.faults.items()}
+                table.lines += rows.row_numbers[kept].tolist()
+                table.faults |= {int(rows.row_numbers[index]): fault for index, fault in rows.faults.items()}
         table.detected |= converter.detected()
     return table
 

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 import transforms
-from runners import cli
+from fullpass import cli
 from runners.beam_options import beam_options
 from tests.support import ROOT, served, write
 from tests.test_surface import commands, job_keys, parameters, public_names
@@ -139,5 +139,8 @@ def test_every_link_leads_somewhere_and_every_page_is_linked():
 
 
 def test_every_file_that_the_manual_names_exists():
-    named = re.findall(r"`((?:etl|runners|trainer|transforms|tests|examples)/[\w/.]+)`", "".join(PAGES.values()))
+    named = re.findall(
+        r"`((?:etl|fullpass|fullpass_common|runners|trainer|transforms|tests|examples)/[\w/.]+)`",
+        "".join(PAGES.values()),
+    )
     assert [path for path in named if not (ROOT / path).exists()] == []

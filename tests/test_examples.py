@@ -14,7 +14,7 @@ from keras import layers
 import etl
 import trainer
 import transforms
-from runners.prediction.predicting import predict_file
+from fullpass.prediction.predicting import predict_file
 from tests.support import ROOT, Run, answers
 
 

@@ -22,17 +22,17 @@ import etl
 import trainer
 import transforms
 from benchmarks import kills
-from etl.engines import open_engine
-from etl.engines.stopping import stop_if_asked
-from etl.inputs import Inputs
-from runners import cli
-from runners.prediction.outputs import working_folder
+from etl.read.inputs import Inputs
+from fullpass import cli
+from fullpass.prediction.outputs import working_folder
+from fullpass_common.files import storage
+from fullpass_common.files.locks import no_writer, sole_writer
+from runners.choice import open_engine
+from runners.stopping import stop_if_asked
 from tests.power_cuts import synced_first
 from tests.support import snapshot, write
 from trainer.fit.checkpoints import Checkpoints
 from transforms import DataError, FullpassError
-from transforms.files import storage
-from transforms.files.locks import no_writer, sole_writer
 
 
 @pytest.fixture(scope="module")
@@ -163,7 +163,7 @@ def test_a_missing_or_damaged_file_is_named(folder, pattern, damage, message):
 
 
 def test_damage_in_data_too_large_to_check_first_is_named_when_training_meets_it(folder, monkeypatch):
-    monkeypatch.setattr("transforms.prepared._COMPARED_BYTES", 0)
+    monkeypatch.setattr("transforms.artifacts.prepared._COMPARED_BYTES", 0)
     (file,) = folder.glob("out/data/run-*/train-00000-*")
     file.write_bytes(file.read_bytes()[:-9] + b"x" * 9)
     with pytest.raises(DataError, match=f"{file.name} is damaged"):

@@ -11,9 +11,9 @@ import pytest
 import etl
 import trainer
 import transforms
-from runners import cli
+from fullpass import cli
 from tests.support import ROOT, Run, answers, served, snapshot
-from transforms.prepared import FORMAT_VERSION
+from transforms.artifacts.prepared import FORMAT_VERSION
 
 GOLDEN = ROOT / "tests/golden"
 

@@ -10,7 +10,7 @@ import pytest
 import etl
 import trainer
 import transforms
-from runners import cli
+from fullpass import cli
 from tests.support import ROOT, Run
 from transforms.statistics.row_samples import RowSample
 

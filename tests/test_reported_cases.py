@@ -20,9 +20,9 @@ import etl
 import trainer
 import transforms
 from etl.files.listing import list_files
-from etl.read.reading import first_look
-from etl.sources.base import Request
-from runners.prediction.predicting import predict_file
+from etl.formats.base import Request
+from etl.read.reading import probe_source
+from fullpass.prediction.predicting import predict_file
 from tests.support import Run, prepare_frame, read, write
 from transforms import DataError
 
@@ -275,7 +275,7 @@ def test_tiny_files_of_large_images_come_in_batches_that_allow_for_their_decoded
     pq.write_table(pa.table({"photo": [buffer.getvalue()] * 100}), path := tmp_path / "a.parquet")
     job = transforms.Job(source={"path": path}, features={"photo": {"type": "image", "size": 1000}})
     files = list_files(job.source)
-    reading = first_look(files, Request(job.source, job.needed_fields(), compact=True))
+    reading = probe_source(files, Request(job.source, job.needed_fields(), compact=True))
     sizes = [len(rows) for rows in reading.open(files[0]).batches()]
     assert sum(sizes) == 100
     assert max(sizes) * 1000 * 1000 * 3 <= 2**26

@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fullpass_common import packages
 from tests.support import ROOT, write
 
 JOB = "version: 1\nsource: {path: wind.pairs}\nfeatures: {bearing: angle}\nheads: {north: binary}\ntrain: {epochs: 8}\n"
 COMMANDS = """
-from runners import cli
+from fullpass import cli
 others = ("inspect out", "drift out wind.pairs", "predict out wind.pairs --output p.csv")
 for command in ("run job.yaml --out out", *others):
     assert cli.run(command.split()) == 0, command
@@ -23,7 +24,7 @@ for command in ("run job.yaml --out out", *others):
 
 @pytest.mark.large
 def test_a_toy_format_and_a_toy_feature_kind_work_in_every_command(tmp_path):
-    for package in ("etl", "runners", "trainer", "transforms"):
+    for package in packages.NAMES:
         shutil.copytree(ROOT / package, tmp_path / package)
     guide = (ROOT / "CONTRIBUTING.md").read_text()
     for path, code in re.findall(r"(?s)```python\n# (?:at the end of )?(\S+)\n(.*?)```", guide):

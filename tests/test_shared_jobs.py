@@ -7,9 +7,9 @@ import pytest
 
 import transforms
 from etl.files.listing import list_files
-from etl.read.reading import first_look
-from etl.sources.base import Request
-from runners import cli
+from etl.formats.base import Request
+from etl.read.reading import probe_source
+from fullpass import cli
 
 
 def run_job(shared, name, out):
@@ -52,6 +52,6 @@ def test_every_shared_job_finds_its_fields(shared):
         job = transforms.load_job(path)
         fields = {name: field for name, field in job.needed_fields().items() if name != "speed"}
         files = list_files(job.source)
-        converter = first_look(files, Request(job.source, fields)).open(files[0])
+        converter = probe_source(files, Request(job.source, fields)).open(files[0])
         rows = converter.convert(next(converter.batches()))
         assert (rows.columns.keys(), rows.faults) == (fields.keys(), {}), path.name

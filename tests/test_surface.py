@@ -6,17 +6,17 @@ import importlib.metadata
 import inspect
 
 import transforms
-from runners import cli
-from runners.serving.routes import Routes
+from fullpass import cli
+from fullpass.serving.routes import Routes
+from fullpass_common.terminal import console
 from tests.support import ROOT
-from transforms.job_schema import job_schema
-from transforms.terminal import console
+from transforms.job.schema import job_schema
 
 PINNED = ROOT / "tests/surface.txt"
 
 
 def public_names():
-    for package in map(importlib.import_module, ("etl", "runners", "trainer", "transforms")):
+    for package in map(importlib.import_module, ("etl", "fullpass", "runners", "trainer", "transforms")):
         yield from ((f"{package.__name__}.{name}", getattr(package, name)) for name in package.__all__)
 
 

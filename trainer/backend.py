@@ -2,7 +2,7 @@
 
 import keras
 
-from transforms.errors import JobError
+from fullpass_common.errors import JobError
 
 
 def require_tensorflow_backend(function: str, further_cure: str = "") -> None:

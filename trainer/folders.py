@@ -11,9 +11,9 @@ from typing import IO
 
 import yaml
 
-from transforms.errors import DataError
-from transforms.exports import NOTES_FOLDER, export_numbers
-from transforms.files import storage
+from fullpass_common.errors import DataError
+from fullpass_common.files import storage
+from transforms.artifacts.exports import NOTES_FOLDER, export_numbers
 
 MODEL_FILES = ("model.keras", "job.yaml", "metrics.json", "training.json")
 NEXT = ".next-"

@@ -1,19 +1,19 @@
 """Which job a training follows: the one that the data was prepared by, or another that fits the same data."""
 
-from transforms.errors import JobError
-from transforms.files import storage
-from transforms.job import Job
-from transforms.job_changes import changes_to_data
-from transforms.prepared import Prepared
-from transforms.terminal.progress import log
-from transforms.terminal.text import plain
+from fullpass_common.errors import JobError
+from fullpass_common.files import storage
+from fullpass_common.terminal.progress import log
+from fullpass_common.terminal.text import plain
+from transforms.artifacts.prepared import Prepared
+from transforms.job.changes import changes_to_data
+from transforms.job.definition import Job
 
 
 def training_job(prepared: Prepared, job: Job | None) -> Job:
     """A job may change how the model is built and trained, and may leave heads out. It may not change the data."""
     stored, job = prepared.job, job or prepared.job
     require_heads(job)
-    left_out = {head.place for name, head in stored.heads.items() if name not in job.heads}
+    left_out = {head.job_key for name, head in stored.heads.items() if name not in job.heads}
     if changed := [key for key in changes_to_data(job, stored) if key not in left_out]:
         cause = f"{', '.join(changed[:5])}: not as when {storage.shown(prepared.out)} was prepared"
         raise JobError(f"{cause}. Run `fullpass prepare` again, or change only model, train and the heads' losses.")

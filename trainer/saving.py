@@ -12,6 +12,10 @@ from collections.abc import Iterator
 import keras
 
 import trainer.models.layers  # noqa: F401  (registers the layers that a saved model names)
+from fullpass_common.errors import DataError
+from fullpass_common.files import storage
+from fullpass_common.files.local_copies import LocalCopy, written_locally
+from fullpass_common.terminal.interruptions import uninterrupted
 from trainer.backend import require_tensorflow_backend
 from trainer.fit.fitting import Fitted
 from trainer.fit.objectives import compile_model
@@ -19,15 +23,11 @@ from trainer.folders import MODEL_FILES, NEXT, current_path
 from trainer.models.building import build_model, require_same_data
 from trainer.models.pretrained import import_keras_hub
 from trainer.scoring.evaluation import Metrics
-from transforms.errors import DataError
-from transforms.exports import export_numbers
-from transforms.files import storage
-from transforms.files.local_copies import LocalCopy, written_locally
-from transforms.job import Job
-from transforms.job_file import load_job, store_job
-from transforms.prepared import FORMAT_VERSION, Prepared, manifest_path, read_versioned
-from transforms.terminal.interruptions import uninterrupted
-from transforms.wrong_folders import advice
+from transforms.artifacts.exports import export_numbers
+from transforms.artifacts.prepared import FORMAT_VERSION, Prepared, manifest_path, read_versioned
+from transforms.artifacts.wrong_folders import advice
+from transforms.job.definition import Job
+from transforms.job.job_file import load_job, store_job
 
 
 def clear_model_folder(folder: str) -> None:

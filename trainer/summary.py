@@ -3,11 +3,11 @@
 import shlex
 from typing import Any
 
+from fullpass_common.files import storage
+from fullpass_common.terminal.text import metric, plain, table
 from trainer.tuning.trials import Trial, Trials
-from transforms.exports import Export, export_numbers
-from transforms.exposure import caveat
-from transforms.files import storage
-from transforms.terminal.text import metric, plain, table
+from transforms.artifacts.exports import Export, export_numbers
+from transforms.artifacts.exposure import caveat
 
 
 def training_summary(metrics: dict[str, Any], target: str) -> str:

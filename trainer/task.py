@@ -3,13 +3,13 @@
 import argparse
 
 import trainer
+from fullpass_common.files import storage
+from fullpass_common.terminal import console
 from trainer.job_choice import training_job
 from trainer.summary import training_summary
-from transforms.files import storage
-from transforms.job import Job
-from transforms.job_file import load_job
-from transforms.prepared import Prepared
-from transforms.terminal import console
+from transforms.artifacts.prepared import Prepared
+from transforms.job.definition import Job
+from transforms.job.job_file import load_job
 
 
 def add_training_flags(parser: argparse.ArgumentParser) -> None:

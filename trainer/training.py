@@ -5,6 +5,12 @@ import os
 import keras
 import tensorflow as tf
 
+from fullpass_common.errors import JobError, listed
+from fullpass_common.files import storage
+from fullpass_common.files.locks import no_writer, sole_writer
+from fullpass_common.terminal.interruptions import exhaustion_explained
+from fullpass_common.terminal.progress import tell
+from fullpass_common.terminal.text import plain
 from trainer.backend import require_tensorflow_backend
 from trainer.exporting.fresh_process import fresh_process
 from trainer.exporting.predictor import Predictor
@@ -19,17 +25,11 @@ from trainer.job_choice import note_other_files, training_job
 from trainer.models.building import build_model
 from trainer.saving import clear_model_folder, open_model, saving_model
 from trainer.scoring.evaluation import Metrics, evaluate
-from transforms.errors import JobError, listed
-from transforms.exports import export_numbers
-from transforms.exposure import Exposure
+from transforms.artifacts.exports import export_numbers
+from transforms.artifacts.exposure import Exposure
+from transforms.artifacts.prepared import Prepared, data_behind
 from transforms.features.image import ImageFeature
-from transforms.files import storage
-from transforms.files.locks import no_writer, sole_writer
-from transforms.job import Job
-from transforms.prepared import Prepared, data_behind
-from transforms.terminal.interruptions import exhaustion_explained
-from transforms.terminal.progress import tell
-from transforms.terminal.text import plain
+from transforms.job.definition import Job
 
 
 def train(

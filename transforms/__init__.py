@@ -3,9 +3,9 @@
 import os
 import platform
 
-from transforms.errors import DataError, FullpassError, JobError
-from transforms.job import Job
-from transforms.job_file import load_job
+from fullpass_common.errors import DataError, FullpassError, JobError
+from transforms.job.definition import Job
+from transforms.job.job_file import load_job
 
 # Left unset, importing tf.Transform turns `tf.keras` into Keras 2.
 os.environ.setdefault("TF_USE_LEGACY_KERAS", "0")

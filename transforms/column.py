@@ -8,13 +8,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pydantic
 
-from transforms.errors import DataError, quoted
+from fullpass_common.errors import DataError, quoted
 from transforms.fields import Field, Form
 from transforms.lazy import Tensor
+from transforms.ops import cleaning
+from transforms.ops.spelling import as_number, is_word
 from transforms.options import Names, Options, Text, refuse
 from transforms.statistics.measures import Axis, Measures
-from transforms.values import cleaning
-from transforms.values.spelling import as_number, is_word
 
 Stats = dict[str, Any]
 """What the full pass found out about a column, as JSON."""
@@ -59,7 +59,7 @@ class Column(Options, abc.ABC):
         return self._name
 
     @property
-    def place(self) -> str:
+    def job_key(self) -> str:
         """Where the job file has it."""
         return f"{self.section}.{self.name}"
 
@@ -73,7 +73,7 @@ class Column(Options, abc.ABC):
 
     def rules(self) -> cleaning.Rules:
         replace = {old: new or "" for old, new in self.replace.items()}
-        return cleaning.Rules(self.place, replace, self._source_missing, self.default)
+        return cleaning.Rules(self.job_key, replace, self._source_missing, self.default)
 
     def needs(self) -> list[Field]:
         """The fields that it is made from."""
@@ -88,7 +88,7 @@ class Column(Options, abc.ABC):
         is_input = self.section == "features"
         # A file cannot do without a column whose gaps are filled in, or its labels would be made up.
         fills_gaps = self.default is not None or rules.replace.get("")
-        users = (self.place, f"{self.place}.default") if fills_gaps else (self.place,)
+        users = (self.job_key, f"{self.job_key}.default") if fills_gaps else (self.job_key,)
         return [
             Field(name, self.form(), users, is_input, words=words, **named, **self.field_options())
             for name in self.sources
@@ -102,7 +102,7 @@ class Column(Options, abc.ABC):
         return self
 
     def unusable(self, cause: str, cure: str) -> DataError:
-        return DataError(f"{self.place}: {cause}. {cure}.")
+        return DataError(f"{self.job_key}: {cause}. {cure}.")
 
     def require_values(self, count: int) -> None:
         if not count:
@@ -127,7 +127,7 @@ class Column(Options, abc.ABC):
         """A summary of one batch, which `summaries.merge` can join with the others."""
 
     @abc.abstractmethod
-    def settle(self, summary: Any) -> Stats:
+    def finalize(self, summary: Any) -> Stats:
         """The statistics, from the summary of all training rows. Warnings go under `notes`."""
 
     @abc.abstractmethod

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any, Literal
 
-from transforms.errors import quoted
+from fullpass_common.errors import quoted
 
 Form = Literal["number", "text", "time", "tensor", "image", "audio", "raw"]
 """`raw` is a column as the file has it, for copying."""

@@ -11,10 +11,10 @@ from typing import Annotated, Any, NoReturn
 import pydantic
 from pydantic_core import PydanticCustomError
 
+from fullpass_common.errors import quoted
+from fullpass_common.files import storage
 from transforms import limits
-from transforms.errors import quoted
-from transforms.files import storage
-from transforms.values.spelling import as_text
+from transforms.ops.spelling import as_text
 
 job_folder: contextvars.ContextVar[str] = contextvars.ContextVar("job_folder", default="")
 """What relative paths are relative to, while a job is being checked."""

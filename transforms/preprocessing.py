@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 
+from fullpass_common.errors import JobError, listed, quoted
 from transforms.column import Column, Stats
-from transforms.errors import JobError, listed, quoted
 from transforms.features.base import MISSING_FLAGS
 from transforms.fields import Field
-from transforms.job import Job
+from transforms.job.definition import Job
 from transforms.lazy import Tensor, tf
 
 Analyzer = Callable[[Tensor, list[tuple[Column, list[Tensor]]]], dict[str, Stats] | None]
@@ -25,17 +25,17 @@ def preprocessing_fn(
     tensors = {name: _in_shape(inputs[name], field) for name, field in fields.items()}
     tensors |= derived_fields(job, tensors)
     columns = [column.adapt_to(fields) for column in job.columns]
-    values = {column.place: column.clean([tensors[name] for name in column.sources]) for column in columns}
+    values = {column.job_key: column.clean([tensors[name] for name in column.sources]) for column in columns}
     rows = rows_in(next(iter(inputs.values())))
-    stats = analyzer(rows, [(column, column.observe(values[column.place])) for column in columns])
+    stats = analyzer(rows, [(column, column.observe(values[column.job_key])) for column in columns])
     if stats is None:
         return {"pending": tf.zeros([rows])}
     outputs: dict[str, Tensor] = {}
     for column in columns:
-        outputs |= column.transform(values[column.place], stats[column.place])
-    flagged = [feature for feature in job.features.values() if feature.is_flagged(stats[feature.place])]
+        outputs |= column.transform(values[column.job_key], stats[column.job_key])
+    flagged = [feature for feature in job.features.values() if feature.is_flagged(stats[feature.job_key])]
     if flagged:
-        present = tf.math.is_finite(tf.stack([values[feature.place] for feature in flagged], axis=-1))
+        present = tf.math.is_finite(tf.stack([values[feature.job_key] for feature in flagged], axis=-1))
         outputs[MISSING_FLAGS] = tf.cast(~present, tf.int64)
     # tf.Transform gives a sparse output's values its own key, and a ragged one's a key with a suffix.
     return {key: value.to_sparse() if isinstance(value, tf.RaggedTensor) else value for key, value in outputs.items()}

@@ -15,11 +15,11 @@ from pathlib import Path
 from benchmarks.measure import machine, measure
 from benchmarks.quality.cases import CASES, Case
 from benchmarks.quality.trees import tree_score
-from transforms.files import storage
-from transforms.job_file import store_job
-from transforms.prepared import Prepared
-from transforms.terminal.console import quiet
-from transforms.terminal.text import metric, table
+from fullpass_common.files import storage
+from fullpass_common.terminal.console import quiet
+from fullpass_common.terminal.text import metric, table
+from transforms.artifacts.prepared import Prepared
+from transforms.job.job_file import store_job
 
 _FULLPASS = Path(sys.executable).with_name("fullpass")
 

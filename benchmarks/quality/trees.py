@@ -6,7 +6,7 @@ import numpy as np
 from sklearn import ensemble, metrics
 
 import trainer
-from transforms.prepared import Prepared
+from transforms.artifacts.prepared import Prepared
 
 _MOST_CATEGORIES = 255
 

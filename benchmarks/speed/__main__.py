@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.measure import machine
 from benchmarks.speed import feeding, frames, preparing
 from benchmarks.speed.bench import Bench, Result
-from transforms.terminal.text import table
+from fullpass_common.terminal.text import table
 
 _QUICK_SCALE = 0.025
 PARTS: dict[str, Callable[[Bench], Iterator[Result]]] = {

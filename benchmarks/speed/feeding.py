@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from benchmarks.arrays import prepare, prepare_frames
 from benchmarks.measure import measure
 from benchmarks.speed.bench import FULLPASS, Bench, Result, require, run_side
-from transforms.files import storage
+from fullpass_common.files import storage
 
 
 def reading_shards(bench: Bench) -> Iterator[Result]:

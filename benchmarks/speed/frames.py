@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from benchmarks.arrays import FRAME_WIDTH, WINDOW, frames_job, prepare, write_frames
 from benchmarks.speed.bench import Bench, Result, require, run_side
-from transforms.files import storage
+from fullpass_common.files import storage
 
 
 def matrix_to_windows(bench: Bench) -> Iterator[Result]:

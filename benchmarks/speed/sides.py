@@ -47,7 +47,7 @@ def epoch(out: str, is_cached: bool = False) -> dict[str, Any]:
     from trainer.fit.checkpoints import Checkpoints
     from trainer.fit.devices import find_devices
     from trainer.models.building import build_model
-    from transforms.prepared import Prepared
+    from transforms.artifacts.prepared import Prepared
 
     starts, ends = [], []
     clock = keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: starts.append(time.perf_counter()))

@@ -17,25 +17,25 @@ from tfx_bsl.public import tfxio
 
 from etl.analyze.row_check import require_independent_rows
 from etl.analyze.transform_bridge import working_in
-from etl.engines.base import Engine
-from etl.engines.scratch import Scratch
-from etl.staged.files import StagedFile, fields_of
-from etl.staged.placing import POSITION
-from etl.staged.splitting import Splitter
+from etl.staging.files import StagedFile, fields_of
+from etl.staging.row_keys import POSITION
+from etl.staging.splitting import Splitter
 from etl.transform_library import metadata_io, tft, tft_beam
+from fullpass_common.errors import DataError, RunnerError
+from fullpass_common.files import storage
+from fullpass_common.files.local_copies import LocalCopy, written_locally
+from fullpass_common.terminal.progress import advance, progress_bar
+from runners.base import Engine
+from runners.scratch import Scratch
 from transforms import limits
 from transforms.column import Column, Stats
-from transforms.errors import DataError, RunnerError
 from transforms.fields import Field
-from transforms.files import storage
-from transforms.files.local_copies import LocalCopy, written_locally
-from transforms.job import Job
+from transforms.job.definition import Job
 from transforms.lazy import Tensor
 from transforms.preprocessing import preprocessing_fn
 from transforms.statistics import summaries
 from transforms.statistics.counting import TooMuchTextError
 from transforms.statistics.summary_files import load_summary, save_summary
-from transforms.terminal.progress import advance, progress_bar
 
 _PIXELS_AT_A_TIME = 2**22
 _STATISTICS, _SAVED_MODEL, _ROWS_SEEN = "statistics", "saved-model", "rows-seen"
@@ -214,10 +214,10 @@ class _Summarize(tft_beam.experimental.PTransformAnalyzer):
             return key, scratch.guarded(_settled, columns[key], summary)
 
         def store(stats: dict[int, Any]) -> np.ndarray:
-            by_place = {column.place: stats[index] for index, column in enumerate(columns)}
-            scratch.guarded(_check_vocabularies, by_place)
+            by_key = {column.job_key: stats[index] for index, column in enumerate(columns)}
+            scratch.guarded(_check_vocabularies, by_key)
             scratch.save(_ROWS_SEEN, stats[_ROW_COUNT])
-            scratch.save(_STATISTICS, by_place)
+            scratch.save(_STATISTICS, by_key)
             return np.array(_STATISTICS.encode(), object)
 
         keyed = tuple[int, Any]
@@ -236,20 +236,22 @@ class _Summarize(tft_beam.experimental.PTransformAnalyzer):
 
 def _settled(column: Column, summary: Any) -> Stats:
     try:
-        return column.settle(summary)
+        return column.finalize(summary)
     except TooMuchTextError:
-        raise _too_much_text(column.place) from None
+        raise _too_much_text(column.job_key) from None
 
 
 def _check_vocabularies(stats: dict[str, Stats]) -> None:
-    sizes = {place: sum(len(text.encode()) for text in found.get("vocabulary", ())) for place, found in stats.items()}
+    sizes = {
+        job_key: sum(len(text.encode()) for text in found.get("vocabulary", ())) for job_key, found in stats.items()
+    }
     if sum(sizes.values()) > limits.VOCABULARY_BYTES:
         raise _too_much_text(max(sizes, key=sizes.__getitem__))
 
 
-def _too_much_text(place: str) -> DataError:
+def _too_much_text(job_key: str) -> DataError:
     cause = f"with its values, the vocabularies take more than {limits.in_units(limits.VOCABULARY_BYTES)}"
-    return DataError(f"{place}: {cause}. Lower `max_size`, or use `hash_buckets`.")
+    return DataError(f"{job_key}: {cause}. Lower `max_size`, or use `hash_buckets`.")
 
 
 def _summarize(

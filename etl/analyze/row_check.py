@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from transforms.errors import JobError, quoted
+from fullpass_common.errors import JobError, quoted
+from transforms.artifacts.graph import TransformGraph, to_tensor
 from transforms.features.base import MISSING_FLAGS
 from transforms.fields import Field
-from transforms.graph import TransformGraph, to_tensor
-from transforms.job import Job
+from transforms.job.definition import Job
 
 _ROWS, _ROWS_ALONE = 64, 16
 _TOLERANCE = 1e-3

@@ -17,9 +17,9 @@ from unittest import mock
 import tensorflow as tf
 
 from etl.transform_library import tft_beam, tft_common, tft_impl
-from transforms.files import storage
-from transforms.files.local_copies import LocalCopy
-from transforms.graph import to_tensor
+from fullpass_common.files import storage
+from fullpass_common.files.local_copies import LocalCopy
+from transforms.artifacts.graph import to_tensor
 
 _create_saved_model = tft_impl._create_v2_saved_model
 _infer_metadata = tft_impl._infer_metadata_from_saved_model

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.columns.mixed import as_texts
-from transforms.values.spelling import NO_NUMBER
+from transforms.ops.spelling import NO_NUMBER
 
 Reasons = list[tuple[np.ndarray, str]]
 """Which cells cannot be read, and why."""

@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 
-from transforms.errors import DataError, listed, quoted, suggestion
-from transforms.files import storage
+from fullpass_common.errors import DataError, listed, quoted, suggestion
+from fullpass_common.files import storage
 
 
 class MissingColumnError(DataError):
@@ -33,13 +33,13 @@ def find_columns(wanted: Mapping[str, str], present: Sequence[str], path: str) -
             loose.setdefault(loose_name(name), []).append(index)
     found = {}
     for name, user in wanted.items():
-        places = exact.get(name) or loose.get(loose_name(name), [])
-        if len(places) > 1:
-            columns = " and ".join(str(place + 1) for place in places)
+        indices = exact.get(name) or loose.get(loose_name(name), [])
+        if len(indices) > 1:
+            columns = " and ".join(str(position + 1) for position in indices)
             cure = "Rename one; for a CSV, `columns` with `skip: 1` does that"
             raise DataError(f"{storage.shown(path)}: columns {columns} are both {quoted(name)} ({user}). {cure}.")
-        if places:
-            found[name] = places[0]
+        if indices:
+            found[name] = indices[0]
     return found
 
 

@@ -183,8 +183,8 @@ def hot_classes(column: pa.Array, size: int | None) -> tuple[pa.Array, Reasons]:
     is_hot, hot = _are_hot(nested, size), np.zeros((len(column), size), bool)
     hot[is_hot] = nested.values.to_numpy(zero_copy_only=False)[np.repeat(is_hot, nested.sizes)].reshape(-1, size)
     offsets = np.concatenate([[0], np.cumsum(hot.sum(axis=1))])
-    places = pa.LargeListArray.from_arrays(offsets, np.nonzero(hot)[1], mask=pa.array(~is_hot))
-    return places, [(~is_hot & (nested.sizes > 0), f"not {size} zeros and ones, as the other rows are")]
+    indices = pa.LargeListArray.from_arrays(offsets, np.nonzero(hot)[1], mask=pa.array(~is_hot))
+    return indices, [(~is_hot & (nested.sizes > 0), f"not {size} zeros and ones, as the other rows are")]
 
 
 def _of_numbers(column: pa.Array) -> Nested | None:

@@ -9,8 +9,8 @@ import os
 import re
 import unicodedata
 
-from transforms.files import storage
-from transforms.files.stores.base import FileState
+from fullpass_common.files import storage
+from fullpass_common.files.stores.base import FileState
 
 _WILDCARD = re.compile(r"[*?\[]")
 _PIECE = re.compile(r"(?s)(?<![^/])\*\*(?:/|$)|\[!?\]?[^\]/]*\]|.")

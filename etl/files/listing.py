@@ -13,11 +13,11 @@ from etl.files.globs import Glob, readings, spellings
 from etl.files.pairing import partners
 from etl.files.path_fields import folder_values
 from etl.files.tables import Table, tables_of
-from transforms.errors import DataError, suggestion
-from transforms.files import storage
-from transforms.files.stores.base import FileState
-from transforms.own_files import run_that_wrote
-from transforms.sections import Source
+from fullpass_common.errors import DataError, suggestion
+from fullpass_common.files import storage
+from fullpass_common.files.stores.base import FileState
+from transforms.artifacts.own_files import run_that_wrote
+from transforms.job.sections import Source
 
 _NOT_DATA = re.compile(
     r"\..*|~\$.*|_(SUCCESS|DONE|STARTED|READY)|_(common_)?metadata|_(started|committed)_.*|_temporary|_delta_log"

@@ -7,8 +7,8 @@ import re
 from collections.abc import Hashable, Sequence
 
 from etl.files.globs import Glob
-from transforms.errors import DataError, quoted
-from transforms.files import storage
+from fullpass_common.errors import DataError, quoted
+from fullpass_common.files import storage
 
 Found = list[tuple[str, Glob]]
 """Paths, each with the glob that found it."""

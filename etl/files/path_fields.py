@@ -4,9 +4,9 @@ import functools
 import re
 import urllib.parse
 
-from transforms.errors import DataError, quoted
-from transforms.files import storage
-from transforms.sections import PATTERN_FIELD
+from fullpass_common.errors import DataError, quoted
+from fullpass_common.files import storage
+from transforms.job.sections import PATTERN_FIELD
 
 _NO_VALUE = ("", "__HIVE_DEFAULT_PARTITION__")
 

@@ -16,9 +16,9 @@ from typing import IO, Any, cast
 
 import pyarrow as pa
 
+from fullpass_common.errors import DataError, listed
+from fullpass_common.files import storage
 from transforms import limits
-from transforms.errors import DataError, listed
-from transforms.files import storage
 
 COMPRESSED_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd", ".zip")
 
@@ -66,25 +66,25 @@ class Unpacked(io.BufferedIOBase):
 
     def __init__(self, plain: IO[bytes], packed: IO[bytes], path: str) -> None:
         self._plain, self._packed, self._path = plain, packed, path
-        self._place = 0
+        self._offset = 0
 
     def read(self, size: int | None = -1) -> bytes:
         blocks, wanted = [], math.inf if size is None or size < 0 else size
         while wanted and (block := self._plain.read(int(min(wanted, _BLOCK_BYTES)))):
             blocks.append(block)
-            wanted, self._place = wanted - len(block), self._place + len(block)
-            check_unpacking(self._path, self._place, self.packed_bytes)
+            wanted, self._offset = wanted - len(block), self._offset + len(block)
+            check_unpacking(self._path, self._offset, self.packed_bytes)
         return b"".join(blocks)
 
     def tell(self) -> int:
-        return self._place
+        return self._offset
 
-    def seek(self, place: int, whence: int = 0) -> int:
-        if place < self._place:
-            self._place = self._plain.seek(0)
-        while self._place < place and self.read(min(place - self._place, _BLOCK_BYTES)):
+    def seek(self, offset: int, whence: int = 0) -> int:
+        if offset < self._offset:
+            self._offset = self._plain.seek(0)
+        while self._offset < offset and self.read(min(offset - self._offset, _BLOCK_BYTES)):
             pass
-        return self._place
+        return self._offset
 
     @property
     def packed_bytes(self) -> int:

@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from etl.files import streams
 from etl.files.globs import Glob
-from transforms.errors import DataError, StoreError, listed
-from transforms.files import storage
-from transforms.files.stores.base import FileState
+from fullpass_common.errors import DataError, StoreError, listed
+from fullpass_common.files import storage
+from fullpass_common.files.stores.base import FileState
 
 _PARTS = (".parquet", ".arrow", ".avro", ".orc")
 _DELTA_LOG = "_delta_log"

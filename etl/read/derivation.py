@@ -5,19 +5,19 @@ from typing import Any
 
 from etl.columns.names import MissingColumnError
 from etl.files.listing import InputFile
-from etl.read.reading import Reading, first_look_without
-from etl.sources.base import Request
-from etl.staged.placing import is_field
-from transforms.errors import DataError, JobError, listed, quoted
+from etl.formats.base import Request
+from etl.read.reading import Reading, probe_allowing_absent
+from etl.staging.row_keys import is_field
+from fullpass_common.errors import DataError, JobError, listed, quoted
 from transforms.fields import Field
-from transforms.job import Job
+from transforms.job.definition import Job
 from transforms.lazy import Tensor, tf
 from transforms.preprocessing import derived_fields
 
 
-def first_look_with_preprocess(job: Job, files: list[InputFile], request: Request) -> Reading:
+def probe_with_preprocess(job: Job, files: list[InputFile], request: Request) -> Reading:
     """A field that the source lacks must be one that `preprocess` returns."""
-    reading, absent = first_look_without(files, request, is_field)
+    reading, absent = probe_allowing_absent(files, request, is_field)
     fields = reading.request.fields
     needed, derived, has_analyzers = _trace(job, reading.fields, absent)
     _refuse_leaks(job, needed)

@@ -12,12 +12,12 @@ import pyarrow as pa
 from etl.columns.structs import paths_in
 from etl.files.listing import InputFile
 from etl.read.in_memory import column_of_cells
-from transforms.errors import DataError, FullpassError, JobError
-from transforms.files import storage
-from transforms.sections import Source
+from fullpass_common.errors import DataError, FullpassError, JobError
+from fullpass_common.files import storage
+from transforms.job.sections import Source
 
 if TYPE_CHECKING:
-    from etl.engines.base import Engine
+    from runners.base import Engine
 
 _PASS = "fetch"
 _FILE_BYTES = 8 * 2**20
@@ -61,7 +61,7 @@ def fetch_rows(source: Source, engine: "Engine") -> tuple[list[InputFile], Sourc
     except FullpassError:
         raise
     except Exception as error:
-        from etl.engines.following import cause_in
+        from runners.following import cause_in
 
         raise DataError(
             f"source.read ({source.read}) failed: {type(error).__name__}: {cause_in(str(error))}"

@@ -14,12 +14,12 @@ from etl.columns.mixed import mixed_column
 from etl.columns.names import MissingColumnError
 from etl.columns.nested import from_cells, from_numpy
 from etl.files.listing import InputFile
-from etl.sources.base import Request
-from etl.sources.selectors import find_selector
-from transforms.errors import DataError, JobError, quoted
-from transforms.files import storage
-from transforms.sections import Source
-from transforms.values.spelling import as_text
+from etl.formats.base import Request
+from etl.formats.selectors import find_selector
+from fullpass_common.errors import DataError, JobError, quoted
+from fullpass_common.files import storage
+from transforms.job.sections import Source
+from transforms.ops.spelling import as_text
 
 _BATCH_BYTES = 2**23
 
@@ -30,10 +30,10 @@ def table_of(source: Source) -> pa.Table:
     if not isinstance(data, Mapping) and not hasattr(data, "columns"):
         raise JobError("source.data: this is neither a dict of arrays nor a data frame. Give the data again.")
     arrays = {str(name): _as_array(data[name]) for name in (data if isinstance(data, Mapping) else data.columns)}
-    for name, place in source.fields.items():
-        if place not in arrays:
-            selector = find_selector(place, f"source.fields.{name}", arrays, "source.data")
-            arrays[place] = selector.apply(arrays[selector.array])
+    for name, selector_text in source.fields.items():
+        if selector_text not in arrays:
+            selector = find_selector(selector_text, f"source.fields.{name}", arrays, "source.data")
+            arrays[selector_text] = selector.apply(arrays[selector.array])
     if len({len(array) for array in arrays.values()}) > 1:
         lengths = ", ".join(f"{quoted(name)} has {len(array):,}" for name, array in arrays.items())
         raise DataError(f"source.data: its arrays differ in rows: {lengths}. Give each one row for each example.")
@@ -46,11 +46,11 @@ def refuse_leaks(source: Source, request: Request) -> None:
         return
     given = source.data.items() if isinstance(source.data, Mapping) else ()
     arrays = {str(name): _as_array(values) for name, values in given if not hasattr(values, "to_frame")}
-    places = {}
-    for place, user in request.columns.items():
+    selectors = {}
+    for selector_text, user in request.columns.items():
         with contextlib.suppress(MissingColumnError):
-            places[place] = find_selector(place, user, arrays, "source.data")
-    request.refuse_leaks("source.data", places, lambda a, b: a.overlaps(b, within_a_row=True))
+            selectors[selector_text] = find_selector(selector_text, user, arrays, "source.data")
+    request.refuse_leaks("source.data", selectors, lambda a, b: a.overlaps(b, within_a_row=True))
 
 
 def write_table(table: pa.Table, folder: str) -> InputFile:

@@ -7,11 +7,11 @@ import json
 from collections.abc import Sequence
 from typing import IO, Any, NoReturn
 
-from etl.sources import totals
-from etl.sources.base import Reader, Rows
-from transforms.errors import DataError
-from transforms.files import storage
-from transforms.terminal.rejected import reason_lines
+from etl.formats import totals
+from etl.formats.base import Reader, Rows
+from etl.read.reason_lines import reason_lines
+from fullpass_common.errors import DataError
+from fullpass_common.files import storage
 
 _MAX_VALUE_LENGTH = 2000
 _SHOWN_REASONS = 5
@@ -83,7 +83,7 @@ class Ledger(JsonLines):
 
     def enter(self, reader: Reader, rows: Rows) -> None:
         for index, fault in sorted(rows.faults.items()):
-            entry: dict[str, Any] = reader.origin(int(rows.places[index])) | {
+            entry: dict[str, Any] = reader.origin(int(rows.row_numbers[index])) | {
                 "field": fault.field,
                 "value": fault.value[:_MAX_VALUE_LENGTH],
                 "reason": f"{fault.field}: {fault.reason}" if fault.field else fault.reason,

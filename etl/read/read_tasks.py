@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from etl.cells.converter import Converter
-from etl.engines.stopping import stop_if_asked
 from etl.files.listing import InputFile
+from etl.parsing.converter import Converter
 from etl.read.reading import Reading, first_rows
+from runners.stopping import stop_if_asked
 
 _MAX_FILES_IN_A_TASK = 512
 

@@ -9,22 +9,22 @@ from typing import Any
 
 import pyarrow as pa
 
-from etl.cells import images, notation, tensors
-from etl.cells.conventions import LIST_DECIMAL, Conventions
-from etl.cells.converter import Converter
 from etl.columns.arrays import is_list
 from etl.columns.names import MissingColumnError
 from etl.columns.nested import Nested, hot_size
 from etl.files.listing import InputFile
-from etl.sources import format_of, open_reader
-from etl.sources.base import Request, Rows
-from etl.staged.files import widening
-from etl.staged.placing import is_field
-from transforms.errors import DataError
+from etl.formats import format_of, open_reader
+from etl.formats.base import Request, Rows
+from etl.parsing import images, notation, tensors
+from etl.parsing.conventions import LIST_DECIMAL, Conventions
+from etl.parsing.converter import Converter
+from etl.staging.files import widening
+from etl.staging.row_keys import is_field
+from fullpass_common.errors import DataError
+from fullpass_common.files import storage
 from transforms.fields import Field
-from transforms.files import storage
 
-_FIRST_LOOK_BYTES = 2**20
+_PROBED_BYTES = 2**20
 _FILES_TRIED = 20
 _BATCHES_TRIED = 16
 _VALUES_TRIED = 100
@@ -56,14 +56,14 @@ class Reading:
         return {name: field for name, field in self.request.fields.items() if is_field(name)}
 
 
-def first_look_without(
+def probe_allowing_absent(
     files: list[InputFile], request: Request, may_lack: Callable[[str], bool], known: Conventions | None = None
 ) -> tuple[Reading, dict[str, MissingColumnError]]:
     """Leaving out the fields that the source lacks, where it may. Each comes with the error that it would be."""
     absent: dict[str, MissingColumnError] = {}
     while True:
         try:
-            return first_look(files, request, known), absent
+            return probe_source(files, request, known), absent
         except MissingColumnError as error:
             for each in (error, *error.others):
                 request, lacking = without_column(request, each, may_lack)
@@ -81,16 +81,16 @@ def without_column(
     return dataclasses.replace(request, fields=kept), lacking
 
 
-def first_look(files: list[InputFile], request: Request, known: Conventions | None = None) -> Reading:
+def probe_source(files: list[InputFile], request: Request, known: Conventions | None = None) -> Reading:
     """Find the fields' shapes and the source's conventions, and any fault that the first rows already show.
 
     `known` are the conventions of the training data, where these files are read for its transform.
     """
-    looking = dataclasses.replace(request, batch_bytes=_FIRST_LOOK_BYTES)
+    looking = dataclasses.replace(request, batch_bytes=_PROBED_BYTES)
     file, converter, rows = _first_readable(files, Reading(looking, {}))
     for other in {each.split: each for each in reversed(files) if each.split != file.split}.values():
         open_reader(other, request)
-    fields = {name: _settled_field(field, converter, rows, files, looking) for name, field in request.fields.items()}
+    fields = {name: _inferred_field(field, converter, rows, files, looking) for name, field in request.fields.items()}
     fields |= _with_notations(fields, converter, rows, files)
     request, trained = dataclasses.replace(request, fields=fields), known or {}
     usual = _usual_conventions(Reading(request, {}, trained=trained), file, rows, files)
@@ -132,7 +132,7 @@ def _usual_conventions(reading: Reading, file: InputFile, rows: Rows, files: lis
     """Those of the first file. Where it leaves one open that it needs, as one day's file may, others are asked."""
     (converter := reading.open(file)).learn(rows)
     first = converter.conventions
-    usual = first.kind.describe() | first.settled
+    usual = first.kind.describe() | first.decided
     pooled = {key: found for key, found in first.evidence.items() if found.doubtful or found.votes}
     for other in _spread(files, but=file):
         if pooled.keys() <= usual.keys():
@@ -172,7 +172,7 @@ def _spread(files: list[InputFile], but: InputFile) -> list[InputFile]:
     return [file for file in random.Random(0).sample(files, min(len(files), _FILES_TRIED)) if file is not but]
 
 
-def _settled_field(field: Field, first: Converter, rows: Rows, files: list[InputFile], looking: Request) -> Field:
+def _inferred_field(field: Field, first: Converter, rows: Rows, files: list[InputFile], looking: Request) -> Field:
     """By the first rows that have a value in it, where the field's shape or form is left to the data."""
 
     def candidates() -> Iterator[tuple[Converter, Rows]]:
@@ -188,10 +188,10 @@ def _settled_field(field: Field, first: Converter, rows: Rows, files: list[Input
     is_open = field.shape is None or field.is_class
     converter, found = next(filter(has_values, candidates()), (first, rows)) if is_open else (first, rows)
     with converter.explained(found, field) as column:
-        return _settled(field, column, converter)
+        return _with_shape(field, column, converter)
 
 
-def _settled(field: Field, column: pa.Array, converter: Converter) -> Field:
+def _with_shape(field: Field, column: pa.Array, converter: Converter) -> Field:
     """The field with its shape, and with the form that is cheapest to carry where the job leaves a choice."""
     listing, has_fixed_types = converter.listing, converter.reader.has_fixed_types
     if field.is_class and is_list(column):

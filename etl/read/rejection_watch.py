@@ -6,7 +6,7 @@ import math
 from etl.files.listing import InputFile
 from etl.read.ledger import Rejections
 from etl.read.reading import Reading
-from transforms.files import storage
+from fullpass_common.files import storage
 
 _SAMPLED_FILES = 6
 _MARGIN = 2

@@ -8,18 +8,18 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.cells.conventions import Use
-from etl.cells.converter import Converter
+from etl.formats.base import Rows
+from etl.parsing.conventions import Use
+from etl.parsing.converter import Converter
 from etl.read.ledger import JsonLines, Ledger, Rejections
 from etl.read.read_tasks import ReadTask
 from etl.read.reading import Reading
 from etl.read.rejection_watch import RejectionWatch
-from etl.sources.base import Rows
-from etl.staged import borders, sorting
-from etl.staged.files import STAGED_BYTES, StagedFile, joined, shuffled, widening, write_staged
-from etl.staged.placing import CONTENT, INPUTS, KEPT, POSITION, Counters, Placer, is_field
-from etl.staged.repeats import Variety
-from transforms.terminal.progress import advance
+from etl.staging import borders, sorting
+from etl.staging.files import STAGED_BYTES, StagedFile, joined, shuffled, widening, write_staged
+from etl.staging.repeats import Variety
+from etl.staging.row_keys import CONTENT, INPUTS, KEPT, POSITION, Counters, RowKeys, is_field
+from fullpass_common.terminal.progress import advance
 
 
 @dataclasses.dataclass
@@ -50,7 +50,7 @@ class ReadReport:
 @dataclasses.dataclass(frozen=True)
 class Stager:
     reading: Reading
-    placer: Placer
+    keys: RowKeys
     staging_folder: str
     ledger_folder: str
     limit: int | None = None
@@ -68,13 +68,13 @@ class Stager:
                 file = converter.reader.file
                 for entry in converter.listing.seen.items():
                     listed.append(entry)
-                rows = self.placer.reject_timeless(rows, file)
+                rows = self.keys.reject_timeless(rows, file)
                 ledger.enter(converter.reader, rows)
                 serial = task.serial(report.rows_read)
-                if len(batch := self.placer.place(rows, file, Counters(in_file, report.rows_kept, serial))):
+                if len(batch := self.keys.with_keys(rows, file, Counters(in_file, report.rows_kept, serial))):
                     waiting.append(batch)
                     held += batch.nbytes
-                    if self.placer.splits_in_order and file.split == "train":
+                    if self.keys.splits_in_order and file.split == "train":
                         report.rows_by_file[file.path] += len(rows) - len(rows.faults)
                         report.hashes_by_file[file.path] += int(batch[CONTENT].to_numpy().sum())
                 report.rows_read += len(rows)
@@ -100,7 +100,7 @@ class Stager:
                     break
             report.detected |= converter.detected().items()
             report.conventions |= dict.fromkeys(converter.conventions.uses(converter.reader.name))
-            if position := self.placer.fields.get(POSITION):
+            if position := self.keys.fields.get(POSITION):
                 report.orders_by_time |= position.name in converter.time_fields
             report.notes += converter.reader.notes
             advance(task.span.size if task.span else converter.reader.file.size)
@@ -110,14 +110,14 @@ class Stager:
     def _write(self, rows: pa.RecordBatch, task: ReadTask, report: ReadReport) -> None:
         name, split = f"{task.key}-{len(report.staged):06}", task.files[0].split
         if split == "train":
-            self._take_stock(rows.filter(rows[KEPT]) if self.placer.needs_sorting else rows, report)
+            self._take_stock(rows.filter(rows[KEPT]) if self.keys.needs_sorting else rows, report)
         rows = rows.drop_columns([INPUTS])
-        if self.placer.needs_sorting:
+        if self.keys.needs_sorting:
             rows = sorting.in_order(rows)
-        elif not self.placer.is_windowed:
+        elif not self.keys.is_windowed:
             rows = shuffled(rows, name)
         report.staged.append(file := write_staged(f"{self.staging_folder}/{name}.arrow", split, rows))
-        if self.placer.needs_sorting:
+        if self.keys.needs_sorting:
             report.part_keys[file.path] = sorting.part_keys(rows, file)
 
     def _take_stock(self, kept: pa.RecordBatch, report: ReadReport) -> None:
@@ -126,20 +126,20 @@ class Stager:
             is_number = pa.types.is_floating(column.type)
             if pc.any(pc.is_finite(column) if is_number else pc.greater(pc.binary_length(column), 0)).as_py():
                 report.filled_fields.add(name)
-        if len(kept) and POSITION in self.placer.fields and pa.types.is_floating(kept[POSITION].type):
+        if len(kept) and POSITION in self.keys.fields and pa.types.is_floating(kept[POSITION].type):
             report.order_sketches.append(borders.sketch(kept[POSITION].to_numpy()))
-        if self.placer.splits_by_content:
+        if self.keys.splits_by_content:
             report.variety = Variety.merge(
                 [report.variety, Variety.of(kept[CONTENT].to_numpy(), kept[INPUTS].to_numpy())]
             )
 
 
-def staged_files(reports: list[ReadReport], placer: Placer) -> list[StagedFile]:
+def staged_files(reports: list[ReadReport], keys: RowKeys) -> list[StagedFile]:
     """All staged files. A span learns only now how many rows came before it, in its file and in the source."""
     files, kept = [], 0
     read: collections.Counter[int] = collections.Counter()
     for report in reports:
-        position = kept if placer.splits_in_order else 0
+        position = kept if keys.splits_in_order else 0
         files += [
             dataclasses.replace(file, position_offset=position, step_offset=read[report.group])
             for file in report.staged

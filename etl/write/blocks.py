@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from etl.staged.files import fields_of
-from etl.staged.placing import CONTENT
-from etl.staged.shuffling import Part
-from etl.staged.splitting import Splitter
-from etl.staged.windows import Cutter, run_lengths
+from etl.staging.files import fields_of
+from etl.staging.row_keys import CONTENT
+from etl.staging.shuffling import Part
+from etl.staging.splitting import Splitter
+from etl.staging.windows import Cutter, run_lengths
 from transforms.features.base import WINDOW_MASK
 from transforms.lazy import Tensor
 

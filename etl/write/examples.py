@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from etl.staged.files import widening
-from etl.staged.shuffling import Part
-from etl.staged.splitting import Splitter
-from etl.staged.windows import Cutter
+from etl.staging.files import widening
+from etl.staging.shuffling import Part
+from etl.staging.splitting import Splitter
+from etl.staging.windows import Cutter
 from etl.write.blocks import RowBlock, WindowBlock
+from transforms.artifacts.graph import TransformGraph, to_tensor
 from transforms.features.base import WINDOW_MASK
 from transforms.fields import Field
-from transforms.graph import TransformGraph, to_tensor
-from transforms.job import Job
+from transforms.job.definition import Job
 from transforms.lazy import Tensor
 
 _VALUES_AT_A_TIME = 2**21
@@ -37,7 +37,7 @@ class Transformed:
     splits: np.ndarray
 
 
-Onlooker = Callable[[Transformed], dict[str, Any]]
+BatchHook = Callable[[Transformed], dict[str, Any]]
 """Is shown each batch of rows, and returns more values to keep with them."""
 
 
@@ -48,11 +48,11 @@ class ExampleMaker:
     splitter: Splitter
     graph: str
 
-    def block(self, parts: list[Part], onlooker: Onlooker) -> RowBlock | WindowBlock:
+    def block(self, parts: list[Part], hook: BatchHook) -> RowBlock | WindowBlock:
         def transform(rows: pa.RecordBatch, splits: np.ndarray) -> dict[str, Tensor]:
             tensors = {name: to_tensor(rows[name], field.tensor_shape) for name, field in self.fields.items()}
             stored = self._graph()(tensors)
-            return stored | onlooker(Transformed(rows, tensors, stored, splits))
+            return stored | hook(Transformed(rows, tensors, stored, splits))
 
         if (cutter := Cutter.of(self.job)) is None:
             return RowBlock(parts, self.splitter, transform)

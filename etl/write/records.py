@@ -68,8 +68,8 @@ def _varints(values: np.ndarray) -> np.ndarray:
     width = max(-(-largest.bit_length() // 7), 1)
     rest = unsigned.astype(np.min_scalar_type(largest))
     encoded = np.empty((len(values), width), np.uint8)
-    for place in range(width - 1):
-        encoded[:, place] = rest.astype(np.uint8) | 0x80
+    for position in range(width - 1):
+        encoded[:, position] = rest.astype(np.uint8) | 0x80
         rest >>= 7
     encoded[:, -1] = rest
     return encoded

@@ -13,20 +13,20 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from etl.engines.stopping import stop_if_asked
-from etl.staged.shuffling import ShardTask
+from etl.staging.shuffling import ShardTask
 from etl.write.blocks import RowBlock, WindowBlock
 from etl.write.examples import ExampleMaker, Transformed, at_a_time
 from etl.write.records import Records
+from fullpass_common.files import storage
+from fullpass_common.files.checksums import Checksum, Tee
+from fullpass_common.terminal.progress import advance
+from runners.stopping import stop_if_asked
 from transforms.features.base import WINDOW_MASK
-from transforms.files import storage
-from transforms.files.checksums import Checksum, Tee
 from transforms.heads.base import LABELLED, NO_LABEL
+from transforms.job.sections import SPLITS
 from transforms.lazy import Tensor, tf
-from transforms.sections import SPLITS
 from transforms.statistics.profiles import Profiler, Profiles, added
 from transforms.statistics.row_samples import RowSample
-from transforms.terminal.progress import advance
 
 
 @dataclasses.dataclass

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from etl.sources.tfrecord import masked_crc
+from etl.formats.tfrecord import masked_crc
 from tests.support import read, write
 from transforms import DataError
 

@@ -13,7 +13,7 @@ import transforms
 from etl.read.in_memory import table_of
 from tests.support import read, write
 from transforms import DataError, JobError
-from transforms.sections import Source
+from transforms.job.sections import Source
 
 MATRIX = np.arange(60, dtype=np.float32).reshape(10, 6)
 FEATURES = {"x": "tensor", "y": "number"}

@@ -10,7 +10,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 import etl
 import trainer
 import transforms
-from runners.prediction.predicting import predict_file
+from fullpass.prediction.predicting import predict_file
 from tests.support import Run, write
 from transforms import DataError, JobError
 

@@ -19,9 +19,9 @@ import scipy.io
 
 import transforms
 from etl.files.listing import list_files
-from etl.sources import open_reader
-from etl.sources.base import Request
-from runners.drafting.drafter import draft_job
+from etl.formats import open_reader
+from etl.formats.base import Request
+from fullpass.job_init.drafter import draft_job
 from tests.support import ROOT, read, write
 from transforms import DataError
 

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pytest
 from PIL import Image
 
+from etl.formats.base import Request
 from etl.read.in_memory import table_of, write_table
-from etl.read.reading import first_look
-from etl.sources.base import Request
+from etl.read.reading import probe_source
+from fullpass_common.files import storage
 from tests.support import read, write
 from transforms import DataError, Job
-from transforms.files import storage
 
 X = {"x": "number"}
 
@@ -134,5 +134,5 @@ def test_paths_in_data_from_python_start_at_the_working_directory(tmp_path, monk
     Image.new("RGB", (2, 2), "red").save(write(tmp_path / "images/a.png", ""))
     job = Job(source={"data": {"p": ["images/a.png"]}}, features={"p": "image"})
     file = write_table(table_of(job.source), storage.make_folder(f"{tmp_path}/scratch"))
-    converter = first_look([file], Request(job.source, job.needed_fields())).open(file)
+    converter = probe_source([file], Request(job.source, job.needed_fields())).open(file)
     assert [converter.convert(rows).faults for rows in converter.batches()] == [{}]

@@ -10,8 +10,8 @@ import pytest
 import etl
 import transforms
 from etl.files.listing import list_files
-from etl.read.reading import first_look
-from etl.sources.base import Request
+from etl.formats.base import Request
+from etl.read.reading import probe_source
 from tests.support import cut_small, read, write
 from transforms import DataError
 
@@ -109,5 +109,5 @@ def test_single_letters_are_yes_and_no_only_in_a_column_of_those(tmp_path):
 def test_a_bad_json_line_changes_no_other_rows_shape(tmp_path):
     path = write(tmp_path / "a.jsonl", '{"v": [[1, 2], [3, 4]], "w": [5]}\nbroken\n')
     job = transforms.Job(source={"path": path}, features={"v": "tensor", "w": "tensor"})
-    fields = first_look(list_files(job.source), Request(job.source, job.needed_fields())).fields
+    fields = probe_source(list_files(job.source), Request(job.source, job.needed_fields())).fields
     assert (fields["v"].shape, fields["w"].shape) == ((2, 2), (1,))

@@ -11,11 +11,11 @@ import etl
 import transforms
 from etl import preparation
 from etl.files.listing import list_files
+from etl.formats.base import Request
 from etl.read.read_tasks import Divider
-from etl.read.reading import first_look
+from etl.read.reading import probe_source
 from etl.read.staging import Stager
-from etl.sources.base import Request
-from etl.staged.placing import Placer
+from etl.staging.row_keys import RowKeys
 from tests.support import cut_small, write
 from transforms import DataError
 
@@ -43,8 +43,8 @@ def test_rows_read_are_those_kept_and_those_on_record_wherever_a_file_is_cut(tmp
     path = write(folder / f"a.{format_}", ("x,c\n" if format_ == "csv" else "\n") + "".join(lines))
     job = transforms.Job(source={"path": path}, features={"x": "number"})
     files = list_files(job.source)
-    reading = first_look(files, Request(job.source, job.needed_fields(), batch_bytes=cut))
-    divider, stager = Divider(reading), Stager(reading, Placer(reading.fields, False), str(folder), str(folder))
+    reading = probe_source(files, Request(job.source, job.needed_fields(), batch_bytes=cut))
+    divider, stager = Divider(reading), Stager(reading, RowKeys(reading.fields, False), str(folder), str(folder))
     reports = [stager.stage(task) for group in divider.group(files) for task in divider.cut(group)]
 
     kept = sorted(x for report in reports for file in report.staged for x in file.load()["x"].to_pylist())

@@ -10,9 +10,9 @@ import etl
 import trainer
 import transforms
 from etl.analyze import analysis
-from runners import cli
+from fullpass import cli
+from fullpass_common.errors import JobError
 from tests.support import Run, answers, write
-from transforms.errors import JobError
 
 FEATURES = {
     "id": {"type": "number", "scale": "none"},

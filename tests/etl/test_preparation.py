@@ -11,17 +11,17 @@ from apache_beam.runners.portability import prism_runner
 
 import etl
 import transforms
-from etl.staged import shuffling
+from etl.staging import shuffling
+from fullpass_common.files.locks import sole_writer
 from tests.support import Run, cut_small, prepare_frame, snapshot, write
 from transforms import DataError
-from transforms.files.locks import sole_writer
 
 
 @pytest.fixture
 def small_pieces(monkeypatch):
     """Makes a small file behave as a large one: many spans, staged parts, blocks and shards."""
     cut_small(monkeypatch, 30_000)
-    monkeypatch.setattr("etl.staged.files._MIN_PART_BYTES", 2**10)
+    monkeypatch.setattr("etl.staging.files._MIN_PART_BYTES", 2**10)
     monkeypatch.setattr(shuffling, "_BLOCK_BYTES", 50_000)
 
 

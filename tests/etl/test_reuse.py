@@ -7,10 +7,10 @@ from PIL import Image
 import etl
 import transforms
 from etl import preparation
-from runners import cli
+from fullpass import cli
 from tests.support import write
 from transforms import DataError
-from transforms.prepared import Prepared
+from transforms.artifacts.prepared import Prepared
 
 JOB = """version: 1
 source: {path: "data/**/*.csv"}

@@ -5,15 +5,15 @@ import pytest
 
 import etl
 import transforms
-from etl.engines import open_engine
 from etl.files.listing import list_files
+from etl.formats.base import Request
 from etl.passes import splitter_for, stage
-from etl.read.reading import first_look
-from etl.sources.base import Request
-from etl.staged import borders
-from etl.staged.files import write_staged
-from etl.staged.placing import POSITION
-from runners.summary import preparation_summary
+from etl.read.reading import probe_source
+from etl.staging import borders
+from etl.staging.files import write_staged
+from etl.staging.row_keys import POSITION
+from fullpass.summary import preparation_summary
+from runners.choice import open_engine
 from tests.support import Run, prepare_frame, write
 
 ID = {"id": {"type": "number", "scale": "none"}}
@@ -50,7 +50,7 @@ def splits_of(folder, frame, batch_bytes=2**24):
     kinds = {name: "tensor" if name == "series" else "category" for name in frame if name != "y"}
     job = transforms.Job(source={"path": folder / "rows.parquet"}, features=kinds, heads={"y": "multiclass"})
     files = list_files(job.source)
-    reading = first_look(files, Request(job.source, job.needed_fields(), batch_bytes=batch_bytes))
+    reading = probe_source(files, Request(job.source, job.needed_fields(), batch_bytes=batch_bytes))
     with open_engine(None, str(folder)) as engine:
         staged = stage(job, files, reading, engine, str(folder))
         splitter = splitter_for(job, staged, engine)

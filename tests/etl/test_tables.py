@@ -14,10 +14,10 @@ import pytest
 from PIL import Image
 
 import transforms
-from runners import cli
+from fullpass import cli
+from fullpass_common.files import storage
 from tests.support import read, write
 from transforms import DataError
-from transforms.files import storage
 
 X = {"x": "number"}
 SHOPS = ["a/b", "north side", "50%20=é+", None]

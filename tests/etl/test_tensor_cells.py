@@ -11,12 +11,12 @@ import tifffile
 from PIL import Image
 
 from etl.files.listing import list_files
-from etl.read.reading import first_look
-from etl.sources.base import Request
-from runners.drafting.drafter import draft_job
+from etl.formats.base import Request
+from etl.read.reading import probe_source
+from fullpass.job_init.drafter import draft_job
 from tests.support import read
 from transforms import Job
-from transforms.values import pixels
+from transforms.ops import pixels
 
 MATRIX = np.array([[1.5, -2, 3e-9], [4, np.nan, 60]], np.float32)
 
@@ -138,7 +138,7 @@ def seen(folder, content, height, width, channels=3):
     found = []
     for compact in (False, True):
         files = list_files(job.source)
-        converter = first_look(files, Request(job.source, job.needed_fields(), compact=compact)).open(files[0])
+        converter = probe_source(files, Request(job.source, job.needed_fields(), compact=compact)).open(files[0])
         (rows,) = map(converter.convert, converter.batches())
         assert not rows.faults
         found.append(pixels.decoded(tf.constant(rows.columns["x"][0].as_py()), (height, width, channels), "").numpy())

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from etl.formats import totals
 from etl.read.ledger import Rejections
-from etl.sources import totals
 from tests.support import read, write
 
 FEATURES = {"shop": "category", "sales": "number"}

@@ -12,10 +12,10 @@ import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 
-from etl.cells.texts import tidy
 from etl.files.listing import match_files
+from etl.parsing.texts import tidy
 from etl.read.in_memory import table_of
-from runners.drafting.opening import opened
+from fullpass.job_init.opening import opened
 from tests.support import read, write
 from transforms import DataError, Job, JobError
 

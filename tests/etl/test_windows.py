@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 import etl
 import trainer
 import transforms
-from etl.sources.base import Request
-from etl.staged.windows import Cutter
-from runners.prediction.predicting import predict_file
-from runners.prediction.sharded import predict_shards
-from runners.summary import preparation_summary
+from etl.formats.base import Request
+from etl.staging.windows import Cutter
+from fullpass.prediction.predicting import predict_file
+from fullpass.prediction.sharded import predict_shards
+from fullpass.summary import preparation_summary
 from tests.support import Run, answers, cut_small, prepare_frame
 
 ID = {"type": "number", "scale": "none"}
@@ -54,7 +54,7 @@ def test_windows_equal_a_plain_loops_however_a_sequence_is_cut_into_parts(cutter
 @pytest.fixture
 def small_pieces(monkeypatch):
     cut_small(monkeypatch, 9000)
-    monkeypatch.setattr("etl.staged.sorting.STAGED_BYTES", 40_000)
+    monkeypatch.setattr("etl.staging.sorting.STAGED_BYTES", 40_000)
 
 
 def stored_windows(run, split):
@@ -171,8 +171,8 @@ def test_padding_changes_neither_predictions_nor_metrics(trained):
 
 @pytest.mark.parametrize("batch_bytes", [2**24, 150])
 def test_predict_gives_each_row_its_step_or_the_window_that_ends_with_it(trained, tmp_path, monkeypatch, batch_bytes):
-    monkeypatch.setattr("runners.prediction.inputs.Request", lambda *a, **k: Request(*a, **k, batch_bytes=batch_bytes))
-    monkeypatch.setattr("runners.prediction.inputs._GATHERED_BYTES", 0)
+    monkeypatch.setattr("etl.predict.inputs.Request", lambda *a, **k: Request(*a, **k, batch_bytes=batch_bytes))
+    monkeypatch.setattr("etl.predict.inputs._GATHERED_BYTES", 0)
     rows = trained.frame[:30]
     rows.assign(x=rows["x"].astype(object).mask(rows.index == 19, "broken")).to_csv(tmp_path / "in.csv", index=False)
     assert predict_file(str(trained.out), str(tmp_path / "in.csv"), str(tmp_path / "p.csv"), ["id"]) == (30, 1)
@@ -194,7 +194,7 @@ def test_predict_in_shards_answers_as_in_one_process_however_sequences_are_cut(t
     predict_file(str(export), str(tmp_path / "in.csv"), str(tmp_path / "one.csv"), ["id"])
 
     cut_small(monkeypatch, 250)
-    monkeypatch.setattr("etl.staged.sorting.STAGED_BYTES", 1000)
+    monkeypatch.setattr("etl.staging.sorting.STAGED_BYTES", 1000)
     found = predict_shards(str(export), str(tmp_path / "in.csv"), str(tmp_path / "p.csv"), ["id"], None)
     assert found[:2] == (95, 1)
     shards = sorted(tmp_path.glob("p-*.csv"))

@@ -15,7 +15,7 @@ from PIL import Image
 import etl
 import trainer
 import transforms
-from transforms.prepared import FORMAT_VERSION
+from transforms.artifacts.prepared import FORMAT_VERSION
 
 ROWS = 60
 JOBS = {

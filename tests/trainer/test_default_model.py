@@ -18,7 +18,7 @@ from trainer.fit.calibration import fitted_correction
 from trainer.fit.checkpoints import State
 from trainer.fit.selection import KeepBest
 from trainer.models.balance import judged_loss, loss_weights
-from transforms.prepared import Prepared
+from transforms.artifacts.prepared import Prepared
 from transforms.statistics.quantiles import knots_of
 
 HEADS = {

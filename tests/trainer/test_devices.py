@@ -11,13 +11,13 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 import trainer
-from etl.engines.servers import free_port
+from runners.flink.servers import free_port
 from tests.support import answers, prepare_frame
 from trainer.feeding.dataset import batches
 from trainer.fit.cluster import cluster_role
 from trainer.models.building import build_model
 from transforms import JobError
-from transforms.prepared import Prepared
+from transforms.artifacts.prepared import Prepared
 
 ON_TWO_CPUS = """
 import sys, tensorflow as tf, trainer

@@ -14,9 +14,9 @@ import tensorflow as tf
 import etl
 import trainer
 import transforms
+from fullpass_common.files import storage
 from tests.support import answers, prepare_frame
 from transforms import DataError, JobError
-from transforms.files import storage
 
 FORM = {"inputs": "x", "labels": "y"}
 
@@ -134,7 +134,7 @@ def test_an_export_with_operations_of_tensorflow_text_says_so_and_predicts_in_a_
     trainer.train(out)
     assert json.loads((out / "export/1/assets.extra/export.json").read_text())["needs"] == ["tensorflow_text"]
     command = ["predict", out, tmp_path / "table.csv", "--output", tmp_path / "p.csv"]
-    subprocess.run([sys.executable, "-m", "runners", *command], check=True)
+    subprocess.run([sys.executable, "-m", "fullpass", *command], check=True)
     np.testing.assert_allclose(pd.read_csv(tmp_path / "p.csv")["y"], np.arange(40) % 4 + 1, atol=1e-6)
 
 

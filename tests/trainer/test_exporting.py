@@ -12,16 +12,16 @@ import tensorflow as tf
 import etl
 import trainer
 import transforms
-from runners.prediction.predicting import predict_file
+from fullpass.prediction.predicting import predict_file
 from tests.support import answers, write
 from trainer.exporting.predictor import Predictor
 from trainer.feeding.inputs import Arrangement
 from transforms import DataError, JobError
-from transforms.prepared import Prepared
+from transforms.artifacts.prepared import Prepared
 
 TENSORFLOW_ALONE = """
 import json, sys
-for name in ("transforms", "trainer", "etl", "runners", "tensorflow_transform", "tfx_bsl", "apache_beam"):
+for name in ("transforms", "trainer", "etl", "runners", "fullpass", "fullpass_common", "tensorflow_transform", "tfx_bsl", "apache_beam"):
     sys.modules[name] = None
 import tensorflow as tf
 loaded = tf.saved_model.load(sys.argv[1])

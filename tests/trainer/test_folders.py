@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import trainer
-from runners import cli
+from fullpass import cli
 from tests.support import ROOT, snapshot, write
 from trainer.fit.callbacks import TensorBoardLogs
 from trainer.folders import check_training_folders, check_tuning_folder

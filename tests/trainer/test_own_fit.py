@@ -14,7 +14,7 @@ from trainer.exporting.order import check_order
 from trainer.exporting.predictor import Predictor
 from trainer.feeding.inputs import Arrangement
 from transforms import DataError, JobError
-from transforms.prepared import Prepared
+from transforms.artifacts.prepared import Prepared
 
 FITTED = ["c", "a", "d", "b"]
 SLOPES = {"up": [3, 1, -1, -2], "down": [-1, 2, 0, 1]}

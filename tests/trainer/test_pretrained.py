@@ -17,7 +17,7 @@ import transforms
 from tests.support import prepare_frame
 from trainer.models.pretrained import pretrained_encoder
 from transforms import JobError
-from transforms.prepared import Prepared
+from transforms.artifacts.prepared import Prepared
 
 SCALE, OFFSET = [0.01, 0.02, 0.03], [-1.0, -2.0, -3.0]
 

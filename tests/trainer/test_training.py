@@ -12,7 +12,7 @@ import trainer
 import transforms
 from tests.support import prepare_frame, snapshot, write
 from transforms import JobError
-from transforms.user_code import UserCode
+from transforms.user_code.functions import UserCode
 
 OWN_CODE = """
 import keras

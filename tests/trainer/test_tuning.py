@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 
 import transforms
-from runners import cli
+from fullpass import cli
 from tests.support import prepare_frame, snapshot
 from trainer.tuning.search import Search, default_space, extremes
 from trainer.tuning.trials import Trial
 from transforms import JobError
-from transforms.prepared import Prepared
-from transforms.search_space import Range
+from transforms.artifacts.prepared import Prepared
+from transforms.job.search_space import Range
 
 SPACE = {"train": {"learning_rate": [1e-7, 0.02]}, "model.hidden": [[8]]}
 

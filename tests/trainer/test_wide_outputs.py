@@ -8,7 +8,7 @@ import etl
 import transforms
 from trainer.feeding.dataset import large_batches
 from trainer.scoring.scores import RocCurves
-from transforms.prepared import Prepared
+from transforms.artifacts.prepared import Prepared
 
 
 def test_a_batch_has_fewer_rows_where_each_has_many_probabilities(tmp_path):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from transforms.statistics.comparison import Comparison, usually_unseen
-from transforms.statistics.leaks import LIKELY_LEAK, giveaway
+from transforms.statistics.leaks import LIKELY_LEAK, leak
 from transforms.statistics.measures import Axis, Measures
 from transforms.statistics.profiles import Profile
 
@@ -102,11 +102,11 @@ def test_a_column_gives_a_label_away_only_where_it_all_but_settles_it():
     rng = np.random.default_rng(0)
     x, noise = rng.standard_normal((2, 2000))
     classes = np.digitize(x, [-1, 0.5]).astype(float)
-    assert giveaway(x, classes, is_category=False, is_class=True) > LIKELY_LEAK
-    assert giveaway(np.exp(-x), x, is_category=False, is_class=False) > LIKELY_LEAK
-    assert giveaway(7 - classes, classes, is_category=True, is_class=True) == 1
-    assert giveaway(np.where(x > 0, np.nan, noise), 1.0 * (x > 0), is_category=False, is_class=True) > LIKELY_LEAK
+    assert leak(x, classes, is_category=False, is_class=True) > LIKELY_LEAK
+    assert leak(np.exp(-x), x, is_category=False, is_class=False) > LIKELY_LEAK
+    assert leak(7 - classes, classes, is_category=True, is_class=True) == 1
+    assert leak(np.where(x > 0, np.nan, noise), 1.0 * (x > 0), is_category=False, is_class=True) > LIKELY_LEAK
     # Rank correlation r leaves about r squared.
-    assert giveaway(x + noise, x, is_category=False, is_class=False) == pytest.approx(0.48, abs=0.06)
-    assert giveaway(np.arange(2000.0), classes, is_category=True, is_class=True) == 0
-    assert giveaway(np.zeros(2000), np.sort(classes), is_category=False, is_class=True) < 0.1
+    assert leak(x + noise, x, is_category=False, is_class=False) == pytest.approx(0.48, abs=0.06)
+    assert leak(np.arange(2000.0), classes, is_category=True, is_class=True) == 0
+    assert leak(np.zeros(2000), np.sort(classes), is_category=False, is_class=True) < 0.1

@@ -9,7 +9,7 @@ import tensorflow as tf
 import trainer
 from tests.support import prepare_frame
 from transforms import DataError
-from transforms.values import cleaning
+from transforms.ops import cleaning
 
 ROWS = 3000
 

@@ -14,7 +14,7 @@ import transforms
 from tests.support import Run, prepare_frame
 from trainer.fit.objectives import ExtraMetric, HeadLoss, extra_metrics
 from trainer.models.balance import judged_loss
-from transforms.prepared import Prepared
+from transforms.artifacts.prepared import Prepared
 
 TRAIN = {
     "digits": ["0", "1", "1.0", "0"],

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support import write
 from transforms import Job, JobError, load_job
-from transforms.job_file import store_job
+from transforms.job.job_file import store_job
 
 START = "version: 1\nsource: {path: a.csv}\nfeatures:\n  x: number\n"
 

@@ -4,7 +4,7 @@ import jsonschema
 import pytest
 
 import transforms
-from runners import cli
+from fullpass import cli
 from tests.editor import SCHEMA, schema_faults
 from tests.support import ROOT, write
 

@@ -15,9 +15,9 @@ from PIL import Image, ImageOps
 import etl
 import trainer
 import transforms
-from runners.prediction.predicting import predict_file
+from fullpass.prediction.predicting import predict_file
 from tests.support import Run, answers, read
-from transforms.values import pixels
+from transforms.ops import pixels
 
 ROWS, RATE = 24, 8000
 FEATURES = {

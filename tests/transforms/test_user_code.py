@@ -6,8 +6,8 @@ import pytest
 
 import transforms
 from tests.support import write
-from transforms.job_file import store_job
-from transforms.user_code import UserCode
+from transforms.job.job_file import store_job
+from transforms.user_code.functions import UserCode
 
 
 @pytest.mark.parametrize("body", ["import limits_of_mine as m\ndef f():", "def f():\n    import limits_of_mine as m"])

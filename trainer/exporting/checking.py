@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
+from fullpass_common.errors import DataError, JobError, quoted
+from fullpass_common.terminal.progress import log
 from trainer.exporting.fresh_process import Batch, FreshProcess
-from transforms.errors import DataError, JobError, quoted
-from transforms.graph import export_tensor
+from transforms.artifacts.graph import export_tensor
+from transforms.artifacts.operations import needed_modules, operations_in
+from transforms.artifacts.prepared import Prepared
 from transforms.lazy import Tensor
-from transforms.operations import needed_modules, operations_in
-from transforms.prepared import Prepared
-from transforms.terminal.progress import log
 
 _PYTHON_CALLS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _TOLERANCE = 1e-3

@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from transforms.lazy import Tensor
-from transforms.values import cleaning
+from transforms.ops import cleaning
 
 _LISTS = {"Bytes": tf.string, "Float": tf.float32, "Int64": tf.int64}
 
@@ -31,9 +31,9 @@ def fields_from_examples(
     for name, spec in specs.items():
         is_alone = None in spec.shape.as_list()[1:] and not has_steps
         groups.setdefault(name if is_alone else (spec.dtype, *spec.shape[1:]), []).append(name)
-    places = {name: place for place, name in enumerate(specs)}
+    indices = {name: position for position, name in enumerate(specs)}
     lists = {
-        key: _lists_in(tf.gather(found, [places[name] for name in names], axis=1)) for key, names in groups.items()
+        key: _lists_in(tf.gather(found, [indices[name] for name in names], axis=1)) for key, names in groups.items()
     }
     sizes = {key: math.prod(size or 1 for size in specs[names[0]].shape[1:]) for key, names in groups.items()}
     lengths = {key: _most_values(lists[key], len(names)) // sizes[key] for key, names in groups.items()}
@@ -73,9 +73,9 @@ def _features_of(examples: Tensor, spellings: list[list[str]]) -> Tensor:
     slot = tf.minimum(tf.reshape(key_ids, [rows, width]), len(ids)) + slots * tf.range(rows)[:, None]
     last = tf.math.unsorted_segment_max(tf.broadcast_to(tf.range(width), [rows, width]), slot, rows * slots)
     of_fields = tf.gather(tf.reshape(last, [rows, slots]), [[ids[key] for key in own] for own in spellings], axis=1)
-    places = tf.reduce_max(of_fields, axis=2)
-    places = tf.where(places < 0, width, places)
-    return tf.gather(tf.pad(values, [[0, 0], [0, 1]], constant_values=""), places, batch_dims=1)
+    indices = tf.reduce_max(of_fields, axis=2)
+    indices = tf.where(indices < 0, width, indices)
+    return tf.gather(tf.pad(values, [[0, 0], [0, 1]], constant_values=""), indices, batch_dims=1)
 
 
 def _lists_in(features: Tensor) -> list[Any]:

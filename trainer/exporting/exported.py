@@ -1,6 +1,6 @@
 """The model inside an export, as a function of model inputs. It needs neither Keras nor the user's code."""
 
-from transforms.exports import Export, LoadedExport
+from transforms.artifacts.exports import Export, LoadedExport
 from transforms.lazy import Tensor
 
 

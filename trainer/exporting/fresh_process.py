@@ -14,8 +14,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fullpass_common.errors import DataError
 from trainer.exporting import stock_answers
-from transforms.errors import DataError
 
 Batch = dict[str, np.ndarray]
 

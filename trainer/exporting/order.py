@@ -14,16 +14,16 @@ import numpy as np
 import scipy.optimize
 import tensorflow as tf
 
+from fullpass_common.errors import JobError, quoted
+from fullpass_common.terminal.progress import log
 from trainer.exporting.predictor import Predictor
 from trainer.feeding.dataset import load_dataset, rows_within
 from trainer.feeding.inputs import check_inputs, model_inputs
 from trainer.feeding.loaded import loaded_orders
 from trainer.feeding.samples import first_examples
-from transforms.errors import JobError, quoted
+from transforms.artifacts.prepared import Prepared
 from transforms.heads.base import Head
 from transforms.lazy import Tensor
-from transforms.prepared import Prepared
-from transforms.terminal.progress import log
 
 _EXAMPLES = 512
 _FEW_INPUTS = 4

@@ -6,10 +6,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from fullpass_common.errors import JobError, listed, quoted
 from trainer.feeding.inputs import Arrangement, Selection, as_names, select
-from transforms.errors import JobError, listed, quoted
+from transforms.artifacts.prepared import Prepared
 from transforms.lazy import Tensor
-from transforms.prepared import Prepared
 
 _ROUNDING = 1e-3
 

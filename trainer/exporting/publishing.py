@@ -9,6 +9,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from fullpass_common.files import storage
+from fullpass_common.files.local_copies import draft_folder
+from fullpass_common.files.locks import sole_writer
+from fullpass_common.terminal.interruptions import exhaustion_explained, uninterrupted
 from trainer.backend import require_tensorflow_backend
 from trainer.exporting.checking import check_export
 from trainer.exporting.examples_input import fields_from_examples
@@ -21,17 +25,13 @@ from trainer.feeding.loaded import require_data_as_loaded
 from trainer.folders import check_export_folder
 from trainer.models.building import require_same_data
 from trainer.models.structure import all_layers
-from transforms.exports import NOTES_FOLDER, export_numbers
-from transforms.exposure import Exposure
-from transforms.files import storage
-from transforms.files.local_copies import draft_folder
-from transforms.files.locks import sole_writer
-from transforms.graph import TransformGraph, export_shape
-from transforms.job_file import store_job
+from transforms.artifacts.exports import NOTES_FOLDER, export_numbers
+from transforms.artifacts.exposure import Exposure
+from transforms.artifacts.graph import TransformGraph, export_shape
+from transforms.artifacts.operations import MODEL_FILE
+from transforms.artifacts.prepared import FORMAT_VERSION, Prepared
+from transforms.job.job_file import store_job
 from transforms.lazy import Tensor
-from transforms.operations import MODEL_FILE
-from transforms.prepared import FORMAT_VERSION, Prepared
-from transforms.terminal.interruptions import exhaustion_explained, uninterrupted
 
 _DESCRIBED = (
     *("transform_id", "fields", "derived", "signature_names", "conventions", "format"),

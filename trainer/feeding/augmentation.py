@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
+from transforms.artifacts.prepared import Prepared
 from transforms.features.image import ImageFeature
-from transforms.job import Job
+from transforms.job.definition import Job
 from transforms.lazy import Tensor
-from transforms.prepared import Prepared
 
 _SMALLEST_CROP = 0.7
 _LARGEST_TURN = math.radians(15)

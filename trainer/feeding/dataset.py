@@ -8,20 +8,20 @@ from typing import Any
 
 import tensorflow as tf
 
+from fullpass_common.errors import JobError, quoted
+from fullpass_common.files import storage
+from fullpass_common.files.local_copies import LocalCopy
+from fullpass_common.terminal.progress import log
+from fullpass_common.terminal.text import plain
 from trainer.feeding.augmentation import with_augmented
 from trainer.feeding.inputs import Arrangement, Selection, as_names, model_inputs, parse_records, select
 from trainer.feeding.loaded import note_loaded
 from trainer.feeding.weights import weights_for_keras
-from transforms.errors import JobError, quoted
-from transforms.exports import examples_to_answer
-from transforms.files import storage
-from transforms.files.local_copies import LocalCopy
+from transforms.artifacts.exports import examples_to_answer
+from transforms.artifacts.prepared import Prepared
 from transforms.heads import Head
-from transforms.job import Job
+from transforms.job.definition import Job
 from transforms.lazy import Tensor
-from transforms.prepared import Prepared
-from transforms.terminal.progress import log
-from transforms.terminal.text import plain
 
 _SHARDS_AT_A_TIME = 8
 _SHUFFLED_BYTES = 64 * 2**20

@@ -7,13 +7,13 @@ from typing import Any
 
 import tensorflow as tf
 
+from fullpass_common.errors import JobError, listed, quoted, suggestion
+from fullpass_common.files.local_copies import LocalCopy
 from trainer.feeding.by_key import match_inputs_by_key
-from transforms.errors import JobError, listed, quoted, suggestion
+from transforms.artifacts.graph import TransformGraph
+from transforms.artifacts.prepared import Prepared, Transform
 from transforms.features.base import WINDOW_MASK, with_flags
-from transforms.files.local_copies import LocalCopy
-from transforms.graph import TransformGraph
 from transforms.lazy import Tensor
-from transforms.prepared import Prepared, Transform
 
 Selection = str | Sequence[str] | None
 """One name for that tensor alone, several for a tuple in that order, or None for a dict of all."""

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from trainer.feeding.inputs import check_inputs
+from transforms.artifacts.prepared import Prepared
 from transforms.lazy import Tensor
-from transforms.prepared import Prepared
 
 Batch = dict[str, Tensor]
 
@@ -48,8 +48,8 @@ def by_length(answer: Callable[[Batch, Tensor], Batch], batch: Batch, lengths: T
         return group + 1, {name: tf.concat([found[name], each], axis=0) for name, each in of_group(group).items()}
 
     _, found = tf.while_loop(lambda group, _: group < count, with_next, (1, of_group(0)), parallel_iterations=1)
-    places = tf.math.invert_permutation(tf.argsort(groups, stable=True))
-    return {name: tf.gather(values, places) for name, values in found.items()}
+    indices = tf.math.invert_permutation(tf.argsort(groups, stable=True))
+    return {name: tf.gather(values, indices) for name, values in found.items()}
 
 
 def resized(steps: Tensor, length: Tensor, filler: float | str = 0) -> Tensor:

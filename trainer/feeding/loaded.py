@@ -2,10 +2,10 @@
 
 import dataclasses
 
+from fullpass_common.errors import DataError
+from fullpass_common.files import storage
 from trainer.feeding.inputs import Arrangement
-from transforms.errors import DataError
-from transforms.files import storage
-from transforms.prepared import Prepared
+from transforms.artifacts.prepared import Prepared
 
 
 @dataclasses.dataclass

@@ -2,13 +2,13 @@
 
 import tensorflow as tf
 
+from fullpass_common.files.local_copies import LocalCopy
 from trainer.feeding.inputs import parse_records
+from transforms.artifacts.prepared import Prepared
 from transforms.column import Column
 from transforms.features.base import WINDOW_MASK
-from transforms.files.local_copies import LocalCopy
-from transforms.job import Job
+from transforms.job.definition import Job
 from transforms.lazy import Tensor
-from transforms.prepared import Prepared
 from transforms.statistics.measures import Measures
 from transforms.statistics.profiles import Profiler
 
@@ -48,4 +48,4 @@ def at_last_step(values: Tensor, stored: dict[str, Tensor]) -> Tensor:
 def measures_of(prepared: Prepared, rows: dict[str, Tensor]) -> dict[str, Measures]:
     """By each column's place, from stored rows alone."""
     columns: list[Column] = prepared.job.columns
-    return Profiler.of(prepared.job, {each.place: prepared.stats(each) for each in columns}).measures({}, rows)
+    return Profiler.of(prepared.job, {each.job_key: prepared.stats(each) for each in columns}).measures({}, rows)

@@ -9,9 +9,9 @@ from typing import Any, Self
 import keras
 from keras.src.tree import register_tree_node_class
 
-from transforms.errors import JobError, listed
+from fullpass_common.errors import JobError, listed
+from transforms.artifacts.prepared import Prepared
 from transforms.lazy import Tensor
-from transforms.prepared import Prepared
 
 
 def weights_for_keras(weights: dict[str, Tensor], prepared: Prepared, split: str) -> dict[str, Tensor]:

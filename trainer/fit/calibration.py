@@ -12,11 +12,11 @@ from trainer.feeding.dataset import large_batches
 from trainer.feeding.inputs import model_inputs
 from trainer.models.layers import Probabilities
 from trainer.models.structure import functional, maker_of
+from transforms.artifacts.prepared import Prepared
 from transforms.heads.base import LABELLED, Head
-from transforms.job import Job
+from transforms.job.definition import Job
 from transforms.lazy import Tensor
-from transforms.prepared import Prepared
-from transforms.user_code import UserCode
+from transforms.user_code.functions import UserCode
 
 _MAX_ROWS, _MAX_LOGITS = 200_000, 2**22
 _BATCH_ROWS = 2048

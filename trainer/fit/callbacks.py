@@ -12,10 +12,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from fullpass_common.errors import DivergedError
+from fullpass_common.files import storage
+from fullpass_common.terminal.progress import log, progress_bar, tell
 from trainer.fit.checkpoints import State
-from transforms.errors import DivergedError
-from transforms.files import storage
-from transforms.terminal.progress import log, progress_bar, tell
 
 _EVENTS_SUFFIX = ".fullpass"
 """Tells our logs from those that the user's own `fit` has written into the same folder."""

@@ -10,15 +10,15 @@ from typing import Any
 import keras
 import numpy as np
 
+from fullpass_common.files import storage
+from fullpass_common.files.local_copies import LocalCopy
+from fullpass_common.terminal.progress import log
+from fullpass_common.terminal.text import plain
 from trainer.fit.devices import Devices
 from trainer.folders import BEST_WEIGHTS, RESUME
-from transforms.digests import digest
-from transforms.files import storage
-from transforms.files.local_copies import LocalCopy
-from transforms.job import Job
-from transforms.prepared import Prepared
-from transforms.terminal.progress import log
-from transforms.terminal.text import plain
+from transforms.artifacts.prepared import Prepared
+from transforms.job.definition import Job
+from transforms.user_code.digests import digest
 
 
 @dataclasses.dataclass

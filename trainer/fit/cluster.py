@@ -4,7 +4,7 @@ import dataclasses
 import json
 import os
 
-from transforms.errors import JobError, listed
+from fullpass_common.errors import JobError, listed
 
 _FORM = '{"cluster": {"worker": ["HOST:PORT", ...]}, "task": {"type": "worker", "index": 0}}'
 

@@ -8,12 +8,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from fullpass_common.errors import JobError
+from fullpass_common.terminal.progress import log
+from fullpass_common.terminal.text import plain
 from trainer.feeding.dataset import Share
 from trainer.fit.cluster import Role, cluster_role
 from trainer.fit.gpus import unused_gpu
-from transforms.errors import JobError
-from transforms.terminal.progress import log
-from transforms.terminal.text import plain
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,13 +2,13 @@
 
 import tensorflow as tf
 
+from fullpass_common.errors import JobError
 from trainer.feeding.dataset import batches, training_batch
 from trainer.fit.objectives import HeadLoss, extra_metrics, make_optimizer
 from trainer.models.pretrained import check_encoders
-from transforms.errors import JobError
-from transforms.job import Job
-from transforms.prepared import Prepared
-from transforms.user_code import UserCode
+from transforms.artifacts.prepared import Prepared
+from transforms.job.definition import Job
+from transforms.user_code.functions import UserCode
 
 
 def check_objectives(job: Job) -> None:
@@ -41,4 +41,4 @@ def try_objectives(prepared: Prepared, job: Job) -> None:
             raise
         except Exception as error:
             shapes = f"labels of shape {label.shape} and predictions of shape {guess.shape}"
-            raise JobError(f"{head.place}: its loss or a metric fails on {shapes}: {error}") from error
+            raise JobError(f"{head.job_key}: its loss or a metric fails on {shapes}: {error}") from error

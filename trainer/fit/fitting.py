@@ -7,6 +7,7 @@ from typing import Any
 
 import keras
 
+from fullpass_common.errors import JobError
 from trainer.feeding.dataset import Order, batches, rows_within, training_batch
 from trainer.fit.averaging import Averaging
 from trainer.fit.callbacks import KeepState, Patience, Progress, TensorBoardLogs
@@ -18,11 +19,10 @@ from trainer.fit.plan import Plan
 from trainer.fit.selection import KeepBest
 from trainer.models.pretrained import set_tuned
 from trainer.models.structure import functional
-from transforms.errors import JobError
-from transforms.job import Job
+from transforms.artifacts.prepared import Prepared
+from transforms.artifacts.signature_names import signature_names
+from transforms.job.definition import Job
 from transforms.lazy import Tensor
-from transforms.prepared import Prepared
-from transforms.signature_names import signature_names
 
 _STEPS_PER_EXECUTION = 32
 _VALIDATION_BATCH = 2048

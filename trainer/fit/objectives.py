@@ -7,14 +7,14 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from fullpass_common.errors import JobError, quoted
 from trainer.models.balance import loss_weights
+from transforms.artifacts.prepared import Prepared
 from transforms.column import Stats
-from transforms.errors import JobError, quoted
 from transforms.heads import Head
-from transforms.job import Job
+from transforms.job.definition import Job
 from transforms.lazy import Tensor
-from transforms.prepared import Prepared
-from transforms.user_code import UserCode
+from transforms.user_code.functions import UserCode
 
 DEFAULT_LEARNING_RATE = 2e-3
 
@@ -38,7 +38,7 @@ class HeadLoss(keras.losses.Loss):
         losses = self._unreduced(label, prediction)
         if _is_for_the_batch(losses, prediction) and not self._head.class_weight:
             return tf.fill(tf.shape(prediction)[:1], losses)
-        return per_row(losses, prediction, f"{self._head.place}.loss")
+        return per_row(losses, prediction, f"{self._head.job_key}.loss")
 
     def _unreduced(self, label: Tensor, prediction: Tensor) -> Tensor:
         head = self._head
@@ -92,7 +92,7 @@ class ExtraMetric(keras.metrics.Metric):
             label, prediction = _counted(counts, label, prediction)
             self._total.update_state(tf.fill(tf.shape(prediction)[:1], self._function(label, prediction)))
         else:
-            self._total.update_state(per_row(values, prediction, f"{head.place}.metrics ({self.name})"), counts)
+            self._total.update_state(per_row(values, prediction, f"{head.job_key}.metrics ({self.name})"), counts)
 
     def result(self) -> Tensor:
         """Of a metric with a value for each class, such as `F1Score`, their mean."""
@@ -162,11 +162,11 @@ def _keras_metric(name: str, head: Head) -> Any:
         metric = _instance(keras.metrics.get(name))
     except (TypeError, ValueError):
         cure = "Give a name from keras.metrics, such as Precision, or your own as file.py:name"
-        raise JobError(f"{head.place}.metrics: Keras has no metric {quoted(name)}. {cure}.") from None
+        raise JobError(f"{head.job_key}.metrics: Keras has no metric {quoted(name)}. {cure}.") from None
     # As they come, these two would compare probabilities for equality, and name one class for each row.
     if isinstance(metric, keras.metrics.Accuracy):
         if head.activation is None:
-            raise JobError(f"{head.place}.metrics: a regression has no accuracy. Remove it, or use `bins`.")
+            raise JobError(f"{head.job_key}.metrics: a regression has no accuracy. Remove it, or use `bins`.")
         return keras.metrics.BinaryAccuracy() if head.activation == "sigmoid" else keras.metrics.CategoricalAccuracy()
     if isinstance(metric, keras.metrics.FBetaScore) and head.activation == "sigmoid":
         return type(metric)(threshold=0.5)

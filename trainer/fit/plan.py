@@ -7,8 +7,8 @@ import numpy as np
 
 from trainer.feeding.dataset import rows_within
 from trainer.models.default_model import has_learned_encoders, has_network_per_head
-from transforms.job import Job
-from transforms.prepared import Prepared
+from transforms.artifacts.prepared import Prepared
+from transforms.job.definition import Job
 
 _STEP_BUDGET = 25_000
 _FINE_TUNING_RATE = 3e-4

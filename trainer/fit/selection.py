@@ -6,13 +6,13 @@ from typing import Any
 
 import keras
 
+from fullpass_common.terminal.progress import log
 from trainer.fit.checkpoints import State
 from trainer.models.balance import is_balanced, judged_loss
 from trainer.models.structure import weights_by_head
-from transforms.job import Job
-from transforms.prepared import Prepared
-from transforms.signature_names import signature_names
-from transforms.terminal.progress import log
+from transforms.artifacts.prepared import Prepared
+from transforms.artifacts.signature_names import signature_names
+from transforms.job.definition import Job
 
 _MIN_GAIN = 1e-4
 
@@ -73,8 +73,8 @@ class KeepBest(keras.callbacks.Callback):
         for name, key in signature_names(self._job.heads).items():
             if _is_gain(loss := float(logs[f"val_{key}_loss"]), state.best_logs[f"val_{key}_loss"]):
                 state.best_epochs[name], state.best_logs[f"val_{key}_loss"] = epoch, loss
-                for place in own_weights[key]:
-                    state.best_weights[place] = offered[place]
+                for index in own_weights[key]:
+                    state.best_weights[index] = offered[index]
         return epoch in state.best_epochs.values()
 
 

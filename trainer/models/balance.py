@@ -3,10 +3,10 @@
 import math
 from collections.abc import Mapping
 
-from transforms.job import Job
-from transforms.prepared import Prepared
-from transforms.signature_names import signature_names
-from transforms.user_code import UserCode
+from transforms.artifacts.prepared import Prepared
+from transforms.artifacts.signature_names import signature_names
+from transforms.job.definition import Job
+from transforms.user_code.functions import UserCode
 
 _FLOOR = 0.1
 """Of the constant guess's loss. A head whose loss is far below this has little left to gain, and is mostly noise."""

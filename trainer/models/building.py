@@ -6,18 +6,18 @@ from typing import Any
 
 import keras
 
+from fullpass_common.errors import DataError, JobError, listed, quoted
+from fullpass_common.files import storage
 from trainer.feeding.dataset import batches
 from trainer.feeding.inputs import model_inputs
 from trainer.folders import MODEL_NAME_PREFIX
 from trainer.models.default_model import default_outputs
 from trainer.models.structure import functional, tensors_behind
+from transforms.artifacts.prepared import Prepared
+from transforms.artifacts.signature_names import signature_names
 from transforms.column import Stats
-from transforms.errors import DataError, JobError, listed, quoted
-from transforms.files import storage
 from transforms.heads import Head
-from transforms.job import Job
-from transforms.prepared import Prepared
-from transforms.signature_names import signature_names
+from transforms.job.definition import Job
 
 
 @dataclasses.dataclass(frozen=True)

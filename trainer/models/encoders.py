@@ -12,7 +12,7 @@ from trainer.models.layers import EachStep, MaskedMax, MaskedMean, PiecewiseLine
 from trainer.models.pretrained import pretrained_encoder
 from transforms.column import Stats
 from transforms.lazy import Tensor
-from transforms.values.cleaning import exact
+from transforms.ops.cleaning import exact
 
 Described = list[tuple[Any, Stats]]
 """Features of one kind, each with its statistics."""

@@ -10,13 +10,13 @@ import keras
 import numpy as np
 from keras import ops
 
+from fullpass_common.errors import FullpassError, JobError, quoted
+from fullpass_common.files import storage
 from trainer.models.layers import Pretrained
 from trainer.models.structure import all_layers
 from transforms.column import Stats
-from transforms.errors import FullpassError, JobError, quoted
 from transforms.features.image import ImageFeature
-from transforms.files import storage
-from transforms.job import Job
+from transforms.job.definition import Job
 
 _TUNED_SHARE = 0.3
 """Of the layers, the last ones. The first see edges and textures, which all photographs have, and cost the most."""
@@ -27,7 +27,7 @@ def import_keras_hub(feature: ImageFeature) -> Any:
     try:
         import keras_hub
     except ImportError:
-        raise JobError(f"{feature.place}.encoder needs the package keras-hub. {_INSTALL}.") from None
+        raise JobError(f"{feature.job_key}.encoder needs the package keras-hub. {_INSTALL}.") from None
     return keras_hub
 
 
@@ -47,7 +47,7 @@ def pretrained_encoder(feature: ImageFeature, stats: Stats) -> keras.Model:
     try:
         return keras.Model(images, Pretrained(backbone)(keras.layers.Rescaling(scale, offset)(given)))
     except ValueError as error:
-        cause = f"{feature.place}.encoder does not take images of {stats['shape']}: {_first_line(error)}"
+        cause = f"{feature.job_key}.encoder does not take images of {stats['shape']}: {_first_line(error)}"
         raise JobError(f"{cause}. Choose another `size`.") from None
 
 
@@ -71,11 +71,11 @@ def _is_weighted_leaf(layer: keras.Layer) -> bool:
 
 def _load(feature: ImageFeature) -> tuple[keras.Model, tuple[Any, Any]]:
     hub, preset = import_keras_hub(feature), str(feature.encoder)
-    place = f"{feature.place}.encoder: {quoted(storage.shown(preset), 200)}"
+    where = f"{feature.job_key}.encoder: {quoted(storage.shown(preset), 200)}"
     if not storage.is_url(preset) and not os.path.isdir(preset) and preset not in hub.models.Backbone.presets:
         cure = "Give hf://OWNER/MODEL, a name from keras_hub.models.Backbone.presets, or the folder of a preset"
-        raise JobError(f"{place} is neither a folder nor one of keras-hub's presets. {cure}.")
-    with _failure_explained(place, is_local=os.path.isdir(preset)), contextlib.redirect_stdout(sys.stderr):
+        raise JobError(f"{where} is neither a folder nor one of keras-hub's presets. {cure}.")
+    with _failure_explained(where, is_local=os.path.isdir(preset)), contextlib.redirect_stdout(sys.stderr):
         backbone = hub.models.Backbone.from_preset(preset)
         if hasattr(backbone, "position_embedding_shape") and (crop := _preprocessor(preset).get("crop_size")):
             # DINOv2 stores positions for 518 pixels, and is meant to run on far fewer.
@@ -83,11 +83,11 @@ def _load(feature: ImageFeature) -> tuple[keras.Model, tuple[Any, Any]]:
         backbone = getattr(backbone, "vision_encoder", None) or backbone
         shapes = [each.shape for each in backbone.inputs]
         if len(shapes) != 1 or len(shapes[0]) != 4 or shapes[0][-1] != 3:
-            raise JobError(f"{place} is a {type(backbone).__name__}, which takes no images. Choose an image model.")
-        return backbone, _normalization(hub, preset, place)
+            raise JobError(f"{where} is a {type(backbone).__name__}, which takes no images. Choose an image model.")
+        return backbone, _normalization(hub, preset, where)
 
 
-def _normalization(hub: Any, preset: str, place: str) -> tuple[Any, Any]:
+def _normalization(hub: Any, preset: str, where: str) -> tuple[Any, Any]:
     """The scale and the offset for levels from 0 to 255."""
     # keras-hub reads the weights of a Transformers model, but not how its images are normalized.
     if stated := _preprocessor(preset):
@@ -98,7 +98,7 @@ def _normalization(hub: Any, preset: str, place: str) -> tuple[Any, Any]:
         if converter := hub.layers.ImageConverter.from_preset(preset):
             return 1.0 if converter.scale is None else converter.scale, converter.offset or 0.0
     cure = "Save a keras_hub.layers.ImageConverter into the preset, with `save_to_preset`"
-    raise JobError(f"{place} does not say how its images are normalized. {cure}.")
+    raise JobError(f"{where} does not say how its images are normalized. {cure}.")
 
 
 def _preprocessor(preset: str) -> dict[str, Any]:
@@ -112,20 +112,20 @@ def _preprocessor(preset: str) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def _failure_explained(place: str, is_local: bool) -> Iterator[None]:
+def _failure_explained(where: str, is_local: bool) -> Iterator[None]:
     """Each hub's client has errors of its own."""
     try:
         yield
     except FullpassError:
         raise
     except ImportError as error:  # keras-hub itself does not bring Hugging Face's packages
-        raise JobError(f"{place} needs a package that is missing: {_first_line(error)}. {_INSTALL}.") from error
+        raise JobError(f"{where} needs a package that is missing: {_first_line(error)}. {_INSTALL}.") from error
     except Exception as error:
         if is_local:
             cure = "It must hold a keras-hub preset, or a timm or Transformers model that keras-hub can convert"
-            raise JobError(f"{place} cannot be loaded: {_first_line(error)}. {cure}.") from error
+            raise JobError(f"{where} cannot be loaded: {_first_line(error)}. {cure}.") from error
         cure = "Check its name and the network, or download it elsewhere and give its folder"
-        raise FullpassError(f"{place} cannot be downloaded or loaded: {_first_line(error)}. {cure}.") from error
+        raise FullpassError(f"{where} cannot be downloaded or loaded: {_first_line(error)}. {cure}.") from error
 
 
 def _first_line(error: Exception) -> str:

@@ -37,9 +37,9 @@ def tensors_behind(outputs: list[Tensor]) -> dict[int, Tensor]:
 
 def weights_by_head(model: keras.Model) -> dict[str, list[int]] | None:
     """By output, the places in `model.weights` of those behind it. None where outputs share any."""
-    places = {id(weight): place for place, weight in enumerate(model.weights)}
+    indices = {id(weight): index for index, weight in enumerate(model.weights)}
     by_head = {}
     for name, output in model.output.items():
         layers = {maker_of(tensor) for tensor in tensors_behind([output]).values()}
-        by_head[name] = [places[id(weight)] for layer in layers for weight in getattr(layer, "weights", ())]
-    return by_head if sum(map(len, by_head.values())) == len(places) else None
+        by_head[name] = [indices[id(weight)] for layer in layers for weight in getattr(layer, "weights", ())]
+    return by_head if sum(map(len, by_head.values())) == len(indices) else None

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from fullpass_common.terminal.progress import advance, progress_bar
 from trainer.exporting.exported import ExportedModel
 from trainer.feeding.dataset import large_batches
 from trainer.feeding.inputs import model_inputs
 from trainer.feeding.samples import first_examples
 from trainer.scoring.scores import SCORES
-from transforms.exports import examples_to_answer
+from transforms.artifacts.exports import examples_to_answer
+from transforms.artifacts.prepared import Prepared
 from transforms.heads.base import NO_LABEL, Head
 from transforms.lazy import Tensor
-from transforms.prepared import Prepared
-from transforms.terminal.progress import advance, progress_bar
 
 _MOST_LABELS = 200_000
 _MOST_VALUES = 2**24

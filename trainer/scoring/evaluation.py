@@ -7,18 +7,18 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from fullpass_common.terminal.progress import advance, progress_bar
 from trainer.feeding.dataset import large_batches
 from trainer.feeding.inputs import model_inputs
 from trainer.feeding.lengths import with_own_padding
 from trainer.fit.objectives import extra_metrics
 from trainer.scoring.scores import SCORES
+from transforms.artifacts.prepared import Prepared
 from transforms.column import Stats
 from transforms.heads.base import LABELLED, NO_LABEL, Head
-from transforms.job import Job
+from transforms.job.definition import Job
+from transforms.job.sections import SPLITS
 from transforms.lazy import Tensor
-from transforms.prepared import Prepared
-from transforms.sections import SPLITS
-from transforms.terminal.progress import advance, progress_bar
 
 Metrics = dict[str, dict[str, dict[str, Any]]]
 """By split, head and metric. Each head also has `baseline`, with the same metrics."""

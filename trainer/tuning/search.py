@@ -5,13 +5,13 @@ import math
 import re
 from typing import Any
 
+from fullpass_common.errors import JobError
 from trainer.fit.objectives import DEFAULT_LEARNING_RATE
 from trainer.fit.plan import Plan
 from trainer.tuning.trials import Settings, Trial
-from transforms.errors import JobError
-from transforms.job import Job
-from transforms.prepared import Prepared
-from transforms.search_space import FRACTIONS, Range, Space
+from transforms.artifacts.prepared import Prepared
+from transforms.job.definition import Job
+from transforms.job.search_space import FRACTIONS, Range, Space
 
 try:
     import optuna

@@ -4,9 +4,9 @@ import dataclasses
 import math
 from typing import Literal
 
-from transforms.errors import DataError
-from transforms.files import storage
-from transforms.prepared import FORMAT_VERSION, read_versioned
+from fullpass_common.errors import DataError
+from fullpass_common.files import storage
+from transforms.artifacts.prepared import FORMAT_VERSION, read_versioned
 
 Settings = dict[str, str | float | int]
 """By the job's keys, each as `--set` takes it."""

@@ -9,6 +9,12 @@ from collections.abc import Callable
 
 import keras
 
+from fullpass_common.errors import DataError, DivergedError, JobError
+from fullpass_common.files import storage
+from fullpass_common.files.locks import no_writer, sole_writer
+from fullpass_common.terminal.interruptions import exhaustion_explained
+from fullpass_common.terminal.progress import log
+from fullpass_common.terminal.text import plain
 from trainer.fit.checkpoints import Checkpoints, training_digest
 from trainer.fit.cluster import cluster_role
 from trainer.fit.devices import find_devices
@@ -21,17 +27,11 @@ from trainer.models.building import build_model
 from trainer.models.pretrained import check_encoders
 from trainer.tuning.search import Search, default_space, extremes
 from trainer.tuning.trials import Settings, Trial, Trials, trials_path
-from transforms.digests import digest
-from transforms.errors import DataError, DivergedError, JobError
-from transforms.files import storage
-from transforms.files.locks import no_writer, sole_writer
-from transforms.job import Job
-from transforms.job_file import load_job, store_job
-from transforms.prepared import Prepared
-from transforms.search_space import Space
-from transforms.terminal.interruptions import exhaustion_explained
-from transforms.terminal.progress import log
-from transforms.terminal.text import plain
+from transforms.artifacts.prepared import Prepared
+from transforms.job.definition import Job
+from transforms.job.job_file import load_job, store_job
+from transforms.job.search_space import Space
+from transforms.user_code.digests import digest
 
 _USUAL_TRIALS = 20
 

@@ -10,9 +10,9 @@ from transforms.features.base import Feature
 from transforms.features.tensor import flattened
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
+from transforms.ops import scaling
 from transforms.statistics.measures import Axis, Measures
 from transforms.statistics.summaries import Moments
-from transforms.values import scaling
 
 FRAME_SECONDS, HOP_SECONDS = 0.025, 0.010
 LOWEST_HERTZ = 20.0
@@ -52,7 +52,7 @@ class AudioFeature(Feature):
 
         def spectrogram(content: Tensor) -> Tensor:
             sound, rate = tf.audio.decode_wav(content)
-            message = [f"{self.place} needs a WAV file at {self.rate} Hz, and got", rate]
+            message = [f"{self.job_key} needs a WAV file at {self.rate} Hz, and got", rate]
             with tf.control_dependencies([tf.debugging.Assert(tf.equal(rate, self.rate), message)]):
                 mono = tf.reduce_mean(sound, axis=1)[: self.samples]
             mono = tf.pad(mono, [[0, tf.maximum((self.samples or frame) - tf.size(mono), 0)]])
@@ -72,7 +72,7 @@ class AudioFeature(Feature):
         (values,) = observed
         return Moments.of(values.reshape(-1, self.mels)), frozenset([values.shape[1] if self.seconds else None])
 
-    def settle(self, summary: tuple[Moments, frozenset[Any]]) -> Stats:
+    def finalize(self, summary: tuple[Moments, frozenset[Any]]) -> Stats:
         moments, (frames,) = summary
         return moments.describe([self.mels]) | {"shape": [frames, self.mels]}
 

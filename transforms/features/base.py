@@ -6,8 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
+from fullpass_common.errors import JobError
 from transforms.column import Column, Stats
-from transforms.errors import JobError
 from transforms.lazy import Tensor, tf
 
 WINDOW_MASK = "window_mask"
@@ -62,7 +62,7 @@ class Feature(Column):
     def as_columns(self, inputs: dict[str, Tensor], stats: Stats) -> Tensor:
         """Its float32 values for a stacked matrix, which flattens them."""
         if self.mask_key in inputs:
-            raise JobError(f"stack=True cannot take {self.place}, whose length varies. Leave it out with inputs=.")
+            raise JobError(f"stack=True cannot take {self.job_key}, whose length varies. Leave it out with inputs=.")
         return inputs[self.name]
 
 

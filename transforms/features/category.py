@@ -11,12 +11,12 @@ from transforms.column import Stats
 from transforms.features.base import Feature
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
+from transforms.ops import cleaning
+from transforms.ops.cleaning import Tokens
 from transforms.options import Name, VocabularySize, refuse
 from transforms.statistics.counting import Counts
 from transforms.statistics.look_alikes import look_alike_notes
 from transforms.statistics.measures import Measures, flat_lists
-from transforms.values import cleaning
-from transforms.values.cleaning import Tokens
 
 DEFAULT_MAX_SIZE = 1_000_000
 _CROSS = "\x1f"  # the unit separator, so that ("a b", "c") and ("a", "b c") differ
@@ -66,7 +66,7 @@ class CategoryFeature(Feature):
     def summarize(self, *observed: np.ndarray) -> Counts:
         return Counts.of(*observed)
 
-    def settle(self, summary: Counts) -> Stats:
+    def finalize(self, summary: Counts) -> Stats:
         only_hashed = self.hash_buckets and not (self.max_size or self.min_count)
         ranking = summary.ranked(0 if only_hashed else self.max_size or DEFAULT_MAX_SIZE, self.min_count or 1)
         self.require_values(ranking.present)

@@ -10,16 +10,16 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 import pydantic
 
+from fullpass_common.errors import quoted, suggestion
 from transforms.column import Stats
-from transforms.errors import quoted, suggestion
 from transforms.features.base import Feature
 from transforms.fields import Field, Form
 from transforms.lazy import Tensor, tf
+from transforms.ops import calendar, cleaning, scaling
+from transforms.ops.cleaning import exact
 from transforms.options import Name, refuse
 from transforms.statistics.measures import Axis, Measures
 from transforms.statistics.summaries import Moments
-from transforms.values import calendar, cleaning, scaling
-from transforms.values.cleaning import exact
 
 PARTS = ["trend", *(f"{cycle}_{wave}" for cycle in calendar.CYCLES for wave in ("sin", "cos"))]
 
@@ -87,9 +87,9 @@ class DatetimeFeature(Feature):
             seconds = cleaning.numbers(fields[0], self.rules()) / exact(calendar.PER_SECOND[self.unit])
             return calendar.to_wall_clock(seconds, self.timezone)
         tokens = cleaning.text(fields[0], self.rules())
-        seconds, has_zone = calendar.parse_iso(tokens.distinct, self.place)
+        seconds, has_zone = calendar.parse_iso(tokens.distinct, self.job_key)
         if self._refuses_zones:
-            message = f"{self.place} was trained on times with no zone and no `timezone`, and got"
+            message = f"{self.job_key} was trained on times with no zone and no `timezone`, and got"
             with tf.control_dependencies([cleaning.require(~has_zone, tokens.distinct, message)]):
                 return tokens.spread(tf.identity(seconds))
         return tokens.spread(tf.where(has_zone, calendar.to_wall_clock(seconds, self.timezone), seconds))
@@ -100,7 +100,7 @@ class DatetimeFeature(Feature):
     def summarize(self, *observed: np.ndarray) -> Moments:
         return Moments.of(observed[0][:, None])
 
-    def settle(self, summary: Moments) -> Stats:
+    def finalize(self, summary: Moments) -> Stats:
         self.require_values(int(summary.count.sum()))
         stats = summary.describe()
         first, last = (str(np.datetime64(int(stats[end]), "s")) for end in ("min", "max"))

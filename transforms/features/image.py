@@ -8,15 +8,15 @@ import numpy as np
 import pydantic
 from pydantic import BeforeValidator, PositiveInt
 
+from fullpass_common.files import storage
 from transforms.column import Stats
 from transforms.features.base import Feature
 from transforms.fields import Field, Form
-from transforms.files import storage
 from transforms.lazy import Tensor, tf
+from transforms.ops import pixels
 from transforms.options import Name, Options, as_list, job_folder, refuse
 from transforms.statistics.measures import Axis, Measures
 from transforms.statistics.summaries import Moments
-from transforms.values import pixels
 
 Augmentation = Literal["flip", "crop", "rotate", "color"]
 _Size = Annotated[PositiveInt | Name, pydantic.Field(union_mode="left_to_right")]
@@ -111,7 +111,7 @@ class ImageFeature(Feature):
         """Pixels from 0 to 65,535."""
         shape = self.target_shape(1, 1, 3)
         if self.raw is None:
-            return pixels.for_each(lambda content: pixels.decoded(content, shape, self.place), fields[0], shape)
+            return pixels.for_each(lambda content: pixels.decoded(content, shape, self.job_key), fields[0], shape)
         layout, named = self.raw.layout if len(self.raw.shape) == 3 else "hwc", self.raw.fields()
 
         def from_raw(row: list[Tensor]) -> Tensor:
@@ -133,7 +133,7 @@ class ImageFeature(Feature):
             frozenset([images.shape[1:]]),
         )
 
-    def settle(self, summary: tuple[Moments, int, frozenset[Any]]) -> Stats:
+    def finalize(self, summary: tuple[Moments, int, frozenset[Any]]) -> Stats:
         moments, deep, (shape,) = summary
         return moments.describe([-1]) | {"shape": list(shape), "bits": 16 if deep else 8}
 

@@ -10,11 +10,11 @@ from transforms.column import Stats
 from transforms.features.base import Feature
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
+from transforms.ops import cleaning, scaling
 from transforms.options import refuse
 from transforms.statistics.measures import Axis, Measures
 from transforms.statistics.quantiles import Quantiles, knots_of, quantiles_of
 from transforms.statistics.summaries import Moments
-from transforms.values import cleaning, scaling
 
 _VALUES_FOR_THE_MODEL = 2**13
 _VALUES_FOR_THE_TRANSFORM = 2**17
@@ -37,7 +37,7 @@ class NumberFeature(Feature):
         return "number"
 
     def clean(self, fields: list[Tensor]) -> Tensor:
-        return cleaning.numbers(cleaning.one_per_row(fields[0], self.place), self.rules())
+        return cleaning.numbers(cleaning.one_per_row(fields[0], self.job_key), self.rules())
 
     def observe(self, values: Tensor) -> list[Tensor]:
         return [values]
@@ -48,7 +48,7 @@ class NumberFeature(Feature):
         quantiles = Quantiles.of(values, _VALUES_FOR_THE_TRANSFORM if by_rank else _VALUES_FOR_THE_MODEL)
         return Moments.of(values[:, None]), quantiles, *scaling.log_moments(self.scale, values[:, None])
 
-    def settle(self, summary: tuple[Any, ...]) -> Stats:
+    def finalize(self, summary: tuple[Any, ...]) -> Stats:
         moments, quantiles, *logs = summary
         self.require_values(moments.count.sum())
         ordered = quantiles.sorted()

@@ -11,11 +11,11 @@ from transforms.column import Stats
 from transforms.features.base import Feature
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
+from transforms.ops import cleaning, scaling
 from transforms.options import Name, NumberType, as_list, refuse
 from transforms.statistics.measures import Axis, Measures
 from transforms.statistics.summaries import Moments
-from transforms.user_code import UserCode
-from transforms.values import cleaning, scaling
+from transforms.user_code.functions import UserCode
 
 
 class TensorFeature(Feature):
@@ -59,9 +59,9 @@ class TensorFeature(Feature):
             return self._rewritten(field)
         steps, rows = field.values, field.value_rowids()
         is_real = ~tf.reduce_all(tf.math.is_nan(steps), axis=list(range(1, steps.shape.rank)))
-        places = tf.range(tf.size(rows, tf.int64))
-        last_real = tf.math.unsorted_segment_max(tf.where(is_real, places, -1), rows, field.nrows())
-        kept = places <= tf.gather(last_real, rows)
+        indices = tf.range(tf.size(rows, tf.int64))
+        last_real = tf.math.unsorted_segment_max(tf.where(is_real, indices, -1), rows, field.nrows())
+        kept = indices <= tf.gather(last_real, rows)
         steps, rows = tf.boolean_mask(steps, kept), tf.boolean_mask(rows, kept)
         return tf.RaggedTensor.from_value_rowids(self._rewritten(steps), rows, field.nrows(), validate=False)
 
@@ -81,7 +81,7 @@ class TensorFeature(Feature):
         matrix = ordered.reshape(-1, math.prod(values.shape[axis] for axis in kept))
         return Moments.of(matrix), frozenset([shape]), *scaling.log_moments(self.scale, matrix)
 
-    def settle(self, summary: tuple[Any, ...]) -> Stats:
+    def finalize(self, summary: tuple[Any, ...]) -> Stats:
         moments, (shape,), *logs = summary
         self.require_values(int(moments.count.sum()))
         sizes = shape if None in shape else (None, *shape)

@@ -10,11 +10,11 @@ from transforms.column import UNSEEN, Stats
 from transforms.features.base import Feature
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
+from transforms.ops import cleaning
+from transforms.ops.cleaning import Tokens
 from transforms.options import VocabularySize
 from transforms.statistics.counting import Counts
 from transforms.statistics.measures import Axis, Measures, flat_lists
-from transforms.values import cleaning
-from transforms.values.cleaning import Tokens
 
 UNSEEN_ID = 1  # 0 is padding
 
@@ -54,7 +54,7 @@ class TextFeature(Feature):
         words, counts, lengths, rows = observed
         return Counts.of(words, counts), int(rows[lengths == 0].sum()), int(rows[lengths > self.max_length].sum())
 
-    def settle(self, summary: tuple[Counts, int, int]) -> Stats:
+    def finalize(self, summary: tuple[Counts, int, int]) -> Stats:
         counts, missing, cut = summary
         ranking = counts.ranked(self.max_size)
         self.require_values(ranking.present)

@@ -8,12 +8,12 @@ from typing import Annotated, ClassVar, Literal, Self
 import numpy as np
 import pydantic
 
+from fullpass_common.errors import listed, quoted, suggestion
 from transforms.column import Column, Stats
-from transforms.errors import listed, quoted, suggestion
 from transforms.lazy import Tensor, tf
+from transforms.ops import cleaning
 from transforms.options import Options, Texts, as_list, refuse
-from transforms.user_code import UserCode, name_or_code, store_name_or_code
-from transforms.values import cleaning
+from transforms.user_code.functions import UserCode, name_or_code, store_name_or_code
 
 NameOrCode = Annotated[
     str | UserCode,

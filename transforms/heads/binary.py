@@ -4,16 +4,16 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from fullpass_common.errors import listed, quoted, suggestion
 from transforms.column import Stats
-from transforms.errors import listed, quoted, suggestion
 from transforms.fields import Form
 from transforms.heads.base import Head, balanced
 from transforms.lazy import Tensor, tf
+from transforms.ops import cleaning, spelling
+from transforms.ops.cleaning import Tokens, exact
 from transforms.options import Text
 from transforms.statistics.counting import Counts
 from transforms.statistics.measures import Measures
-from transforms.values import cleaning, spelling
-from transforms.values.cleaning import Tokens, exact
 
 
 class Binary(Head):
@@ -44,7 +44,7 @@ class Binary(Head):
     def summarize(self, *observed: np.ndarray) -> Counts:
         return Counts.of(*observed)
 
-    def settle(self, summary: Counts) -> Stats:
+    def finalize(self, summary: Counts) -> Stats:
         ranking = summary.ranked(limit=100)
         self.require_values(ranking.present)
         shares = {text: _share(text) for text in ranking.counts}
@@ -52,18 +52,18 @@ class Binary(Head):
         # N and F, as for normal and faulty, are two names and not two ways to say no.
         are_initials = {text.lower() for text in shares} in ({"n", "f"}, {"y", "t"})
         if None not in shares.values() and not are_initials:
-            stats = self._settle_yes_and_no(ranking.counts, soft)
+            stats = self._infer_yes_and_no(ranking.counts, soft)
         elif soft:
             others = listed((text for text, share in shares.items() if share is None), 8)
             cure = "Give the classes names with `replace`, or name what means no label in `missing`"
             raise self.unusable(f"it has labels between 0 and 1, which are soft ones, and also {others}", cure)
         else:
-            stats = self._settle_two_names(ranking.counts, ranking.distinct)
+            stats = self._infer_two_names(ranking.counts, ranking.distinct)
         if self.positive is None and not stats["yes_and_no"]:
             stats["notes"] = [f"{quoted(stats['classes'][1])} is the positive class; `positive` names another"]
         return stats | {"positive": stats["classes"][1], "size": 1, "missing": ranking.missing}
 
-    def _settle_yes_and_no(self, counts: dict[str, int], soft: bool) -> Stats:
+    def _infer_yes_and_no(self, counts: dict[str, int], soft: bool) -> Stats:
         """Classes that are spellings of yes and no, each named by its commonest spelling."""
         sides = [[text for text in counts if ((_share(text) or 0) > 0.5) == yes] for yes in (False, True)]
         if not soft:
@@ -76,7 +76,7 @@ class Binary(Head):
         order = slice(None, None, -1 if flipped else 1)
         return {"classes": classes[order], "counts": totals[order], "yes_and_no": True}
 
-    def _settle_two_names(self, counts: dict[str, int], distinct: int) -> Stats:
+    def _infer_two_names(self, counts: dict[str, int], distinct: int) -> Stats:
         self.require_classes(list(counts))
         if distinct > 2:
             cure = "Join them with `replace`, name those that mean no label in `missing`, or use a multiclass head"

@@ -6,18 +6,18 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 import pydantic
 
+from fullpass_common.errors import listed
 from transforms.column import Stats
-from transforms.errors import listed
 from transforms.fields import Form
 from transforms.heads.base import MAX_CLASSES, ClassOptions, Head, balanced
 from transforms.lazy import Tensor, tf
+from transforms.ops import cleaning, scaling
+from transforms.ops.cleaning import Tokens
+from transforms.ops.spelling import as_text, in_natural_order
 from transforms.options import as_list, refuse
 from transforms.statistics.counting import Counts
 from transforms.statistics.look_alikes import look_alike_notes
 from transforms.statistics.measures import Measures
-from transforms.values import cleaning, scaling
-from transforms.values.cleaning import Tokens
-from transforms.values.spelling import as_text, in_natural_order
 
 
 class Multiclass(Head, ClassOptions):
@@ -57,7 +57,7 @@ class Multiclass(Head, ClassOptions):
     def clean(self, fields: list[Tensor]) -> Tokens:
         if not self.bins:
             return cleaning.text(fields[0], self.rules())
-        values = cleaning.numbers(cleaning.one_per_row(fields[0], self.place), self.rules())
+        values = cleaning.numbers(cleaning.one_per_row(fields[0], self.job_key), self.rules())
         index = scaling.count_edges_below(cleaning.fill_missing(values, 0), self.bins) + 1
         names = tf.constant(["", *(self.fixed_classes() or ())])
         return Tokens(names, index * tf.cast(tf.math.is_finite(values), tf.int64))
@@ -68,7 +68,7 @@ class Multiclass(Head, ClassOptions):
     def summarize(self, *observed: np.ndarray) -> Counts:
         return Counts.of(*observed)
 
-    def settle(self, summary: Counts) -> Stats:
+    def finalize(self, summary: Counts) -> Stats:
         ranking = summary.ranked(limit=MAX_CLASSES + 1)
         self.require_values(ranking.present)
         classes = self.fixed_classes() or in_natural_order(list(ranking.counts))

@@ -8,13 +8,13 @@ from transforms.column import Stats
 from transforms.fields import Form
 from transforms.heads.base import MAX_CLASSES, NO_LABEL, ClassOptions, Head, balanced
 from transforms.lazy import Tensor, tf
+from transforms.ops import cleaning
+from transforms.ops.cleaning import Tokens
+from transforms.ops.spelling import in_natural_order
 from transforms.options import Name
 from transforms.statistics.counting import Counts
 from transforms.statistics.look_alikes import look_alike_notes
 from transforms.statistics.measures import Measures
-from transforms.values import cleaning
-from transforms.values.cleaning import Tokens
-from transforms.values.spelling import in_natural_order
 
 
 class Multilabel(Head, ClassOptions):
@@ -48,7 +48,7 @@ class Multilabel(Head, ClassOptions):
         cells, ids = np.unique(np.stack([cells, ids]), axis=1)
         return Counts.of(names[ids], counts[cells]), int(counts.sum()), int(counts @ blank)
 
-    def settle(self, summary: tuple[Counts, int, int]) -> Stats:
+    def finalize(self, summary: tuple[Counts, int, int]) -> Stats:
         counts, rows, missing = summary
         seen = counts.ranked(limit=MAX_CLASSES + 1).counts
         classes = self.classes or in_natural_order(list(seen))
@@ -65,8 +65,8 @@ class Multilabel(Head, ClassOptions):
     def transform(self, values: Tokens, stats: Stats) -> dict[str, Tensor]:
         items = values.split(self.separator, self.rules())
         # Column 0 gathers the labels that training never saw.
-        places = tf.stack([items.value_rowids(), cleaning.positions(stats["classes"], items.values) + 1], axis=1)
-        tally = tf.scatter_nd(places, tf.ones_like(items.values, tf.float32), [items.nrows(), stats["size"] + 1])
+        indices = tf.stack([items.value_rowids(), cleaning.positions(stats["classes"], items.values) + 1], axis=1)
+        tally = tf.scatter_nd(indices, tf.ones_like(items.values, tf.float32), [items.nrows(), stats["size"] + 1])
         label = tf.ensure_shape(values.spread(tf.minimum(tally[:, 1:], 1)), [None, stats["size"]])
         return self.stored(label, values.spread(tf.not_equal(values.distinct, "")), values.spread(tally[:, 0]))
 

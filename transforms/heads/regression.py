@@ -11,13 +11,13 @@ from transforms.column import Stats
 from transforms.fields import Form
 from transforms.heads.base import Head
 from transforms.lazy import Tensor, tf
+from transforms.ops import cleaning, scaling
+from transforms.ops.spelling import is_word
 from transforms.options import refuse
 from transforms.statistics.measures import Axis, Measures
 from transforms.statistics.quantiles import Quantiles, quantiles_of
 from transforms.statistics.summaries import Moments
-from transforms.user_code import UserCode
-from transforms.values import cleaning, scaling
-from transforms.values.spelling import is_word
+from transforms.user_code.functions import UserCode
 
 _ONLY_UNSCALED = ("mape", "mean_absolute_percentage_error", "msle", "mean_squared_logarithmic_error", "poisson")
 _OF_WHOLE_VECTORS = ("cosine", "correlation", "r2")
@@ -80,7 +80,7 @@ class Regression(Head):
         quantiles = tuple(Quantiles.of(column, size) for column in values.T)
         return Moments.of(values), quantiles, *scaling.log_moments(self.scaling, values)
 
-    def settle(self, summary: tuple[Any, ...]) -> Stats:
+    def finalize(self, summary: tuple[Any, ...]) -> Stats:
         moments, quantiles, *logs = summary
         self.require_values(moments.count.sum())
         columns = [each.sorted() for each in quantiles]

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from transforms.errors import quoted
+from fullpass_common.errors import quoted
+from fullpass_common.terminal.text import figure, percent
 from transforms.statistics.measures import Axis
 from transforms.statistics.profiles import COUNTED_IDS, Profile
-from transforms.terminal.text import figure, percent
 
 FALSE_ALARMS = 0.001
 """How often, at most, a fresh sample of the same data is said to differ in any column."""

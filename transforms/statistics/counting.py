@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from fullpass_common.files import storage
 from transforms import limits
-from transforms.files import storage
 
 _HELD_BYTES = 12 * 2**20
 _RANKED_BYTES = 48 * 2**20

@@ -6,7 +6,7 @@ LIKELY_LEAK = 0.95
 _FEWEST_PAIRS = 30
 
 
-def giveaway(values: np.ndarray, labels: np.ndarray, *, is_category: bool, is_class: bool) -> float:
+def leak(values: np.ndarray, labels: np.ndarray, *, is_category: bool, is_class: bool) -> float:
     """From 0 to 1: how much more alike the labels of rows with neighbouring values are than those of any two rows.
 
     Both are numbers, with ids for categories and classes. A NaN value is a value of its own; a NaN label is left out.

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from itertools import islice
 
-from transforms.errors import quoted
+from fullpass_common.errors import quoted
 
 _COMPARED = 2000
 

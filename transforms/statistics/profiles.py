@@ -8,7 +8,7 @@ import numpy as np
 
 from transforms.column import Column, Stats
 from transforms.features.base import Feature, with_flags
-from transforms.job import Job
+from transforms.job.definition import Job
 from transforms.lazy import Tensor
 from transforms.statistics.measures import Axis, Measures
 
@@ -110,8 +110,8 @@ Profiles = dict[str, Profile]
 def added(parts: Iterable[Profiles]) -> Profiles:
     total: Profiles = {}
     for part in parts:
-        for place, profile in part.items():
-            total[place] = total.get(place, Profile()) + profile
+        for job_key, profile in part.items():
+            total[job_key] = total.get(job_key, Profile()) + profile
     return total
 
 
@@ -150,16 +150,16 @@ class Profiler:
 
     @classmethod
     def of(cls, job: Job, stats: Mapping[str, Stats], derived: Collection[str] = ()) -> "Profiler":
-        light = {place: {k: v for k, v in found.items() if k != "vocabulary"} for place, found in stats.items()}
-        axes = {column.place: column.value_axis(light[column.place]) for column in job.columns}
-        flagged = [feature for feature in job.features.values() if feature.is_flagged(light[feature.place])]
+        light = {job_key: {k: v for k, v in found.items() if k != "vocabulary"} for job_key, found in stats.items()}
+        axes = {column.job_key: column.value_axis(light[column.job_key]) for column in job.columns}
+        flagged = [feature for feature in job.features.values() if feature.is_flagged(light[feature.job_key])]
         return cls(job.columns, light, axes, derived, flagged)
 
     def measures(self, fields: dict[str, Tensor], stored: dict[str, Tensor]) -> dict[str, Measures]:
         """From a batch of fields, and what the graph has made of it."""
         given = {name: field for name, field in fields.items() if name not in self.derived}
         stored = with_flags(stored, self.flagged)
-        return {column.place: column.measure(stored, self.stats[column.place], given) for column in self.columns}
+        return {column.job_key: column.measure(stored, self.stats[column.job_key], given) for column in self.columns}
 
     def profiles(self, measures: dict[str, Measures], chosen: np.ndarray | None = None) -> Profiles:
-        return {place: Profile.of(found, self.axes[place], chosen) for place, found in measures.items()}
+        return {job_key: Profile.of(found, self.axes[job_key], chosen) for job_key, found in measures.items()}

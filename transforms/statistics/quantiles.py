@@ -67,8 +67,8 @@ def _groups(ordered: np.ndarray, size: int, bits: int) -> tuple[int, np.ndarray]
     """How many bits, these or more, must be dropped to leave `size` groups at most; and the groups' bounds."""
     patterns = ordered.view(np.uint64)
     steps = patterns[1:] ^ patterns[:-1]
-    places = np.flatnonzero(steps >= np.uint64(1 << bits))
-    if len(places) >= size:
-        bits = int(np.partition(steps := steps[places], -size)[-size]).bit_length()
-        places = places[steps >= np.uint64(1 << bits)]
-    return bits, np.concatenate([[0], places + 1, [len(ordered)]]) if len(ordered) else np.zeros(1, np.int64)
+    indices = np.flatnonzero(steps >= np.uint64(1 << bits))
+    if len(indices) >= size:
+        bits = int(np.partition(steps := steps[indices], -size)[-size]).bit_length()
+        indices = indices[steps >= np.uint64(1 << bits)]
+    return bits, np.concatenate([[0], indices + 1, [len(ordered)]]) if len(ordered) else np.zeros(1, np.int64)

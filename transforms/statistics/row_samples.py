@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from transforms.files import storage
+from fullpass_common.files import storage
 
 _SAMPLED_ROWS = 2**16
 _FEWEST_COMPARED = 5

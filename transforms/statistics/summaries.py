@@ -20,7 +20,7 @@ def merge(summaries: Sequence[Any]) -> Any:
     """Join summaries of one kind; tuples of summaries are joined place by place."""
     first = summaries[0]
     if isinstance(first, tuple):
-        return tuple(merge(same_place) for same_place in zip(*summaries, strict=True))
+        return tuple(merge(same_index) for same_index in zip(*summaries, strict=True))
     if isinstance(first, frozenset):
         return first.union(*summaries)
     return sum(summaries) if isinstance(first, int) else type(first).merge(summaries)

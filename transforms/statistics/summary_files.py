@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from transforms.files import storage
+from fullpass_common.files import storage
 from transforms.statistics.counting import Counts
 from transforms.statistics.quantiles import Quantiles
 from transforms.statistics.summaries import Moments

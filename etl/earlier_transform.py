@@ -1,0 +1,82 @@
+"""Prepares new data with the transform of an earlier run, unchanged."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from etl.columns.names import MissingColumnError
+from etl.files.listing import InputFile
+from etl.formats.base import Request
+from etl.parsing.conventions import trained_conventions
+from etl.read.reading import Reading, probe_allowing_absent
+from fullpass_common.errors import JobError
+from fullpass_common.files import storage
+from fullpass_common.terminal.progress import log
+from fullpass_common.terminal.text import plain
+from transforms.artifacts.prepared import Manifest, Prepared, Transform
+from transforms.column import Stats
+from transforms.fields import Field
+from transforms.job.changes import changes_to_transform
+from transforms.job.definition import Job
+
+
+def require_same_transform(job: Job, earlier: Prepared) -> None:
+    """A job may differ in its source, split and training, and in nothing that is part of the transform."""
+    if changed := changes_to_transform(job, earlier.job):
+        cause = f"{', '.join(changed[:5])}: not as when {storage.shown(earlier.out)} was prepared"
+        stored = storage.shown(earlier.path(earlier.manifest["job"]))
+        raise JobError(f"{cause}, so its transform does not fit. Write it as in {stored}, or drop --transform-from.")
+    if job.preprocess and earlier.job.preprocess and job.preprocess.digest() != earlier.job.preprocess.digest():
+        log.warning(plain(f"the transform applies {job.preprocess} as it was when it was analyzed, not as it is now"))
+
+
+def fields_as_prepared(transform: Transform, inputs_only: bool = False) -> dict[str, Field]:
+    """In the forms and shapes that the graph takes."""
+    needed, manifest = transform.job.needed_fields(), transform.manifest
+    return {
+        name: _as_prepared(
+            needed[name], entry if "decoded" in entry else entry | _implied_by_0_1(needed[name], manifest)
+        )
+        for name, entry in manifest["fields"].items()
+        if entry["input"] or not inputs_only
+    }
+
+
+def _as_prepared(field: Field, entry: dict[str, Any]) -> Field:
+    return dataclasses.replace(
+        field,
+        form=entry["form"],
+        shape=tuple(entry["shape"]),
+        is_input=entry["input"],
+        takes_numbers=False,
+        as_stored=not entry.get("decoded"),
+        sign=entry.get("sign", ""),
+        is_yes_or_no=entry.get("yes_or_no", False),
+        is_local=entry.get("local", False),
+        earliest_year=entry.get("earliest_year"),
+    )
+
+
+def _implied_by_0_1(field: Field, manifest: Manifest) -> dict[str, Any]:
+    """How version 0.1 read a field, whose entry does not say."""
+    section, _, name = field.used_by[0].partition(".")
+    stats = manifest.get(section, {}).get(name, {})
+    is_yes_or_no = stats.get("min") in (0, 1) and stats.get("max") in (0, 1)
+    return {"yes_or_no": is_yes_or_no, "earliest_year": 1969 if field.form == "time" else None}
+
+
+def probe_as_prepared(
+    earlier: Transform, files: list[InputFile], request: Request, may_lack: Callable[[str], bool] = lambda _: False
+) -> tuple[Reading, dict[str, MissingColumnError]]:
+    """The first look at new files, which are read by the conventions of the earlier data if they are of its kind."""
+    reading, absent = probe_allowing_absent(files, request, may_lack, trained_conventions(earlier.manifest))
+    return dataclasses.replace(reading, derived=frozenset(earlier.manifest["derived"])), absent
+
+
+def copy_transform(earlier: Prepared, graph: str) -> dict[str, Stats]:
+    """Copy its graph into the folder `graph`, and return each column's statistics."""
+    storage.copy_folder(earlier.graph, graph)
+    stats = {column.job_key: dict(earlier.stats(column)) for column in earlier.job.columns}
+    for name, vocabulary in earlier.vocabularies.items():
+        stats[earlier.job.features[name].job_key]["vocabulary"] = vocabulary
+    return stats

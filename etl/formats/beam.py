@@ -1,0 +1,64 @@
+"""`format: beam`: the files in which `etl.read.fetching` has put the rows of the user's own read."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from etl.columns.nested import in_usual_types
+from etl.columns.structs import Path, column_at, item_type, paths_in
+from etl.files.listing import InputFile
+from etl.formats.base import Reader, Request, Rows
+from fullpass_common.errors import DataError, quoted
+from fullpass_common.files import storage
+
+_SHOWN_LENGTH = 200
+
+
+class BeamReader(Reader):
+    extensions = ()
+    options = ("columns",)
+
+    def __init__(self, file: InputFile, request: Request) -> None:
+        super().__init__(file, request)
+        # A key that none of this file's rows has is a missing value, as long as some row of the source has it.
+        present = request.source.columns or []
+        self._names = {name: present[index] for name, index in self.locate(present).items()}
+
+    @property
+    def name(self) -> str:
+        return f"source.read ({self.request.source.read})"
+
+    def estimated_rows(self) -> float:
+        return len(self._rows)
+
+    def read(self, span: None) -> Iterator[Rows]:
+        paths = dict(paths_in(self._rows.schema))
+        columns = {name: in_usual_types(self._column(own, paths.get(own))) for name, own in self._names.items()}
+        yield Rows(columns, np.arange(1, len(self._rows) + 1))
+
+    def origin(self, row: int) -> dict[str, Any]:
+        """The file does not outlast the run, so a row is known by its values."""
+        cells = self._rows.slice(row - 1, 1).to_pylist()[0]
+        values = {name: _shown(cell) for name, cell in cells.items() if cell is not None}
+        return {"file": self.name, "row": row, "values": values}
+
+    def _column(self, name: str, path: Path | None) -> pa.Array:
+        rows = self._rows
+        if path:
+            return column_at(rows, path)
+        outer = name.partition(".")[0]
+        if outer in rows.column_names and pa.types.is_string(item_type(rows[outer].type)):
+            cause = f"the values within {quoted(outer)} differ in type, so {quoted(name)} cannot be taken from them"
+            raise DataError(f"{self.name}: {cause}. Give each key one type, or a column of its own.")
+        return pa.nulls(len(rows))
+
+    @functools.cached_property
+    def _rows(self) -> pa.RecordBatch:
+        return pa.ipc.open_file(storage.read_bytes(self.file.path)).get_batch(0)
+
+
+def _shown(cell: Any) -> str:
+    return quoted(cell, _SHOWN_LENGTH) if isinstance(cell, bytes) else str(cell)[:_SHOWN_LENGTH]

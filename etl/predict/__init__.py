@@ -1,0 +1,1 @@
+"""Applies an export to rows."""

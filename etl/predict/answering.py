@@ -1,0 +1,119 @@
+"""Calls an export on rows of fields, or on the windows over them."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from etl.predict.windows import Outputs, Sequences, Windows
+from etl.staging.files import joined
+from etl.staging.row_keys import KEPT
+from transforms.artifacts.exports import Export, LoadedExport
+from transforms.artifacts.graph import export_tensor
+from transforms.lazy import tf
+
+Answers = dict[str, pa.Array]
+
+_ROWS_AT_A_TIME = 8192
+_BYTES_AT_A_TIME = 2**22
+_OUTPUT_VALUES = 2**22
+_FEW_ROWS = 1024
+"""Up to here, a Python object for each text costs less than the operation that spares them."""
+
+
+class RowAnswerer:
+    """Takes batches that have the fields and `KEPT`, which is false for a row that could not be read."""
+
+    def __init__(self, export: Export) -> None:
+        self.manifest = export.manifest
+        self._loaded = LoadedExport(export)
+        self.serve = self._loaded.root.signatures["serving_default"]
+        width = sum(
+            math.prod(size or 1 for size in spec.shape[1 + self.is_per_step(name) :])
+            for name, spec in self.serve.structured_outputs.items()
+        )
+        self.most_rows = max(_OUTPUT_VALUES // width, 1)
+        """Whose outputs may be held at a time."""
+
+    def answers(self, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, Answers]]:
+        """All rows again, in order, with their outputs. Those of a row with no answer are null."""
+        for batch in batches:
+            most = min(_BYTES_AT_A_TIME * len(batch) // max(batch.nbytes, 1), _ROWS_AT_A_TIME, self.most_rows)
+            for start in range(0, len(batch), step := max(most, 1)):
+                usable = np.flatnonzero((rows := batch.slice(start, step))[KEPT])
+                yield rows, self.placed([(usable, self.call(rows.take(usable)))] if len(usable) else [], len(rows))
+
+    @property
+    def outputs(self) -> list[str]:
+        return self.manifest["outputs"]
+
+    def call(self, rows: pa.RecordBatch, steps: int | None = None) -> Outputs:
+        """With `steps`, the rows are windows of that length, one after the other."""
+        fields = {}
+        for name, alias in self.manifest["signature_names"].items():
+            if len(rows) <= _FEW_ROWS and pa.types.is_string(rows[name].type):
+                tensor = tf.constant(rows[name].to_numpy(zero_copy_only=False), tf.string)
+            else:
+                tensor = export_tensor(rows[name], self.manifest["fields"][name])
+            fields[alias] = tf.reshape(tensor, [-1, steps, *tensor.shape[1:]]) if steps else tensor
+        return {name: values.numpy() for name, values in self.serve(**fields).items()}
+
+    def windows_of(self, export: Export) -> Windows:
+        window, specs = export.job.window, self.serve.structured_input_signature[1].values()
+        assert window
+        return Windows(self.manifest, window.length, all(s.shape[1] is None for s in specs), window.remainder == "pad")
+
+    def placed(self, found: list[tuple[np.ndarray, Outputs]], count: int) -> Answers:
+        """The outputs of `count` rows, from pairs of some of those rows and some of their outputs."""
+        return {
+            name: self._column(name, [(rows, served[name]) for rows, served in found if name in served], count)
+            for name in self.outputs
+        }
+
+    def _column(self, name: str, found: list[tuple[np.ndarray, np.ndarray]], count: int) -> pa.Array:
+        spec = self.serve.structured_outputs[name]
+        kind = pa.type_for_alias(spec.dtype.name)
+        values = pa.concat_arrays([pa.array(part.ravel(), kind) for _, part in found] or [pa.array([], kind)])
+        if spec.shape.rank > 1 + self.is_per_step(name):
+            values = pa.FixedSizeListArray.from_arrays(values, spec.shape[-1])
+        indices, rows = np.full(count, -1), np.concatenate([rows for rows, _ in found] or [np.empty(0, int)])
+        indices[rows] = np.arange(len(rows))
+        return values.take(pa.array(indices, mask=indices < 0))
+
+    def is_per_step(self, output: str) -> bool:
+        return output in self.manifest["per_step"]
+
+
+class WindowAnswerer(RowAnswerer):
+    """Takes batches that also have `ENTITY`, in the order of their sequences."""
+
+    def __init__(self, export: Export) -> None:
+        super().__init__(export)
+        self._windows = self.windows_of(export)
+
+    def answers(self, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, Answers]]:
+        # Rows wait until their window is whole, and the window before them stays as their history.
+        waiting, done, length = None, 0, self._windows.length
+        for batch in batches:
+            waiting = batch if waiting is None else joined([waiting, batch])
+            before = Sequences.of(waiting).before
+            ready = len(waiting) - (before[-1] + 1) % length
+            if ready > done:
+                yield from self.answers_among(waiting, done, ready)
+                done = length if before[ready - 1] % length == length - 1 else 0
+                waiting = waiting[ready - done :]
+        if waiting is not None:
+            yield from self.answers_among(waiting, done, len(waiting))
+
+    def answers_among(self, rows: pa.RecordBatch, start: int, stop: int) -> Iterator[tuple[pa.RecordBatch, Answers]]:
+        """The rows from `start` to `stop` with their outputs. The others are their history and their future."""
+        sequences, kept = Sequences.of(rows), np.asarray(rows[KEPT])
+        for low in range(start, stop, step := max(self.most_rows, self._windows.length)):
+            chosen = low + np.flatnonzero(kept[low : (high := min(low + step, stop))])
+            found = [
+                (answered - low, served)
+                for per_step in (True, False)
+                for answered, served in self._windows.answers(self.call, sequences, chosen, per_step)
+            ]
+            yield rows[low:high], self.placed(found, high - low)

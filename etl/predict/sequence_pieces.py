@@ -1,0 +1,152 @@
+"""The input of `predict` as pieces of its sequences, on the disk. Each piece can be answered alone."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from etl.predict.answering import Answers, WindowAnswerer
+from etl.predict.inputs import ERROR
+from etl.predict.windows import Sequences
+from etl.read.read_tasks import Divider, ReadTask
+from etl.staging import sorting
+from etl.staging.files import STAGED_BYTES, StagedFile, joined, write_staged
+from etl.staging.row_keys import ENTITY, KEPT, ORDER, STEP, is_field
+from fullpass.prediction.plan import Prediction
+from fullpass_common.files import storage
+from fullpass_common.terminal.progress import advance
+
+RunTasks = Callable[..., list[Any]]
+"""As `Engine.run_tasks`."""
+
+_SERIAL, _OUTPUT = "\0serial", "\0output:"
+
+
+@dataclasses.dataclass(frozen=True)
+class Piece:
+    key: str
+    file: StagedFile
+    earlier: tuple[StagedFile, ...] = ()
+    later: tuple[StagedFile, ...] = ()
+    lead: int = 0
+    """The rows before it that it needs: its history, from where a window of its first sequence begins."""
+    tail: int = 0
+
+    def answered(self, answerer: WindowAnswerer) -> Iterator[tuple[pa.RecordBatch, Answers]]:
+        before = _rows_of(self.earlier, -self.lead, None) if self.lead else []
+        rows = _marked(joined([*before, *self.file.load().to_batches(), *_rows_of(self.later, 0, self.tail)]))
+        return answerer.answers_among(rows, self.lead, self.lead + self.file.rows)
+
+    def ends(self) -> tuple[int | None, int | None, int]:
+        """The entities of its first and last rows, unless those cannot be read, and the rows of its last sequence."""
+        rows = _marked(joined(self.file.load(columns=[ENTITY, ERROR]).to_batches()))
+        first, last = (rows[ENTITY][at].as_py() if rows[KEPT][at].as_py() else None for at in (0, -1))
+        return first, last, int(Sequences.of(rows).before[-1]) + 1
+
+
+def sequence_pieces(prediction: Prediction, groups: list[ReadTask], run_tasks: RunTasks, scratch: str) -> list[Piece]:
+    """Rows are staged and sorted as `prepare` does it, so no worker holds more than a piece of a sequence."""
+    folder, divider = storage.make_folder(f"{scratch}/staged"), Divider(prediction.reading)
+    needs_sorting = prediction.keys.needs_sorting
+
+    def stage(task: ReadTask) -> list[tuple[StagedFile, list[sorting.Key]]]:
+        return _staged(_numbered(prediction.batches(task), task), f"{folder}/{task.key}", needs_sorting)
+
+    staged = dict(itertools.chain(*run_tasks("read", groups, stage, divider.cut, divider.most_tasks(groups))))
+    files = list(staged)
+    if tasks := _sort_tasks(staged, folder) if needs_sorting else []:
+        files = sorting.sorted_files(run_tasks("sort", tasks, sorting.SortTask.merge))
+    pieces = [Piece(f"{number:06}", file) for number, file in enumerate(files)]
+    ends = run_tasks("outline", pieces, Piece.ends) if pieces[1:] else [(None, None, 0)] * len(pieces)
+
+    length, run, last_entity = prediction.window or 1, 0, None
+    for index, (first, last, last_run) in enumerate(ends):
+        run = run if first is not None and first == last_entity else 0
+        lead = min(run, run % length + length)
+        earlier = _enough((files[at] for at in reversed(range(index))), lead)[::-1]
+        later = _enough((files[at] for at in range(index + 1, len(files))), length - 1)
+        pieces[index] = Piece(pieces[index].key, files[index], earlier, later, lead, length - 1)
+        run, last_entity = last_run + run * (last_run == files[index].rows), last
+    return pieces
+
+
+def in_input_order(
+    answered: Iterable[tuple[pa.RecordBatch, Answers]], outputs: list[str], scratch: str
+) -> Iterator[tuple[pa.RecordBatch, Answers]]:
+    """Takes all the answered rows of the pieces, and then gives them back as they were read."""
+
+    def as_one_sequence(rows: pa.RecordBatch, answers: Answers) -> pa.RecordBatch:
+        advance(len(rows))
+        keys = {ENTITY: np.zeros(len(rows), np.uint64), ORDER: np.zeros(len(rows)), STEP: rows[_SERIAL]}
+        columns = {name: rows[name] for name in rows.column_names if not is_field(name)}
+        return pa.record_batch(columns | keys | {_OUTPUT + name: values for name, values in answers.items()})
+
+    folder = storage.make_folder(f"{scratch}/answered")
+    staged = dict(_staged(itertools.starmap(as_one_sequence, answered), f"{folder}/rows", True))
+    files = sorting.sorted_files([task.merge() for task in _sort_tasks(staged, folder)])
+    batches = (rows for file in files for rows in file.load().to_batches())
+    return ((rows, {name: rows[_OUTPUT + name] for name in outputs}) for rows in batches)
+
+
+def _numbered(batches: Iterable[pa.RecordBatch], task: ReadTask) -> Iterator[pa.RecordBatch]:
+    """The sort counts `STEP` anew, and leaves `_SERIAL` as it is."""
+    done = 0
+    for rows in batches:
+        serial = pa.array(np.arange(len(rows)) + task.serial(done))
+        yield rows.append_column(STEP, serial).append_column(_SERIAL, serial)
+        done += len(rows)
+
+
+def _staged(batches: Iterable[pa.RecordBatch], stem: str, in_order: bool) -> list[tuple[StagedFile, list[sorting.Key]]]:
+    staged = []
+    for number, rows in enumerate(_gathered(batches)):
+        # The sort drops rows that are not `KEPT`, and here each row needs its line in the output.
+        rows = rows.drop_columns([KEPT]).append_column(KEPT, pa.array(np.ones(len(rows), bool)))
+        rows = sorting.in_order(rows) if in_order else rows
+        file = write_staged(f"{stem}-{number}.arrow", "train", rows)
+        staged.append((file, sorting.part_keys(rows, file)))
+    return staged
+
+
+def _sort_tasks(staged: dict[StagedFile, list[sorting.Key]], folder: str) -> list[sorting.SortTask]:
+    return sorting.plan_sort(list(staged), {file.path: keys for file, keys in staged.items()}, folder)
+
+
+def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    waiting, held = [], 0
+    for batch in filter(len, batches):
+        waiting.append(batch)
+        if (held := held + batch.nbytes) >= STAGED_BYTES:
+            yield joined(waiting)
+            waiting, held = [], 0
+    if waiting:
+        yield joined(waiting)
+
+
+def _marked(rows: pa.RecordBatch) -> pa.RecordBatch:
+    others = [name for name in rows.column_names if name != KEPT]
+    return rows.select(others).append_column(KEPT, rows[ERROR].is_null())
+
+
+def _enough(files: Iterable[StagedFile], rows: int) -> tuple[StagedFile, ...]:
+    chosen = []
+    for file in files:
+        if rows <= 0:
+            break
+        chosen.append(file)
+        rows -= file.rows
+    return tuple(chosen)
+
+
+def _rows_of(files: tuple[StagedFile, ...], start: int, stop: int | None) -> list[pa.RecordBatch]:
+    """A slice of the rows of consecutive files, from only the parts that hold it."""
+    wanted, batches = range(sum(file.rows for file in files))[start:stop], []
+    for file, offset in zip(files, itertools.accumulate((file.rows for file in files), initial=0), strict=False):
+        low, high = max(wanted.start - offset, 0), min(wanted.stop - offset, file.rows)
+        parts = range(low // file.part_rows, math.ceil(high / file.part_rows))
+        batches += file.load(parts).slice(low % file.part_rows, high - low).to_batches()
+    return batches

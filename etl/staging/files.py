@@ -1,0 +1,98 @@
+"""Staged rows: checked fields in Arrow files, from which the later passes read.
+
+A file is cut into parts that can be read alone. Its rows are in random order, so that any choice of parts is a fair
+sample of their files; or, for windows, in the order of their sequences.
+"""
+
+import dataclasses
+import math
+import zlib
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from etl.staging.row_keys import POSITION, is_field
+from etl.staging.splitting import Splitter
+from fullpass_common.files import storage
+from transforms.job.sections import SPLITS
+from transforms.ops.spelling import as_text
+
+STAGED_BYTES = 12 * 2**20
+_MAX_PARTS = 64
+_MIN_PART_BYTES = 2**17
+
+
+@dataclasses.dataclass(frozen=True)
+class StagedFile:
+    path: str
+    split: str
+    """The split that its source files were given for."""
+    rows: int
+    size: int
+    part_rows: int
+    columns: int
+    position_offset: int = 0
+    step_offset: int = 0
+    """A task counts positions and steps from 0. These say what other tasks had counted before it."""
+
+    @property
+    def parts(self) -> int:
+        return math.ceil(self.rows / self.part_rows)
+
+    def load(self, parts: Iterable[int] | None = None, columns: Sequence[str] = ()) -> pa.Table:
+        """These parts or all, in these columns or all."""
+        with storage.open_file(self.path) if storage.is_url(self.path) else pa.memory_map(self.path) as file:
+            indices = list(map(pa.ipc.open_file(file).schema.get_field_index, columns)) if columns else None
+            reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=indices))
+            return pa.Table.from_batches(map(reader.get_batch, range(self.parts) if parts is None else parts))
+
+    def splits(self, table: pa.Table, splitter: Splitter) -> np.ndarray:
+        """For each row that was loaded, its index in `SPLITS`."""
+        if self.split == "train":
+            return splitter.assign(table[POSITION].to_numpy(), self.position_offset)
+        return np.full(len(table), SPLITS.index(self.split), np.int8)
+
+
+def widening(columns: int) -> float:
+    """By how much batches of a wide table are larger, since each column of each batch has a fixed cost."""
+    return min(max(columns / 100, 1), 4)
+
+
+def fields_of(tables: Iterable[pa.Table]) -> pa.RecordBatch:
+    batches = [
+        batch for table in tables for batch in table.select(list(filter(is_field, table.column_names))).to_batches()
+    ]
+    return joined(batches)
+
+
+def joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """A column that `predict` copies may differ in type from batch to batch, and then becomes text."""
+    if any(batch.schema != batches[0].schema for batch in batches):
+        batches = _with_one_schema(batches)
+    return pa.concat_batches(batches) if len(batches) > 1 else batches[0]
+
+
+def _with_one_schema(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    def as_texts(column: pa.Array) -> pa.Array:
+        return pa.array([None if cell is None else as_text(cell) for cell in column.to_pylist()], pa.string())
+
+    names = batches[0].column_names
+    mixed = {name for name in names if len({batch[name].type for batch in batches}) > 1}
+    return [
+        pa.record_batch({name: as_texts(batch[name]) if name in mixed else batch[name] for name in names})
+        for batch in batches
+    ]
+
+
+def shuffled(rows: pa.RecordBatch, seed: str) -> pa.RecordBatch:
+    return rows.take(np.random.default_rng(zlib.crc32(seed.encode())).permutation(len(rows)))
+
+
+def write_staged(path: str, split: str, rows: pa.RecordBatch) -> StagedFile:
+    size = rows.nbytes
+    part_rows = math.ceil(len(rows) / min(max(size // max(_MIN_PART_BYTES, 2**12 * rows.num_columns), 1), _MAX_PARTS))
+    with storage.create(path) as file, pa.ipc.new_file(file, rows.schema) as writer:
+        for start in range(0, len(rows), part_rows):
+            writer.write_batch(rows.slice(start, part_rows))
+    return StagedFile(path, split, len(rows), size, part_rows, rows.num_columns)

@@ -1,0 +1,149 @@
+"""The columns that are staged beside a row's fields, to say where it stands: in a split, and in a sequence."""
+
+import dataclasses
+import hashlib
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from etl.files.listing import InputFile
+from etl.formats.base import Fault, Rows
+from etl.parsing.texts import tidy
+from etl.staging.row_hashes import row_hashes
+from transforms.fields import Field
+from transforms.job.definition import Job
+
+# No field can have these names.
+POSITION = "\0position"
+"""What a row's split is drawn from."""
+CONTENT = "\0content"
+"""The hash of a row's fields."""
+INPUTS = "\0inputs"
+"""The hash of those that are not labels."""
+ENTITY = "\0entity"
+"""Whose sequence a row is in."""
+ORDER = "\0order"
+STEP = "\0step"
+"""Rows follow each other in a sequence where this rises by one. Before sorting, it is their order in the source."""
+KEPT = "\0kept"
+"""False for a rejected row, which is staged only to end its sequence once the rows are sorted."""
+SLICE = "\x01slice"
+"""The field that scores are sliced by. It is carried like the job's own, but has no part in a row's hash."""
+
+
+def is_field(column: str) -> bool:
+    return not column.startswith("\0")
+
+
+def key_fields(job: Job, fields: dict[str, Field]) -> dict[str, Field]:
+    """The fields that the split and the windows need, to be read beside the others."""
+
+    def ordering(name: str, user: str) -> Field:
+        like = fields.get(name, Field(name, "number"))
+        words = dict.fromkeys(job.source.missing_in([name])[0], "") | like.words
+        times: dict[str, Any] = {"time_format": like.time_format, "time_zone": like.time_zone}
+        return Field(name, "number", (user,), words=words, time_unit=like.time_unit or "s", **times)
+
+    wanted = {}
+    if job.window and job.window.by:
+        wanted[ENTITY] = Field(job.window.by, "text", ("window.by",))
+    if job.window and job.window.order_by:
+        wanted[ORDER] = ordering(job.window.order_by, "window.order_by")
+    if job.split.by:
+        wanted[POSITION] = Field(job.split.by, "text", ("split.by",))
+    elif job.order_by:
+        wanted[POSITION] = ordering(job.order_by, "split.order_by" if job.split.order_by else "window.order_by")
+    return wanted
+
+
+@dataclasses.dataclass(frozen=True)
+class Counters:
+    """Where a batch of rows begins."""
+
+    in_file: int
+    """Rows that this task has read from the file."""
+    kept: int
+    """Rows that this task has kept."""
+    serial: int
+    """A number that rises through the whole source."""
+
+
+@dataclasses.dataclass(frozen=True)
+class RowKeys:
+    fields: dict[str, Field]
+    is_windowed: bool
+
+    @property
+    def needs_sorting(self) -> bool:
+        return ENTITY in self.fields or ORDER in self.fields
+
+    @property
+    def splits_by_content(self) -> bool:
+        return not (self.is_windowed or POSITION in self.fields)
+
+    @property
+    def splits_in_order(self) -> bool:
+        return self.is_windowed and POSITION not in self.fields
+
+    def reject_timeless(self, rows: Rows, file: InputFile) -> Rows:
+        faults = rows.faults
+        for name in (ORDER, POSITION) if file.split == "train" else (ORDER,):
+            if name in self.fields and self.fields[name].form == "number":
+                timeless = np.flatnonzero(~np.isfinite(rows.columns[name].to_numpy())).tolist()
+                faults = dict.fromkeys(timeless, Fault("no value to order it by", "", self.fields[name].name)) | faults
+        return Rows(rows.columns, rows.row_numbers, faults)
+
+    def with_keys(self, rows: Rows, file: InputFile, before: Counters) -> pa.RecordBatch:
+        """The rows to stage."""
+        kept, numbers = np.ones(len(rows), bool), np.arange(len(rows))
+        kept[list(rows.faults)] = False
+        columns = rows.columns | self._hashes(rows)
+        if POSITION in self.fields:
+            is_group = self.fields[POSITION].form == "text"
+            columns[POSITION] = text_hashes(columns[POSITION]) if is_group else columns[POSITION]
+        elif self.is_windowed:
+            columns[POSITION] = np.cumsum(kept, dtype=np.float64) + (before.kept - 1)
+        else:
+            columns[POSITION] = columns[CONTENT]
+        if self.needs_sorting:
+            entities, order = self.sequence_keys(rows, file)
+            return pa.record_batch(
+                columns | {ENTITY: entities, ORDER: order, STEP: numbers + before.serial, KEPT: kept}
+            )
+        if self.is_windowed:
+            columns |= {ENTITY: self.sequence_keys(rows, file)[0], STEP: numbers + before.in_file}
+        return pa.record_batch(columns).filter(kept) if rows.faults else pa.record_batch(columns)
+
+    def _hashes(self, rows: Rows) -> dict[str, np.ndarray]:
+        own = [name for name in self.fields if is_field(name) and name != SLICE]
+        inputs = row_hashes({name: rows.columns[name] for name in own if self.fields[name].is_input}, len(rows))
+        labels = row_hashes({name: rows.columns[name] for name in own if not self.fields[name].is_input}, len(rows))
+        return {CONTENT: inputs + labels, INPUTS: inputs}
+
+    def sequence_keys(self, rows: Rows, file: InputFile) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's entity and time. A row in which they cannot be read takes those of the row before it."""
+        entities = text_hashes(rows.columns[ENTITY]) if ENTITY in self.fields else np.zeros(len(rows), np.uint64)
+        entities = _filled(entities, [index for index, fault in rows.faults.items() if fault.field is None])
+        if ORDER not in self.fields:
+            return entities + np.uint64(_hash(file.path)), np.zeros(len(rows))
+        order = rows.columns[ORDER].to_numpy()
+        return entities, np.nan_to_num(_filled(order, np.flatnonzero(~np.isfinite(order))))
+
+
+def text_hashes(texts: pa.Array) -> np.ndarray:
+    distinct = tidy(texts).dictionary_encode()
+    names = distinct.dictionary.to_pylist()
+    return np.fromiter(map(_hash, names), np.uint64, len(names))[distinct.indices.to_numpy()]
+
+
+def _hash(text: str) -> int:
+    """Stored splits depend on this function never changing."""
+    return int.from_bytes(hashlib.blake2b(text.encode(errors="surrogateescape"), digest_size=8).digest())
+
+
+def _filled(values: np.ndarray, unknown: list[int] | np.ndarray) -> np.ndarray:
+    if len(unknown) in (0, len(values)):
+        return values
+    known = np.setdiff1d(np.arange(len(values)), unknown)
+    return values[known[np.maximum(np.searchsorted(known, np.arange(len(values)), "right") - 1, 0)]]

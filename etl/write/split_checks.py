@@ -1,0 +1,84 @@
+"""What there is to say of the splits: their borders, their shares, and rows that they share."""
+
+import collections
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from etl.passes import Staged
+from etl.staging.splitting import Splitter
+from etl.write.writing import Written
+from fullpass_common.errors import DataError, quoted
+from fullpass_common.files import storage
+from transforms.artifacts.exposure import caveat
+from transforms.job.definition import Job
+from transforms.job.sections import SPLITS
+from transforms.ops.calendar import PER_SECOND
+from transforms.statistics.row_samples import RowSample
+
+_SHARE_TOLERANCE = 0.01
+
+
+def row_samples(job: Job, staged: Staged, written: Sequence[Written], splits: Sequence[str]) -> dict[str, RowSample]:
+    parts = [part for each in written for part in each.row_samples]
+    samples = {split: RowSample.merge([sample for owner, sample in parts if owner == split]) for split in splits}
+    keeps_copies_together = not (job.window or job.order_by or job.split.by or staged.spreads_repeats)
+    if keeps_copies_together and len(job.source.paths_by_split()) == 1:
+        # Copies do not show how often fresh rows would be equal by chance.
+        samples["train"] = samples["train"].each_once()
+    return samples
+
+
+def refuse_copied_files(staged: Staged, splitter: Splitter) -> None:
+    """Rows that are split in the order of their files cannot share a split with their copies in another."""
+    rows: collections.Counter[str] = collections.Counter()
+    sums: collections.Counter[str] = collections.Counter()
+    for report in staged.reports:
+        rows.update(report.rows_by_file)
+        sums.update(report.hashes_by_file)
+    first: dict[int, tuple[str, int]] = {}
+    for path, stop in zip(rows, itertools.accumulate(rows.values()), strict=True):
+        original, start = first.setdefault(sums[path] % 2**64, (path, stop - rows[path]))
+        if original != path and any(start < cut < stop for cut in splitter.cuts):
+            cause = f"{storage.shown(path)} has the same rows as {storage.shown(original)}"
+            raise DataError(f"{cause}, so windows that are trained on would be scored too. Remove one of the two.")
+
+
+def borders(job: Job, staged: Staged, splitter: Splitter, splits: Sequence[str]) -> dict[str, Any] | None:
+    """The value of `order_by` at which each split after the first begins."""
+    if not job.order_by:
+        return None
+    starts: dict[str, Any] = dict(zip(splitter.splits[1:], splitter.cuts, strict=True))
+    starts = {split: cut for split, cut in starts.items() if split in splits and cut < math.inf}
+    unit = getattr(job.needed_fields().get(job.order_by), "time_unit", None)
+    if unit or any(report.orders_by_time for report in staged.reports):
+        microseconds = {split: round(cut * 1e6 / PER_SECOND[unit or "s"]) for split, cut in starts.items()}
+        starts = {split: np.datetime_as_string(np.datetime64(at, "us"), "auto") for split, at in microseconds.items()}
+    return {"field": job.order_by, "from": starts}
+
+
+def split_notes(job: Job, splits: dict[str, Any], samples: dict[str, RowSample]) -> Iterator[str]:
+    shares = job.shares()
+    divided = sum(splits[split]["examples"] for split in shares if split in splits)
+    for split in SPLITS:
+        if split not in splits:
+            if split in shares or split in job.source.paths_by_split():
+                yield f"the {split} split is empty, so the run goes on without it"
+            continue
+        share = splits[split]["examples"] / divided
+        noise = 1 / divided if job.order_by else 2 / math.sqrt(divided)
+        if not job.window and abs(share - shares.get(split, share)) > max(_SHARE_TOLERANCE, noise):
+            field = job.split.order_by or job.split.by
+            cause = f"many share a value of {quoted(field)}" if field else "the copies of a row stay together"
+            yield f"{split} has {share:.0%} of the rows, since {cause}"
+        if split != "train" and (seen := samples[split].share_in(samples["train"])):
+            yield caveat(f"the {split} split", seen)
+        for name, labels in splits[split]["labels"].items():
+            if not labels["present"]:
+                yield f"heads.{name}: no row in {split} has a label"
+            if count := labels["unseen"]:
+                rows = "1 row" if count == 1 else f"{count:,} rows"
+                yield f"heads.{name}: {rows} in {split} with a label outside its classes, scored as wrong"

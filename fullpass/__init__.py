@@ -1,0 +1,3 @@
+"""What a person calls: one function for each command."""
+
+__all__: list[str] = []

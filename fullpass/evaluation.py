@@ -1,0 +1,225 @@
+"""`evaluate`: scores the newest export on a prepared split or on labelled files, as a whole and by slice."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from etl.predict.inputs import find_input
+from etl.read.inputs import Inputs
+from etl.read.ledger import Rejections
+from etl.replay import replayed
+from etl.slices import MISSING, MOST_SLICES, OTHERS
+from etl.staging.row_keys import SLICE
+from fullpass.results import Results
+from fullpass_common.errors import DataError, JobError, listed, quoted
+from fullpass_common.files import storage
+from fullpass_common.terminal.progress import advance, log, progress_bar
+from fullpass_common.terminal.text import plain
+from trainer.feeding.dataset import large_batches
+from trainer.feeding.inputs import model_inputs
+from trainer.feeding.samples import at_last_step
+from trainer.scoring.evaluation import Scorecard
+from transforms.artifacts.exports import Export, examples_to_answer
+from transforms.artifacts.exposure import Exposure, Seen
+from transforms.artifacts.prepared import Prepared, Transform, manifest_path
+from transforms.column import Column
+from transforms.heads import Head
+from transforms.job.sections import IN_MEMORY, Split
+from transforms.lazy import Tensor
+
+_BATCH_ROWS = 16_384
+
+
+@dataclasses.dataclass(frozen=True)
+class _Examples:
+    title: str
+    batches: Iterable[dict[str, Tensor]]
+    """Stored values, and with slices `SLICE`."""
+    seen: Seen
+    slices: list[str] = dataclasses.field(default_factory=list)
+    rejections: Rejections = dataclasses.field(default_factory=Rejections)
+    unlabelled: list[str] = dataclasses.field(default_factory=list)
+    are_files: bool = False
+
+
+def evaluate(
+    results: Results,
+    given: str | None = None,
+    split: str | None = None,
+    by: str | None = None,
+    stated: dict[str, Any] | None = None,
+) -> dict[str, Any]:
+    """`given` is files, or a folder that was prepared with the same transform."""
+    is_prepared = given is None or storage.exists(manifest_path(storage.absolute(given)))
+    if split and not is_prepared:
+        raise JobError("--split chooses among prepared data, and all rows of INPUT are scored. Remove one of them.")
+    if stated and is_prepared:
+        raise JobError("--source says how the files of INPUT are written. Give such files, or remove it.")
+    export = results.export
+    if given and not is_prepared:
+        source = _of_files(export, given, by, stated)
+    else:
+        prepared = Prepared(given) if given else results.data_of_export
+        if export.transform_id != prepared.transform_id:
+            out = storage.shown(prepared.out)
+            cause = f"{storage.shown(export.folder)} was trained with another transform than {out} was prepared with"
+            raise DataError(f"{cause}. Run `fullpass train {out}`, or give a labelled file as INPUT.")
+        exposure = Exposure.of(export)
+        source = _of_splits(prepared, [split] if split else _usual_splits(prepared, exposure), by, exposure)
+    with source as examples:
+        return _scored(results, examples, by)
+
+
+def _usual_splits(prepared: Prepared, exposure: Exposure) -> list[str]:
+    """A test file may have no labels."""
+    splits = exposure.splits_to_score(prepared)
+    if splits == ["test"] and prepared.validates:
+        labels = prepared.manifest["splits"]["test"]["labels"].values()
+        return splits if any(counts["present"] for counts in labels) else ["validation"]
+    return splits
+
+
+@contextlib.contextmanager
+def _of_files(export: Export, given: str, by: str | None, stated: dict[str, Any] | None) -> Iterator[_Examples]:
+    files, source = find_input(export, given, export.manifest["fields"], stated)
+    source = source.model_copy(update={"max_rejected": 1, "data": None, "path": given})
+    # All rows are in one split, however the source was divided.
+    job = export.job.model_copy(update={"source": source, "split": Split(train=1)})
+    with replayed(export, job, files, _field_of(export, by), None, is_new=True) as replay:
+        title, seen = storage.shown(storage.absolute(given)), Exposure.of(export).seen_of(replay.rows)
+        yield _Examples(
+            title, replay.batches(["train"]), seen, replay.slice_names, replay.rejections, replay.unlabelled, True
+        )
+
+
+@contextlib.contextmanager
+def _of_splits(prepared: Prepared, splits: list[str], by: str | None, exposure: Exposure) -> Iterator[_Examples]:
+    title = splits[0] if len(splits) == 1 else "all"
+    for split in splits:
+        prepared.require_split(split)
+    seen = exposure.seen_in(prepared, splits)
+    stored = (batch for split in splits for batch in large_batches(prepared, split, _BATCH_ROWS))
+    if by is None:
+        yield _Examples(title, stored, seen)
+    elif inputs := _unchanged_source(prepared):
+        limit = prepared.manifest["origin"]["limit"]
+        limit = int(limit) if limit.isdigit() else None
+        with replayed(prepared, prepared.job, inputs.files, _field_of(prepared, by), limit, is_new=False) as replay:
+            yield _Examples(title, replay.batches(splits), seen, replay.slice_names)
+    else:
+        column = _stored_column(prepared, by)
+        names = [*prepared.id_names(column)[:MOST_SLICES], OTHERS, MISSING]
+        sliced = (batch | _stored_slices(prepared, column, batch, len(names)) for batch in stored)
+        yield _Examples(title, sliced, seen, names)
+
+
+def _field_of(transform: Transform, by: str | None) -> str | None:
+    """A feature or a head that is made from one field stands for it."""
+    column = (transform.job.features | transform.job.heads).get(by or "")
+    return column.sources[0] if column and len(column.sources) == 1 and by not in transform.manifest["fields"] else by
+
+
+def _unchanged_source(prepared: Prepared) -> Inputs | None:
+    """The shards hold only what the model needs, so the field for the slices is read from the source again."""
+    origin, source = prepared.manifest["origin"], prepared.job.source
+    if not origin or source.data == IN_MEMORY:
+        return None
+    with contextlib.suppress(DataError, OSError):
+        if (inputs := Inputs.of(source, prepared.out)).digest() == origin["inputs"]:
+            return inputs
+    return None
+
+
+def _stored_column(prepared: Prepared, by: str) -> Column:
+    usable = {
+        column.name: column
+        for column in prepared.job.columns
+        if column.type in ("category", "binary", "multiclass") and not getattr(column, "separator", None)
+    }
+    if by not in usable:
+        cause = f"--by {quoted(by)}: the source is not at hand as it was prepared, and the shards have no such category"
+        raise DataError(f"{cause}. Give a file as INPUT" + (f", or choose from {listed(usable)}." if usable else "."))
+    return usable[by]
+
+
+def _stored_slices(prepared: Prepared, column: Column, stored: dict[str, Tensor], count: int) -> dict[str, Tensor]:
+    keys = [column.label_key, column.status_key] if isinstance(column, Head) else [column.name]
+    leading = stored[keys[-1]].shape
+    rows = {key: tf.reshape(stored[key], [-1, *stored[key].shape[len(leading) :]]) for key in keys}
+    ids = column.measure(rows, prepared.stats(column), {}).one_per_row()
+    assert ids is not None
+    indices = np.where(np.isnan(ids), count - 1, np.where((ids < 0) | (ids >= count - 2), count - 2, ids))
+    return {SLICE: tf.constant(indices.reshape(leading), tf.int64)}
+
+
+def _scored(results: Results, examples: _Examples, by: str | None) -> dict[str, Any]:
+    model, export = results.model, results.export
+    heads = {name: results.heads[name] for name in model.heads}
+
+    def new_cards() -> dict[str, Scorecard]:
+        return {name: Scorecard(head, export.stats(head)) for name, head in heads.items()}
+
+    whole = new_cards()
+    sliced: dict[int, dict[str, Scorecard]] = {}
+    count, sizes = 0, np.zeros(len(examples.slices), np.int64)
+    with progress_bar("Scoring", None, " rows"):
+        for stored in _in_parts(examples.batches, examples_to_answer(export.manifest, _BATCH_ROWS)):
+            predictions = model(model_inputs(export, stored))
+            of_steps = stored.get(SLICE)
+            of_examples = at_last_step(of_steps, stored) if of_steps is not None and of_steps.ndim > 1 else of_steps
+            for name, head in heads.items():
+                parts = [
+                    np.asarray(each) for each in (stored[head.label_key], stored[head.status_key], predictions[name])
+                ]
+                whole[name].add(*parts)
+                if of_steps is None:
+                    continue
+                indices = np.asarray(of_steps if of_steps.ndim == parts[1].ndim else of_examples)
+                for index in np.unique(indices).tolist():
+                    sliced[index] = sliced.get(index) or new_cards()
+                    sliced[index][name].add(*(part[indices == index] for part in parts))
+            sizes += 0 if of_examples is None else np.bincount(of_examples, minlength=len(sizes))
+            count += len(parts[0])
+            advance(len(parts[0]))
+
+    labelled = _labelled(whole, examples, count)
+    # A training row is known by all of its fields, so it is not recognized without some of its labels.
+    lacks_labels = examples.are_files and (examples.unlabelled or len(labelled) < len(heads))
+    found = {
+        "data": examples.title,
+        "examples": count,
+        "seen": (examples.seen or None) if lacks_labels else examples.seen,
+    }
+    found |= {"rejected": examples.rejections.counts.total()}
+    found |= {"rejected_reasons": examples.rejections.commonest(), "metrics": _metrics(whole, labelled)}
+    slices = [
+        {"value": examples.slices[index], "examples": int(sizes[index]), "metrics": _metrics(cards, labelled)}
+        for index, cards in sorted(sliced.items())
+    ]
+    return found | ({"by": by, "slices": slices} if by else {})
+
+
+def _in_parts(batches: Iterable[dict[str, Tensor]], most: int) -> Iterator[dict[str, Tensor]]:
+    for stored in batches:
+        count = next(values.shape[0] for key, values in stored.items() if key.startswith("status/"))
+        for start in range(0, count, most):
+            yield stored if count <= most else {key: values[start : start + most] for key, values in stored.items()}
+
+
+def _labelled(cards: dict[str, Scorecard], examples: _Examples, count: int) -> list[str]:
+    title = examples.title
+    if not count:
+        raise DataError(f"{title} has too few rows in sequence for a window. Give longer sequences.")
+    if not (names := [name for name, card in cards.items() if card.labelled and name not in examples.unlabelled]):
+        raise DataError(f"{title} has no labels for {listed(cards)}. Give labelled rows, or use `fullpass predict`.")
+    if others := [name for name in cards if name not in names]:
+        log.warning(plain(f"{title} has no labels for {listed(others)}, so only the other heads are scored"))
+    return names
+
+
+def _metrics(cards: dict[str, Scorecard], names: list[str]) -> dict[str, Any]:
+    return {name: cards[name].result() | {"labelled": cards[name].labelled} for name in names}

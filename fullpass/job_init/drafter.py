@@ -1,0 +1,145 @@
+"""The steps from an input to a draft of its job."""
+
+import contextlib
+import re
+from typing import Any
+
+import chardet
+
+from etl.columns.arrays import AmbiguityError, WrongTypeError
+from etl.files.listing import list_files
+from etl.files.path_fields import pattern_names
+from etl.formats.text_files.encoding import EncodingError
+from etl.parsing import numbers
+from fullpass.job_init import names
+from fullpass.job_init.draft import Draft, Entry, counted
+from fullpass.job_init.features import feature_for
+from fullpass.job_init.groups import split_by_group
+from fullpass.job_init.heads import head_for
+from fullpass.job_init.layout import Layout, find_layout
+from fullpass.job_init.leaks import leave_out_leaks
+from fullpass.job_init.opening import request_for, source_of
+from fullpass.job_init.sampling import Sample, draw_sample
+from fullpass.job_init.trial import try_out
+from fullpass.job_init.values import Values, says_no_number
+from fullpass_common.errors import DataError, listed, quoted
+from fullpass_common.files import storage
+from transforms.ops.spelling import NO_NUMBER
+
+_FEWEST_STEPS = 5
+
+
+def draft_job(inputs: list[str], predict: str, stated: dict[str, Any]) -> Draft:
+    """`inputs` are absolute paths or globs, and `stated` keys of the source."""
+    try:
+        return _draft(inputs, predict, stated)
+    except EncodingError as error:
+        # Figures and repeats would drown the few letters that tell.
+        cells = dict.fromkeys(cell for cell in re.split(rb"[,;\t\r\n]|  ", error.sample) if not cell.isascii())
+        sample = b" ".join(cells) or error.sample
+        found = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True)["encoding"]
+        if "encoding" in stated or not found:
+            raise
+    draft = _draft(inputs, predict, stated | {"encoding": found.lower()})
+    shown = quoted(" ".join(sample.decode(found, "replace").split()))
+    draft.state("encoding", found.lower(), f"the text is not UTF-8, so check that {shown} is right")
+    return draft
+
+
+def _draft(inputs: list[str], predict: str, stated: dict[str, Any]) -> Draft:
+    layout = find_layout(inputs, predict, stated)
+    draft = Draft(layout.parts, notes=layout.notes)
+    if "pattern" in draft.parts[0].keys() - stated:
+        draft.remarks["pattern"] = "each file's label is the name of its folder"
+    sample, values = _sampled_values(layout)
+    if sample.cut_short:
+        path = storage.shown(sample.cut_short.path)
+        draft.notes.append(f"{path} can only be read from its start, and there was no time to look at all of it")
+    _infer_decimal(draft, values)
+    _choose_features(draft, layout, values)
+    has_media = any(entry.is_media for entry in draft.used)
+    draft.heads = [head_for(values[label], has_media) for label in layout.labels]
+    leave_out_leaks(draft, values)
+    if not draft.used:
+        reasons = "".join(f"\n  {quoted(entry.field)}: {entry.left_out}" for entry in draft.features[:10])
+        where = storage.shown(layout.files[0].path)
+        raise DataError(f"{where} has nothing to predict {listed(layout.labels)} from. Check the input.{reasons}")
+    split_by_group(draft, values)
+    _infer_missing(draft, values)
+    try_out(draft, sample)
+    return draft
+
+
+def _sampled_values(layout: Layout) -> tuple[Sample, dict[str, Values]]:
+    source = source_of(layout.parts)
+    request = request_for(source, [column.name for column in layout.columns if column.name and not column.obstacle])
+    sample = draw_sample(list_files(source), request, layout.labels)
+    if not sample.pieces:
+        where = storage.shown(layout.files[0].path)
+        if sample.faults:
+            ((reason, _),) = sample.faults.most_common(1)
+            raise DataError(f"{where}: none of {counted(sample.rows_read, 'row')} can be read ({reason}). Mend it.")
+        raise DataError(f"{where} has no rows. Check the input: it is empty.")
+    return sample, {
+        name: Values(name, [(piece.file, piece.rows.columns[request.column_of(field)]) for piece in sample.pieces])
+        for name, field in request.fields.items()
+    }
+
+
+def _infer_decimal(draft: Draft, values: dict[str, Values]) -> None:
+    """A job finds the mark by itself, but stops where no value tells."""
+    figures = [each.written_figures() for each in values.values()]
+    evidence = numbers.mark_evidence(figures)
+    decimal = draft.parts[0].get("decimal") or evidence.verdict(is_complete=True)
+    for texts in figures if evidence.doubtful and not decimal else ():
+        try:
+            numbers.refuse_doubtful(texts, ".," if evidence.leader == "," else ",")
+        except AmbiguityError as doubt:
+            remark = f"too few values tell the decimal mark, so check how {quoted(doubt.value)} is meant"
+            draft.state("decimal", decimal := ".", remark)
+            break
+    for each in values.values():
+        each.decimal = decimal
+
+
+def _choose_features(draft: Draft, layout: Layout, values: dict[str, Values]) -> None:
+    series = names.in_a_series(values)
+    named = [where for where, column in enumerate(layout.columns) if column.name]
+    for where, column in enumerate(layout.columns[: named[-1] + 1]):
+        if not column.name:
+            draft.features.append(Entry(f"column {where + 1}", {}, left_out="it has no name"))
+        elif column.obstacle:
+            draft.features.append(Entry(column.name, {}, left_out=column.obstacle))
+        elif column.name not in layout.labels:
+            draft.features.append(feature_for(values[column.name], values, column.name not in series))
+    in_path = pattern_names(layout.parts[0].get("pattern")) if layout.is_one_example_each else []
+    has_image = any(entry.type == "image" for entry in draft.used)
+    for entry in draft.used:
+        if entry.field in in_path:
+            entry.left_out = "it comes from the file's name, which new files may not have"
+        elif has_image and not entry.is_media and names.hints_at(entry.field, names.OF_A_PICTURE):
+            entry.left_out = "it describes the image's file"
+    # What looks like a row's number may be the one measurement of a small table.
+    for entry in draft.features if not draft.used else ():
+        if entry.type == "number" and len(set(values[entry.field].finite)) > _FEWEST_STEPS:
+            entry.remark, entry.left_out = f"{entry.left_out}, but no other column is left", ""
+
+
+def _infer_missing(draft: Draft, values: dict[str, Values]) -> None:
+    """A spelling goes into the source, unless it is a value in some other column."""
+    needed: list[tuple[Entry, str]] = []
+    meaningful: set[str] = set()
+    for entry in [*draft.used, *draft.heads]:
+        with contextlib.suppress(WrongTypeError):
+            own = values[entry.field]
+            if entry.type in ("number", "regression", "datetime"):
+                words = own.texts.unique().to_pylist() if entry.type == "datetime" else own.words
+                needed += [(entry, word) for word in words if says_no_number(word) and word.lower() not in NO_NUMBER]
+            elif entry.type in ("category", "binary", "multiclass", "multilabel"):
+                needed += [(entry, word) for word in own.blanks]
+                meaningful.update(own.counts)
+    for entry, word in needed:
+        if word in meaningful:
+            entry.options.setdefault("replace", {})[word] = ""
+    if everywhere := {word for _, word in needed if word not in meaningful}:
+        draft.state("missing", sorted(everywhere.union(draft.parts[0].get("missing", ()))))

@@ -1,0 +1,53 @@
+"""Loads a draft as the job file that it will be, and reads the sample with it."""
+
+import collections
+import math
+import tempfile
+
+import numpy as np
+
+from etl.files.listing import list_files
+from etl.formats.base import Request
+from etl.read.reading import Reading, probe_source
+from fullpass.job_init.draft import Draft
+from fullpass.job_init.job_text import job_text
+from fullpass.job_init.sampling import Sample
+from fullpass_common.errors import DataError
+from fullpass_common.files import storage
+from transforms.job.job_file import load_job
+
+_FILES_DECODED = 100
+
+
+def try_out(draft: Draft, sample: Sample) -> None:
+    """Raises what `prepare` would at its first look, and allows for the rows that it is going to reject."""
+    with tempfile.TemporaryDirectory() as folder:
+        storage.write_bytes(f"{folder}/job.yaml", job_text(draft, None).encode())
+        job = load_job(f"{folder}/job.yaml")
+    files = list_files(job.source)
+    shares = _rejected_shares(probe_source(files, Request(job.source, job.needed_fields())), sample)
+    if (share := sum(shares.values())) <= job.source.max_rejected / 2:
+        return
+    cause = f"{share:.1%} of the sampled rows cannot be read ({max(shares, key=shares.__getitem__)})"
+    if share > 0.5:
+        raise DataError(f"{storage.shown(files[0].path)}: {cause}. Mend them, or check how the file is written.")
+    if job.source.states("max_rejected"):
+        draft.notes.append(cause)
+    else:
+        draft.state("max_rejected", math.ceil(200 * share) / 100, cause)
+
+
+def _rejected_shares(reading: Reading, sample: Sample) -> dict[str, float]:
+    pieces = sample.pieces
+    if any(field.media for field in reading.fields.values()) and len(sample) > _FILES_DECODED:
+        bar = np.sort(np.concatenate([piece.draws for piece in pieces]))[_FILES_DECODED]
+        pieces = [kept for piece in pieces if len((kept := piece.up_to(bar)).rows)]
+    faults: collections.Counter[str] = collections.Counter()
+    converter = None
+    for piece in pieces:
+        if converter is None or converter.reader.file != piece.file:
+            converter = reading.open(piece.file)
+        faults.update(f"{fault.field}: {fault.reason}" for fault in converter.convert(piece.rows).faults.values())
+    unread = {reason: count / sample.rows_read for reason, count in sample.faults.items()}
+    converted = sum(len(piece.rows) for piece in pieces) / (1 - sum(unread.values()))
+    return unread | {reason: count / converted for reason, count in faults.items()}

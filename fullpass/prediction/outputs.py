@@ -1,0 +1,128 @@
+"""Writes predictions as CSV, JSON Lines or Parquet. The file appears only once it is whole."""
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from fullpass_common.errors import JobError
+from fullpass_common.files import storage
+from fullpass_common.files.locks import sole_writer
+from transforms.ops.spelling import NUMBER
+
+
+@contextlib.contextmanager
+def open_output(path: str, heads: dict[str, Any]) -> Iterator[Callable[[pa.RecordBatch], None]]:
+    """A function that appends a batch. `heads` are the manifest's, whose classes name a CSV's columns."""
+    writer = writer_for(path)
+    storage.make_folder(os.path.dirname(path))
+    with storage.create(path) as file, contextlib.closing(writer(file, heads)) as writing:
+        yield writing.write
+
+
+@contextlib.contextmanager
+def working_folder(output: str) -> Iterator[str]:
+    """Beside the output and named after it, so that the same command clears what a killed one has left."""
+    parent, name = os.path.split(output)
+    folder = f"{parent}/.fullpass-{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}"
+    with sole_writer(folder, shown=output):
+        try:
+            storage.remove_partial(folder)
+            yield storage.make_folder(storage.partial_in(folder))
+        finally:
+            storage.remove_partial(folder)
+            storage.remove_if_empty(folder)
+
+
+def writer_for(path: str) -> type["_Writer"]:
+    writers = {".csv": _CsvWriter, ".jsonl": _JsonlWriter, ".parquet": _ParquetWriter}
+    extension = os.path.splitext(path)[1].lower()
+    if extension not in writers:
+        raise JobError(f"--output {storage.shown(path)}: end its name with one of {', '.join(writers)}.")
+    return writers[extension]
+
+
+class _Writer:
+    def __init__(self, file: IO[bytes], heads: dict[str, Any]) -> None:
+        self.file, self.heads = file, heads
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        pass
+
+
+class _CsvWriter(_Writer):
+    has_header = False
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        names, columns = [], []
+        for name, column in zip(batch.column_names, batch.columns, strict=True):
+            if pa.types.is_fixed_size_list(column.type):
+                classes = self.heads.get(name.removesuffix("_probabilities"), {}).get("classes")
+                names += [f"{name}_{part}" for part in classes or range(column.type.list_size)]
+                columns += [pc.list_element(column, index) for index in range(column.type.list_size)]
+            else:
+                names.append(name)
+                columns.append(_as_json(column) if pa.types.is_nested(column.type) else column)
+        safe = pa.record_batch([_inert(column) for column in columns], names=_inert(pa.array(names)).to_pylist())
+        pyarrow.csv.write_csv(safe, self.file, pyarrow.csv.WriteOptions(include_header=not self.has_header))
+        self.has_header = True
+
+
+class _JsonlWriter(_Writer):
+    def write(self, batch: pa.RecordBatch) -> None:
+        columns = [_for_json(column).to_pylist() for column in batch.columns]
+        rows = (dict(zip(batch.column_names, values, strict=True)) for values in zip(*columns, strict=True))
+        self.file.write("".join(json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in rows).encode())
+
+
+class _ParquetWriter(_Writer):
+    parquet: Any = None
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        # Readers of Parquet fail on a fixed-size list that is null.
+        fields = [
+            f.with_type(pa.list_(f.type.value_type)) if pa.types.is_fixed_size_list(f.type) else f for f in batch.schema
+        ]
+        self.parquet = self.parquet or pq.ParquetWriter(self.file, pa.schema(fields))
+        self.parquet.write_batch(batch.cast(self.parquet.schema))
+
+    def close(self) -> None:
+        if self.parquet:
+            self.parquet.close()
+
+
+def _inert(column: pa.Array) -> pa.Array:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it. Numbers and bare signs stay."""
+    if not pa.types.is_string(column.type):
+        return column
+    runs = pc.and_not(
+        pc.match_substring_regex(column, r"^[=+\-@\t\r]"), pc.match_substring_regex(column, f"^(?:{NUMBER}|[+-]+)$")
+    )
+    return pc.if_else(runs, pc.binary_join_element_wise("'", column, ""), column)
+
+
+def _as_json(column: pa.Array) -> pa.Array:
+    return pa.array(
+        [None if value is None else json.dumps(value, default=str) for value in column.to_pylist()], pa.string()
+    )
+
+
+def _for_json(column: pa.Array) -> pa.Array:
+    """JSON has no NaN, and a float32 reads better with the digits that it has."""
+    if pa.types.is_fixed_size_list(column.type):
+        size = column.type.list_size
+        values = _for_json(column.values.slice(column.offset * size, len(column) * size))
+        return pa.FixedSizeListArray.from_arrays(values, size, mask=column.is_null())
+    if not pa.types.is_floating(column.type):
+        return column
+    return pc.if_else(pc.is_finite(column), column, None).cast(pa.string()).cast(pa.float64())

@@ -1,0 +1,60 @@
+"""What the report shows of the newest export."""
+
+import dataclasses
+from typing import Any
+
+from fullpass.reporting import concerns, model_plots
+from fullpass.reporting.drawing import Picture, styled
+from fullpass.reporting.model_plots import HEAD_PLOTS, HeadPlots
+from fullpass.results import Results
+from fullpass_common.files import storage
+from trainer.scoring.diagnosis import IMPORTANCE_BY, importances, outcomes
+from transforms.artifacts.exposure import Exposure
+from transforms.artifacts.signature_names import signature_names
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelPart:
+    concerns: list[concerns.Concern]
+    export: str
+    split: str
+    """The one that the plots and baselines are of."""
+    metrics: dict[str, dict[str, Any]]
+    training: dict[str, Any] | None
+    curves: list[Picture]
+    heads: dict[str, HeadPlots]
+
+    @classmethod
+    def of(cls, results: Results) -> "ModelPart":
+        prepared, training = results.prepared, results.training
+        model, split = results.model, list(prepared.manifest["splits"])[-1]
+        if training:
+            metrics = storage.read_json(f"{results.out}/model/metrics.json")
+        else:
+            from fullpass.evaluation import evaluate
+
+            metrics = {split: evaluate(results, split=split)["metrics"]}
+        weighed = importances(model, prepared, split) if len(prepared.job.features) > 1 else {}
+        heads = {}
+        with styled():
+            for name, found in outcomes(model, prepared, split).items():
+                head = prepared.job.heads[name]
+                if len(found.status):
+                    heads[name] = HEAD_PLOTS[head.type](head, prepared.stats(head), found)
+                    if any(harm > 0 for harm in weighed.get(name, {}).values()):
+                        heads[name].pictures.append(model_plots.importance(weighed[name], IMPORTANCE_BY[head.type]))
+            curves = _curves(training, model.heads) if training else []
+        export = results.export.folder.removeprefix(f"{results.out}/")
+        warnings = concerns.of_model(prepared, split, metrics[split], Exposure.of(results.export).seen)
+        return cls(warnings, export, split, metrics, training, curves, heads)
+
+
+def _curves(training: dict[str, Any], heads: list[str]) -> list[Picture]:
+    history, kept = training["history"], training["best_epochs"]
+    curves = {"loss": ("Total loss" if len(heads) > 1 else "Loss", max(kept.values()))}
+    curves |= {f"{key}_loss": (f"Loss of {name}", kept[name]) for name, key in signature_names(heads).items()}
+    return [
+        model_plots.learning_curve(history, key, epoch, title)
+        for key, (title, epoch) in curves.items()
+        if key in history
+    ]

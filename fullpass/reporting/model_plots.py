@@ -1,0 +1,190 @@
+"""How training went, and where a head is right and wrong."""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import PercentFormatter
+
+from fullpass.reporting.drawing import COLOURS, FAINT, MAIN, Picture, drawn, label, new_axes
+from trainer.scoring.diagnosis import Outcomes
+from transforms.column import UNSEEN, Stats
+from transforms.heads.base import LABELLED
+
+_SQUARE = 2.9
+_MATRIX_CLASSES = 12
+_LISTED_CONFUSIONS = 8
+_SHOWN_FEATURES = 12
+_POINTS = 4000
+_CALIBRATION_BINS = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class HeadPlots:
+    pictures: list[Picture]
+    confusions: list[tuple[str, str, int]] = dataclasses.field(default_factory=list)
+    """The commonest mistakes: the true class, the predicted one, and how often."""
+
+
+def learning_curve(history: dict[str, list[float | None]], key: str, best_epoch: int, title: str) -> Picture:
+    axes, shown = new_axes(2.4), []
+    for split, name in (("train", key), ("validation", f"val_{key}")):
+        if name in history:
+            shown.append(values := np.array(history[name], float))
+            epochs = np.arange(1, len(values) + 1)
+            axes.plot(epochs, values, color=COLOURS[split], label=split, marker="o" if len(values) < 12 else None, ms=3)
+    axes.axvline(best_epoch, color=FAINT, linestyle=":", linewidth=1, label="kept")
+    axes.set(xlabel="epoch", ylabel="loss")
+    axes.locator_params("x", integer=True, min_n_ticks=1)
+    axes.legend()
+    return drawn(axes, title)
+
+
+def importance(losses: dict[str, float], metric: str) -> Picture:
+    names = sorted(losses, key=lambda name: -losses[name])[:_SHOWN_FEATURES]
+    axes = new_axes(max(0.2 * len(names) + 0.6, 1.5), left=1.55)
+    axes.barh(range(len(names)), [max(losses[name], 0) for name in names], 0.7, color=MAIN)
+    axes.set_yticks(range(len(names)), list(map(label, names)))
+    axes.tick_params(axis="y", length=0)
+    axes.locator_params("x", nbins=3)
+    axes.set(xlim=(0, None), ylim=(len(names) - 0.5, -0.5), xlabel=f"harm to {metric} if shuffled")
+    return drawn(axes, "Features that matter" + (f", of {len(losses):,}" if len(losses) > len(names) else ""))
+
+
+def _binary(head: Any, stats: Stats, found: Outcomes) -> HeadPlots:
+    known = (found.status == LABELLED) & (found.label[:, 0] != 0.5)
+    positive, chance = found.label[known, 0] > 0.5, found.prediction[known, 0]
+    matrix = _confusion(positive.astype(int), (chance > 0.5).astype(int), stats["classes"], np.arange(2))
+    return HeadPlots([matrix, *_roc(positive, chance), _calibration(positive, chance, "predicted probability")])
+
+
+def _multilabel(head: Any, stats: Stats, found: Outcomes) -> HeadPlots:
+    true, guessed = found.label > 0.5, found.prediction > 0.5
+    involved = true.sum(axis=0) + guessed.sum(axis=0)
+    f1 = 2 * (true & guessed).sum(axis=0)[involved > 0] / involved[involved > 0]
+    step = true.size // 2**20 + 1
+    positive, chance = true[::step].ravel(), found.prediction[::step].ravel()
+    return HeadPlots(
+        [*_roc(positive, chance), _calibration(positive, chance, "predicted probability"), _by_class(f1, "F1")]
+    )
+
+
+def _multiclass(head: Any, stats: Stats, found: Outcomes) -> HeadPlots:
+    names = [*stats["classes"], UNSEEN]
+    true = np.where(found.status == LABELLED, head.class_ids(found.label), stats["size"])
+    guessed = found.prediction.argmax(axis=1)
+    is_right = true == guessed
+    calibration = _calibration(is_right, found.prediction.max(axis=1), "probability of the class named")
+    if len(occurring := np.union1d(true, guessed)) <= _MATRIX_CLASSES:
+        return HeadPlots([_confusion(true, guessed, names, occurring), calibration])
+    mistakes = collections.Counter(
+        zip(true[~is_right].tolist(), guessed[~is_right].tolist(), strict=True)
+    ).most_common()
+    confused = list(dict.fromkeys(index for pair, _ in mistakes for index in pair))[:_MATRIX_CLASSES]
+    matrix = [_confusion(true, guessed, names, np.array(confused), len(occurring))] if confused else []
+    sizes = np.bincount(true)
+    recalls = _by_class(np.bincount(true, is_right)[sizes > 0] / sizes[sizes > 0], "recall")
+    listed = [(names[first], names[second], count) for (first, second), count in mistakes[:_LISTED_CONFUSIONS]]
+    return HeadPlots([*matrix, recalls, calibration], listed)
+
+
+def _regression(head: Any, stats: Stats, found: Outcomes) -> HeadPlots:
+    present = np.asarray(head.present(found.label))
+    true, guessed = (np.asarray(head.in_own_units(each, stats))[present] for each in (found.label, found.prediction))
+    true, guessed = true[np.isfinite(guessed)], guessed[np.isfinite(guessed)]
+    if not len(true):
+        return HeadPlots([])
+    axes, ends = new_axes(_SQUARE), _ends(np.concatenate([true, guessed]))
+    shown = np.random.default_rng(0).permutation(len(true))[:_POINTS]
+    size, alpha = (12, 0.7) if len(shown) < 300 else (5, 0.25)
+    axes.scatter(true[shown], guessed[shown], size, MAIN, alpha=alpha, linewidths=0, rasterized=True)
+    axes.plot(ends, ends, color=FAINT, linestyle="--", linewidth=1)
+    axes.set(xlim=ends, ylim=ends, xlabel="true", ylabel="predicted")
+
+    errors = new_axes(_SQUARE)
+    counts, edges = np.histogram(guessed - true, int(np.clip(len(true) ** 0.5, 8, 40)), _ends(guessed - true))
+    errors.stairs(counts, edges, fill=True, color=MAIN, alpha=0.6)
+    errors.axvline(0, color=FAINT, linestyle="--", linewidth=1)
+    errors.set(xlabel="predicted minus true", ylabel="labels")
+    return HeadPlots([drawn(axes, "Predicted against true"), drawn(errors, "Errors")])
+
+
+HEAD_PLOTS: dict[str, Callable[[Any, Stats, Outcomes], HeadPlots]] = {
+    "binary": _binary,
+    "multiclass": _multiclass,
+    "multilabel": _multilabel,
+    "regression": _regression,
+}
+
+
+def _ends(values: np.ndarray) -> tuple[float, float]:
+    """Without far outliers, which would squeeze all else into a corner."""
+    low, high = np.quantile(values, [0.005, 0.995])
+    span = (high - low) or max(abs(low), 1) * 1e-3
+    return max(values.min() - span / 30, low - span / 4), min(values.max() + span / 30, high + span / 4)
+
+
+def _confusion(
+    true: np.ndarray, guessed: np.ndarray, names: Sequence[str], shown: np.ndarray, of: int | None = None
+) -> Picture:
+    counts = np.array([np.bincount(guessed[true == row], minlength=len(names))[shown] for row in shown])
+    shares = counts / np.maximum(np.bincount(true, minlength=len(names))[shown], 1)[:, None]
+    labels = [label(names[index], 16) for index in shown]
+    longest = max(map(len, labels))
+    is_upright = longest * len(shown) <= 26
+    left, bottom = 0.4 + 0.062 * longest, 0.5 if is_upright else 0.4 + 0.048 * longest
+    axes = new_axes(bottom + min(3.5 - left, 2.3) + 0.1, left, bottom, 0.05)
+    axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white", linewidth=0.5)
+    size = min(9, 190 / len(shown) / max(len(f"{counts.max():,}") * 0.8, 2.2))
+    for (row, column), count in np.ndenumerate(counts):
+        colour = "white" if shares[row, column] > 0.55 else "#1d2733"
+        if count or len(shown) < 5:
+            axes.text(column + 0.5, row + 0.5, f"{count:,}", ha="center", va="center", color=colour, size=size)
+    indices = np.arange(len(shown)) + 0.5
+    slanted: dict[str, Any] = {} if is_upright else {"rotation": 50, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(indices, labels, size=7.5, **slanted)
+    axes.set_yticks(indices, labels, size=7.5)
+    axes.set(ylim=(len(shown), 0), xlabel="predicted", ylabel="true")
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    return drawn(axes, f"The {len(shown)} most confused of {of:,} classes" if of else "Confusion matrix")
+
+
+def _roc(positive: np.ndarray, chance: np.ndarray) -> list[Picture]:
+    if positive.all() or not positive.any():
+        return []
+    _, ranks = np.unique(-chance, return_inverse=True)
+    false, true = (np.cumsum([0, *np.bincount(ranks, side)]) / side.sum() for side in (~positive, positive))
+    corners = np.unique(np.searchsorted(false + true, np.linspace(0, 2, 400)).clip(max=len(true) - 1))
+    axes = _unit_square("false positive rate", "true positive rate")
+    axes.plot(false[corners], true[corners], color=MAIN)
+    return [drawn(axes, "ROC curve")]
+
+
+def _calibration(happened: np.ndarray, chance: np.ndarray, what: str) -> Picture:
+    """The area of a point follows its rows."""
+    bins = np.clip(np.nan_to_num(chance) * _CALIBRATION_BINS, 0, _CALIBRATION_BINS - 1).astype(int)
+    sizes = np.bincount(bins)
+    predicted, observed = (np.bincount(bins, each)[sizes > 0] / sizes[sizes > 0] for each in (chance, happened))
+    axes = _unit_square(what, "how often it was so")
+    axes.plot(predicted, observed, color=MAIN, linewidth=0.8, alpha=0.5)
+    axes.scatter(predicted, observed, 6 + 110 * sizes[sizes > 0] / sizes.max(initial=1), MAIN, clip_on=False)
+    return drawn(axes, "Calibration")
+
+
+def _by_class(scores: np.ndarray, name: str) -> Picture:
+    axes = new_axes(_SQUARE)
+    axes.hist(scores, 10, range=(0, 1), color=MAIN, alpha=0.6, rwidth=0.92)
+    axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
+    axes.locator_params("y", integer=True)
+    axes.set(xlabel=f"{name} of a class", ylabel="classes")
+    return drawn(axes, "How the classes fare")
+
+
+def _unit_square(across: str, up: str) -> Any:
+    axes = new_axes(_SQUARE)
+    axes.plot([0, 1], [0, 1], color=FAINT, linestyle="--", linewidth=1)
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), xlabel=across, ylabel=up)
+    return axes

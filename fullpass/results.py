@@ -1,0 +1,63 @@
+"""The data, the export and the training that belong to one folder."""
+
+import functools
+from typing import Any
+
+from fullpass_common.errors import JobError
+from fullpass_common.files import storage
+from trainer.exporting.exported import ExportedModel
+from transforms.artifacts.exports import Export, export_numbers
+from transforms.artifacts.prepared import Prepared, data_behind, manifest_path, read_versioned
+from transforms.artifacts.wrong_folders import is_export, run_around
+from transforms.heads import Head
+from transforms.job.job_file import load_job
+
+
+class Results:
+    """Of a run's folder, of a --job-dir, or of an export alone."""
+
+    def __init__(self, out: str) -> None:
+        self.out = storage.absolute(out)
+
+    @functools.cached_property
+    def prepared(self) -> Prepared:
+        return data_behind(self.out)
+
+    @functools.cached_property
+    def data_of_export(self) -> Prepared:
+        """An export that is given alone goes with the data of the run that it lies in."""
+        if not is_export(self.out):
+            return self.prepared
+        if run := run_around(self.out):
+            return data_behind(run)
+        name = storage.shown(self.out)
+        raise JobError(f"{name} is an export, which has no data. Give labelled rows: `fullpass evaluate {name} INPUT`.")
+
+    @functools.cached_property
+    def export(self) -> Export:
+        """The newest. Data that has none of its own goes with that of the run whose transform it has."""
+        is_data_alone = not export_numbers(self.out) and storage.exists(manifest_path(self.out))
+        earlier_run = is_data_alone and self.prepared.manifest["transform_from"]
+        return Export(earlier_run if earlier_run and export_numbers(earlier_run) else self.out)
+
+    @functools.cached_property
+    def model(self) -> ExportedModel:
+        return ExportedModel(self.export)
+
+    @property
+    def has_own_model(self) -> bool:
+        """Whether the folder's newest export was trained on the data as it is now."""
+        return bool(export_numbers(self.out)) and self.export.manifest["data_id"] == self.prepared.manifest["id"]
+
+    @functools.cached_property
+    def training(self) -> dict[str, Any] | None:
+        """What `train` has recorded, unless the export is of a model that the user has fitted."""
+        if not storage.exists(path := f"{self.out}/model/training.json"):
+            return None
+        training = read_versioned(path)
+        return training if self.export.folder == f"{self.out}/export/{training['export']}" else None
+
+    @functools.cached_property
+    def heads(self) -> dict[str, Head]:
+        """With the metrics that they were trained with."""
+        return load_job(f"{self.out}/model/job.yaml").heads if self.training else self.export.job.heads

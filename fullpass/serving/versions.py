@@ -1,0 +1,120 @@
+"""Keeps the newest export of a folder loaded."""
+
+import contextlib
+import ctypes
+import gc
+import threading
+import weakref
+from collections.abc import Iterator
+
+from fullpass.serving.model import Model
+from fullpass_common.errors import DataError, StoreError
+from fullpass_common.files import storage
+from fullpass_common.files.stores.base import FileState
+from fullpass_common.terminal.progress import log
+from fullpass_common.terminal.text import plain
+from transforms.artifacts.exports import NOTES_FOLDER, Export, export_numbers
+from transforms.artifacts.operations import MODEL_FILE
+
+_SECONDS_BETWEEN_LOOKS = 1
+_SECONDS_BETWEEN_LOOKS_AT_A_STORE = 10
+
+_Files = dict[str, FileState | None]
+
+
+class Versions:
+    """`current` is the newest export that can be loaded. A request keeps the one that it began with."""
+
+    current: Model
+
+    def __init__(self, out: str) -> None:
+        self._out = out
+        self._files: _Files = {}
+        self._damaged: dict[str, _Files] = {}
+        """Each is tried again when its files change, as they do while it is being copied."""
+        self._has_garbage = threading.Event()
+        *newer, oldest = self._folders() or [Export(out).folder]
+        if not any(map(self._take_up, newer)):
+            self._load(oldest, _files_of(oldest))
+
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[None]:
+        stop = threading.Event()
+        _collect_garbage()
+        threading.Thread(target=self._watch, args=[stop], daemon=True).start()
+        try:
+            yield
+        finally:
+            stop.set()
+            gc.unfreeze()
+
+    def refresh(self) -> None:
+        """Take up a new export, or the one before where the newest has been removed."""
+        for folder in self._folders():
+            is_current = folder == self.current.folder
+            if not (is_current and _files_of(folder) == self._files) and self._take_up(folder):
+                log.warning(plain(f"now serving {storage.shown(folder)}"))
+                self._has_garbage.set()
+                return
+            if is_current:
+                return
+
+    def _watch(self, stop: threading.Event) -> None:
+        pause = _SECONDS_BETWEEN_LOOKS_AT_A_STORE if storage.is_url(self._out) else _SECONDS_BETWEEN_LOOKS
+        is_unreachable = False
+        while not stop.wait(pause):
+            if self._has_garbage.is_set():
+                self._has_garbage.clear()
+                _collect_garbage()
+            try:
+                self.refresh()
+                is_unreachable = False
+            except (OSError, StoreError) as error:
+                if not is_unreachable:
+                    log.warning(plain(f"cannot look for a new export: {error}"))
+                is_unreachable = True
+
+    def _folders(self) -> list[str]:
+        """Newest first."""
+        numbered = [f"{self._out}/export/{number}" for number in reversed(export_numbers(self._out))]
+        return numbered or [self._out] * storage.exists(f"{self._out}/{MODEL_FILE}")
+
+    def _take_up(self, folder: str) -> bool:
+        if (files := _files_of(folder)) == self._damaged.get(folder):
+            return False
+        try:
+            self._load(folder, files)
+        except DataError as error:
+            if folder not in self._damaged:
+                log.warning(plain(f"passing over an export: {error}"))
+            self._damaged[folder] = files
+            return False
+        self._damaged.pop(folder, None)
+        return True
+
+    def _load(self, folder: str, files: _Files) -> None:
+        cause, cure = f"{storage.shown(folder)} cannot be loaded", "Copy it again, or run `fullpass train` again"
+        if not storage.exists(f"{folder}/{NOTES_FOLDER}/export.json"):
+            raise DataError(f"{cause}: it has no {NOTES_FOLDER}/export.json. {cure}.")
+        try:
+            self.current, self._files = Model(folder), files
+        except (DataError, StoreError):
+            raise
+        except Exception as error:  # of many kinds, depending on which of its files is damaged
+            raise DataError(f"{cause}: {type(error).__name__}: {str(error)[:300].rstrip('.')}. {cure}.") from error
+        weakref.finalize(self.current, self._has_garbage.set)
+
+
+def _files_of(folder: str) -> _Files:
+    if storage.is_url(folder):
+        return dict(storage.objects_at(f"{folder}/"))
+    return {name: storage.state_if_any(f"{folder}/{name}") for name in storage.files_below(folder)}
+
+
+def _collect_garbage() -> None:
+    """A loaded export is full of cycles. What stays is frozen, or each full collection would pause all requests."""
+    gc.unfreeze()
+    gc.collect()
+    gc.freeze()
+    with contextlib.suppress(AttributeError):  # glibc keeps what is freed unless it is told otherwise
+        ctypes.CDLL(None).malloc_trim(0)

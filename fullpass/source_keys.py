@@ -1,0 +1,66 @@
+"""`--source KEY=VALUE`, which says how files are written where no job file does."""
+
+import argparse
+import contextlib
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import yaml
+
+from fullpass_common.errors import DataError, JobError, quoted
+from transforms.job.definition import Job
+from transforms.job.sections import Source
+
+OF_NEW_FILES = (
+    *("format", "columns", "delimiter", "decimal", "date_order", "encoding", "skip", "comment", "sheet"),
+    *("example", "pattern", "dtype", "width", "header_bytes"),
+)
+"""The keys that are no part of the transform."""
+OF_A_NEW_JOB = (*OF_NEW_FILES, "missing", "max_rejected")
+
+
+def add_source_flag(parser: argparse.ArgumentParser) -> None:
+    explanation = "state how INPUT is written, as in encoding=gbk, sheet=Sales or columns=a,b,c; may be repeated"
+    parser.add_argument("--source", action="append", default=[], metavar="KEY=VALUE", help=explanation)
+
+
+def source_keys(flags: list[str], allowed: Collection[str]) -> dict[str, Any]:
+    """An empty value is None, which takes back what the job states."""
+    return dict(_source_key(flag, allowed) for flag in flags)
+
+
+def keys_of_new_files(flags: list[str]) -> dict[str, Any]:
+    """Checked as part of a job, so that a fault is worded as in a job file."""
+    stated = source_keys(flags, OF_NEW_FILES)
+    source = Job(source=stated | {"path": "INPUT"}, features={"any": "number"}).source
+    return {key: getattr(source, key) for key in stated}
+
+
+def _source_key(flag: str, allowed: Collection[str]) -> tuple[str, Any]:
+    key, equals, text = flag.partition("=")
+    if not equals or key in Source.model_fields.keys() - set(allowed):  # the job names the nearest to an unknown one
+        cure = "give a key that says how files are written, as in encoding=gbk"
+        raise JobError(f"--source {quoted(flag)}: {cure}.\nThe keys are: {', '.join(allowed)}.")
+    if not text and key in OF_NEW_FILES:
+        return key, None
+    if key in ("skip", "width", "header_bytes", "max_rejected") and re.fullmatch(r"[0-9]*\.?[0-9]+", text):
+        return key, float(text) if "." in text else int(text)
+    if key not in ("columns", "missing"):
+        return key, text
+    try:
+        return key, yaml.load(text if text.startswith("[") else f"[{text}]", yaml.BaseLoader)
+    except yaml.YAMLError:
+        return key, text.split(",")
+
+
+@contextlib.contextmanager
+def cures_as_flags(command: str, keys: Collection[str]) -> Iterator[None]:
+    """The readers' cures speak of a job file, which is not where this command takes these keys from."""
+    try:
+        yield
+    except (DataError, JobError) as error:
+        named = re.search(r"(?:`|source\.)(\w+)", str(error))
+        if named and named[1] in keys:
+            raise type(error)(f"{error}\nTo {command}, say it as --source {named[1]}=VALUE.") from None
+        raise

@@ -1,0 +1,46 @@
+"""The lines of Python that feed prepared data to a Keras model of one's own, for the first head."""
+
+from fullpass_common.files import storage
+from transforms.artifacts.prepared import Prepared
+
+_MOST_STACKED_IDS = 10_000
+
+
+def starter_program(prepared: Prepared) -> str:
+    job, out = prepared.job, storage.shown(prepared.out)
+    if not job.heads:
+        return f"import trainer\n\nfor inputs, _, _ in trainer.load_dataset({out!r}).take(1):\n    print(inputs)"
+    name, head = next(iter(job.heads.items()))
+    loss = "categorical_crossentropy" if getattr(head, "encoding", None) == "one_hot" else head.losses[0]
+    inputs, layers = _inputs_and_layers(prepared)
+    layers += [f"GRU(64, return_sequences={head.is_per_step})"] if job.window else []
+    layers += [f"Dense({prepared.stats(head)['size']}, {head.activation!r})"]
+    return "\n".join(
+        [
+            "import keras",
+            "import trainer",
+            "",
+            f"form = dict({inputs}, labels={name!r})",
+            "model = keras.Sequential([",
+            *(f"    keras.layers.{layer}," for layer in layers),
+            "])",
+            f"model.compile('adam', {loss!r})",
+            f"model.fit(trainer.load_dataset({out!r}, 'train', **form), epochs=5, shuffle=False)",
+            f"trainer.export(model, {out!r}, **form)",
+        ]
+    )
+
+
+def _inputs_and_layers(prepared: Prepared) -> tuple[str, list[str]]:
+    """All features that fit into one matrix; or else the first alone."""
+    features, records = prepared.manifest["features"], prepared.manifest["records"]
+    varying = [name for name in features if None in records[name]["shape"]]
+    stacked = [name for name in features if name not in varying and features[name].get("size", 0) <= _MOST_STACKED_IDS]
+    if stacked:
+        return "stack=True" if stacked == list(features) else f"inputs={stacked!r}, stack=True", ["Dense(64, 'relu')"]
+    name, stats = next(iter(features.items()))
+    if "size" in stats:
+        layers = [f"Embedding({stats['size']}, 64)"]
+    else:
+        layers = [f"Reshape((-1, {stats['shape'][-1] or 1}))", "Dense(64, 'relu')"]
+    return f"inputs={name!r}", layers + ["GlobalAveragePooling1D()"] * (name in varying)

@@ -1,0 +1,83 @@
+"""What the commands print at their end."""
+
+from typing import Any
+
+from etl.read.reason_lines import reason_lines
+from fullpass.job_init.draft import counted
+from fullpass_common.errors import listed, quoted
+from fullpass_common.files import storage
+from fullpass_common.terminal.text import metric, plain, table
+from transforms.artifacts.exposure import caveat
+from transforms.artifacts.prepared import Manifest
+from transforms.job.sections import SPLITS
+from transforms.ops.spelling import as_text
+
+
+def preparation_summary(manifest: Manifest, out: str, is_reused: bool) -> str:
+    rows, data = manifest["rows"], f"{storage.shown(out)}/data"
+    splits = ", ".join(f"{split['examples']:,} {name}" for name, split in manifest["splits"].items())
+    made = counted(rows["kept"], "row")
+    if "unwindowed" in rows:
+        made = f"{counted(sum(split['examples'] for split in manifest['splits'].values()), 'window')} from {made}"
+    lines = [f"{'Reused' if is_reused else 'Prepared'} {made} in {data}: {splits}."]
+    if rows.get("unwindowed"):
+        lines.append(f"No window has {rows['unwindowed']:,} of the rows among its inputs.")
+    if (borders := manifest.get("borders")) and borders["from"]:
+        starts = ", ".join(f"{split} from {as_text(value)}" for split, value in borders["from"].items())
+        lines.append(f"Split by {quoted(borders['field'])}: {starts}.")
+    if manifest["detected"]:
+        lines.append("Detected " + ", ".join(_detected(*item) for item in manifest["detected"].items()) + ".")
+    if files := manifest["rejected_files"]:
+        where = files[0] if len(files) == 1 else f"{manifest['id']}/rejected-*.jsonl"
+        lines.append(f"Rejected {rows['rejected']:,} of {rows['read']:,} rows, listed in {data}/{where}:")
+        lines += reason_lines(manifest["rejected_reasons"])
+    if not is_reused and (known := manifest["analyzed_files"]["known"]):
+        new = manifest["analyzed_files"]["new"]
+        lines.append(f"Analyzed only the {new:,} new file{'s' * (new > 1)}, and kept what was known of {known:,}.")
+    if manifest["transform_from"]:
+        lines.append(f"The transform is that of {storage.shown(manifest['transform_from'])}, unchanged.")
+    return "\n".join(map(plain, lines))
+
+
+def evaluation_summary(found: dict[str, Any]) -> str:
+    data = {"all": "all splits"} | {split: f"the {split} split" for split in SPLITS}
+    scored = data.get(found["data"], found["data"])
+    lines = [f"Scored {counted(found['examples'], 'example')} of {scored}."]
+    if found["seen"] != 0 and found["data"] != "train":
+        lines.append(f"Caution: {caveat(scored, found['seen'])}.")
+    if rejected := found["rejected"]:
+        lines += [f"Left out {rejected:,} row{'s' * (rejected > 1)} that cannot be read:"]
+        lines += reason_lines(found["rejected_reasons"])
+    rows = [["head", "metric", "model", "baseline"]]
+    for head, scores in found["metrics"].items():
+        for index, (name, baseline) in enumerate(scores["baseline"].items()):
+            rows.append(["" if index else plain(head), plain(name), metric(scores[name]), metric(baseline)])
+    parts = ["\n".join([*map(plain, lines), table(rows, left=2)])]
+    for head, scores in found["metrics"].items() if "slices" in found else ():
+        names = list(scores["baseline"])
+        rows = [[plain(found["by"]), "labelled", *map(plain, names), f"baseline {names[0]}"]]
+        for each in found["slices"]:
+            own = each["metrics"][head]
+            values = [*(own[name] for name in names), own["baseline"][names[0]]]
+            rows.append([plain(each["value"])[:60], f"{own['labelled']:,}", *map(metric, values)])
+        parts.append(f"{plain(head)}, by slice:\n{table(rows, left=1)}")
+    return "\n\n".join(parts)
+
+
+def drift_summary(found: dict[str, Any]) -> str:
+    features = found["features"]
+    drifted = {name: entry for name, entry in features.items() if entry["drifted"]}
+    rows = counted(found["rows"], "row")
+    rows += f", of which {found['rejected']:,} cannot be read" if found["rejected"] else ""
+    if not found["drifted"]:
+        return f"No drift in {len(features):,} feature{'s' * (len(features) > 1)}, over {rows}."
+    lines = [f"Drift in {len(drifted):,} of {len(features):,} features, over {rows}:"]
+    lines += [f"  {name}: {finding['message']}" for name, entry in drifted.items() for finding in entry["findings"]]
+    return "\n".join(map(plain, [*lines, *(f"  {finding['message']}" for finding in found["findings"])]))
+
+
+def _detected(key: str, values: list[object]) -> str:
+    if key.startswith("day_first:"):
+        orders = " and ".join("day first" if value else "month first" for value in values)
+        return f"{orders} in {quoted(key.removeprefix('day_first:'))}"
+    return f"{key} {listed(values)}"

@@ -1,0 +1,129 @@
+"""How every command behaves on a terminal: its common flags, its errors and exit codes, and its quiet."""
+
+import argparse
+import contextlib
+import gc
+import io
+import logging
+import os
+import select
+import sys
+import tempfile
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+from typing import NoReturn
+
+from fullpass_common.errors import FullpassError, JobError
+from fullpass_common.files.temporary import remove_own_folder, use_own_folder
+from fullpass_common.terminal.interruptions import terminated_as_interrupted
+from fullpass_common.terminal.progress import log
+from fullpass_common.terminal.text import plain
+
+DRIFTED, INTERRUPTED = 3, 130
+
+
+def add_common_flags(parser: argparse.ArgumentParser, job: bool = True) -> None:
+    if job:
+        explanation = "override a key of the job, as in train.epochs=3; may be repeated"
+        parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=explanation)
+    parser.add_argument("--verbose", "-v", action="store_true", help="show TensorFlow's and Beam's logs")
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def run_command(command: Callable[[argparse.Namespace], int | None], arguments: argparse.Namespace) -> int:
+    """Returns the exit code: 1 for a failure in the data or the run, 2 for a wrong command or job."""
+    try:
+        with terminated_as_interrupted(), _verbose() if arguments.verbose else quiet():
+            return command(arguments) or 0
+    except (FullpassError, OSError) as error:
+        if isinstance(error, BrokenPipeError) and _has_no_reader():
+            return 1
+        if arguments.verbose:
+            traceback.print_exc()
+        print("error:", "\n".join(map(plain, str(error).expandtabs(4).splitlines())), file=sys.stderr)
+        return 2 if isinstance(error, JobError) else 1
+    except KeyboardInterrupt:
+        print("Interrupted. The earlier result, if any, is whole. The same command finishes the work.", file=sys.stderr)
+        return INTERRUPTED
+    except Exception:
+        traceback.print_exc()
+        return 1
+
+
+def _has_no_reader() -> bool:
+    """Whether standard output is a pipe to a command like `head`, which has all that it wants."""
+    (watch := select.poll()).register(1, select.POLLERR)
+    return bool(watch.poll(0))
+
+
+def run_process(main: Callable[[list[str]], int]) -> NoReturn:
+    """Run a command as the whole process."""
+    # Imports and tracing make millions of objects that stay, and each full collection walks them all.
+    gc.set_threshold(2000, 20, 100)
+    # A worker that returns from Arrow or NumPy would otherwise wait 5 ms for a thread that runs Python.
+    sys.setswitchinterval(0.0005)
+    # The user may have chosen another for other work, and an export needs this one.
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    try:
+        use_own_folder()
+        code = main(sys.argv[1:])
+    except KeyboardInterrupt:
+        code = INTERRUPTED
+    except SystemExit:
+        remove_own_folder()
+        raise
+    leave(code)
+
+
+def leave(code: int) -> NoReturn:
+    """End the process now, since taking TensorFlow down takes seconds."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    remove_own_folder()
+    os._exit(code)
+
+
+@contextlib.contextmanager
+def _verbose() -> Iterator[None]:
+    logging.basicConfig(level=logging.INFO)
+    log.setLevel(logging.DEBUG)
+    yield
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """TensorFlow writes to descriptor 2 before it reads any setting, so that goes to a file and `sys.stderr` on."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    root, own = logging.getLogger(), logging.StreamHandler()
+    own.setFormatter(logging.Formatter("note: %(message)s"))
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        noise = stack.enter_context(tempfile.TemporaryFile())
+        kept = os.dup(2)
+        stack.callback(os.close, kept)
+        if sys.stderr is sys.__stderr__:
+            terminal = open(kept, "w", 1, None, "backslashreplace", closefd=False)  # noqa: SIM115
+            stack.enter_context(contextlib.redirect_stderr(stack.enter_context(terminal)))
+        own.setStream(sys.stderr)
+        os.dup2(noise.fileno(), 2)
+        stack.callback(os.dup2, kept, 2)
+        for logger, handler in ((root, logging.NullHandler()), (log, own)):
+            logger.addHandler(handler)
+            stack.callback(logger.removeHandler, handler)
+        for name in ("tensorflow", "absl"):
+            logging.getLogger(name).addFilter(_never)
+            stack.callback(logging.getLogger(name).removeFilter, _never)
+        yield
+
+
+def _never(record: logging.LogRecord) -> bool:
+    return False

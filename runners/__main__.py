@@ -1,3 +1,0 @@
-from runners.cli import main
-
-main()

@@ -1,0 +1,1 @@
+"""Runs pipelines on Google Cloud Dataflow."""

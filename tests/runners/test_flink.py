@@ -1,0 +1,214 @@
+import contextlib
+import glob
+import shutil
+import threading
+import time
+from types import SimpleNamespace
+
+import grpc
+import pandas as pd
+import psutil
+import pytest
+from apache_beam.options.pipeline_options import PipelineOptions
+
+import etl
+import transforms
+from benchmarks.flink import tasks_by_manager
+from fullpass import cli
+from fullpass.prediction.predicting import predict_file
+from fullpass_common.errors import RunnerError
+from fullpass_common.files import storage
+from runners.beam_options import beam_options
+from runners.choice import open_engine
+from runners.flink.rest_api import FlinkApi
+from runners.flink.servers import free_port
+from runners.flink_cluster import flink_cluster
+from runners.scratch import Scratch
+from tests import runner_jobs
+from tests.support import Run, assert_same_data, cut_small, write
+from transforms import DataError
+
+large = pytest.mark.large
+
+
+@pytest.fixture
+def cluster(request):
+    if not (shutil.which("java") and shutil.which("mvn")):
+        pytest.skip("Flink needs Java and Maven")
+    with flink_cluster(task_managers=getattr(request, "param", 2)) as started:
+        yield started
+        running = [child for server in started.task_managers for child in with_children(server)]
+    assert not [process for process in psutil.wait_procs(running, 5)[1] if process.status() != "zombie"]
+
+
+def with_children(server):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return [process := psutil.Process(server.process.pid), *process.children(recursive=True)]
+    return []
+
+
+def on(cluster):
+    return PipelineOptions(["--runner=FlinkRunner", f"--flink_master={cluster.master}"])
+
+
+def jobs_on(cluster):
+    jobs = sorted(FlinkApi(cluster.master).get("jobs/overview")["jobs"], key=lambda job: job["start-time"])
+    return [(job["name"].split("-")[1], job["state"]) for job in jobs]
+
+
+@large
+@pytest.mark.parametrize("killed_in", ["read", "analyze", "write"])
+def test_a_table_is_prepared_as_locally_though_a_task_manager_is_killed(cluster, tmp_path, monkeypatch, killed_in):
+    cut_small(monkeypatch, 2000)
+    monkeypatch.setattr("etl.staging.shuffling._WRITER_BYTES", 1)
+    job = transforms.load_job(runner_jobs.table(tmp_path, rows=20_000), ["output.shards=16"])
+    expected = Run(tmp_path / "local", etl.prepare(job, tmp_path / "local"))
+    victim = cluster.task_managers[0]
+
+    def is_in_mid_task():
+        with contextlib.suppress(psutil.Error):
+            files = [
+                file.path for worker in psutil.Process(victim.process.pid).children() for file in worker.open_files()
+            ]
+            return any(path.startswith(str(tmp_path / "out")) for path in files)
+
+    def kill_in_mid_pass():
+        while not glob.glob(f"out/data/*/scratch/{killed_in}/*", root_dir=tmp_path):
+            time.sleep(0.02)
+        while not is_in_mid_task():
+            time.sleep(0.002)
+        victim.process.kill()
+
+    threading.Thread(target=kill_in_mid_pass, daemon=True).start()
+    found = Run(tmp_path / "out", etl.prepare(job, tmp_path / "out", on(cluster)))
+    attempts = [state for name, state in jobs_on(cluster) if name == killed_in]
+    assert attempts[0] != attempts[-1] == "FINISHED"
+    assert_same_data(found, expected)
+    assert found.manifest["rows"] == {"read": 20_000, "kept": 19_998, "rejected": 2}
+    ids = [number for split in found.manifest["splits"] for number in found.records(split)["id"]]
+    assert sorted(ids) == [number for number in range(20_000) if number not in (17, 19_995)]
+    assert not list(found.out.rglob(".*"))
+    if killed_in == "write":
+        api = FlinkApi(cluster.master)
+        (reading,) = (job["jid"] for job in api.get("jobs/overview")["jobs"] if "-read-" in job["name"])
+        first, second = tasks_by_manager(api, reading, "Read").values()
+        assert first == pytest.approx(second, abs=1)
+
+
+# Each task manager imports TensorFlow anew for each pass, so the case that CI runs has only one.
+@pytest.mark.parametrize(
+    ("make", "cluster"),
+    [(runner_jobs.table, 1), *(pytest.param(job, 2, marks=large) for job in (runner_jobs.windows, runner_jobs.images))],
+    indirect=["cluster"],
+)
+def test_jobs_give_the_same_data_as_locally(cluster, tmp_path, monkeypatch, make):
+    cut_small(monkeypatch, 8000)
+    job = transforms.load_job(make(tmp_path))
+    expected = Run(tmp_path / "local", etl.prepare(job, tmp_path / "local"))
+    assert_same_data(Run(tmp_path / "out", etl.prepare(job, tmp_path / "out", on(cluster))), expected)
+    assert {state for _, state in jobs_on(cluster)} == {"FINISHED"}
+
+
+@large
+@pytest.mark.parametrize("name", ["taxi-records", "bikes", "groceries"])
+def test_real_data_comes_out_the_same_as_locally(shared, cluster, tmp_path, name):
+    job = transforms.load_job(shared / f"jobs/{name}.yaml")
+    expected = Run(tmp_path / "local", etl.prepare(job, tmp_path / "local"))
+    assert_same_data(Run(tmp_path / "out", etl.prepare(job, tmp_path / "out", on(cluster))), expected)
+
+
+@large
+def test_workers_need_only_the_store_and_neither_the_users_folder_nor_the_same_temporary_one(s3, cluster, tmp_path):
+    job = transforms.load_job(runner_jobs.with_own_analyzers(tmp_path / "in"))
+    expected = Run(tmp_path / "local", etl.prepare(job, tmp_path / "local"))
+    storage.copy(str(tmp_path / "in/sales.csv"), f"{s3}/sales.csv")
+    job = transforms.load_job(tmp_path / "in/job.yaml", [f"source.path={s3}/sales.csv"])
+    job.preprocess.load()
+    shutil.rmtree(tmp_path / "in")
+    etl.prepare(job, f"{s3}/out", on(cluster))
+    assert_same_data(Run.fetched(f"{s3}/out", tmp_path / "copy"), expected)
+
+
+@large
+def test_predict_and_a_beam_source_run_there_and_a_workers_error_ends_the_run(
+    cluster, shop, shop_metrics, tmp_path, monkeypatch
+):
+    cut_small(monkeypatch, 40_000)
+    source, flags = str(shop.out.parent / "shop.csv"), ["--runner", "flink", "--flink_master", cluster.master]
+    predict_file(str(shop.out), source, str(tmp_path / "one.csv"), ["id"])
+    assert cli.run(["predict", str(shop.out), source, "--output", str(tmp_path / "p.csv"), "--keep", "id", *flags]) == 0
+    expected = pd.read_csv(tmp_path / "one.csv")
+    found = pd.concat(map(pd.read_csv, sorted(tmp_path.glob("p-*.csv"))), ignore_index=True)
+    pd.testing.assert_frame_equal(found[expected.columns], expected, atol=1e-4)
+
+    write(tmp_path / "lines.txt", "1\n" * 50 + "many\n" * 50)
+    read = f"return beam.io.ReadFromText('{tmp_path}/lines.txt') | beam.Map(lambda line: {{'x': line}})"
+    write(tmp_path / "read.py", f"import apache_beam as beam\ndef lines(): {read}")
+    job = transforms.Job(source={"format": "beam", "read": f"{tmp_path}/read.py:lines"}, features={"x": "number"})
+    with pytest.raises(DataError, match="50 of 100 rows cannot be read"):
+        etl.prepare(job, tmp_path / "out", on(cluster))
+
+    write(tmp_path / "a.csv", "x\n1\n")
+    write(tmp_path / "b.csv", "y\n1\n")
+    with pytest.raises(DataError, match=r"b\.csv has no column 'x'"):
+        etl.prepare(
+            transforms.Job(source={"path": tmp_path / "?.csv"}, features={"x": "number"}), tmp_path / "out", on(cluster)
+        )
+
+
+def test_a_cluster_that_is_not_there_and_missing_programs_are_named(tmp_path, monkeypatch, capfd):
+    command = ["prepare", str(runner_jobs.table(tmp_path)), "--out", str(tmp_path / "out"), "--runner", "flink"]
+    assert cli.run([*command, "--flink_master", f"127.0.0.1:{free_port()}"]) == 1
+    assert "nothing answers there. Check that the cluster runs" in capfd.readouterr().err
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(RunnerError, match=r"needs Java \(`java`\) and Maven \(`mvn`\)"), flink_cluster():
+        pass
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_job_server_that_is_not_there_is_named(tmp_path):
+    flags = [f"--job_endpoint=127.0.0.1:{free_port()}", "--job_server_timeout=1"]
+    engine = open_engine(beam_options("flink", 1, flags), str(tmp_path))
+    with pytest.raises(RunnerError, match=r"nothing answers there\. Check --job_endpoint"), engine as opened:
+        opened.run_tasks("work", [SimpleNamespace(key="0")], str)
+
+
+def test_a_job_is_cancelled_on_the_cluster_when_the_job_server_dies(tmp_path, monkeypatch):
+    class Orphan:
+        @property
+        def state(self):
+            raise grpc.RpcError
+
+    answers = {
+        "overview": {"flink-version": "1.20.3", "slots-total": 1, "slots-available": 1},
+        "taskmanagers": {"taskmanagers": []},
+        "jobs/overview": {"jobs": []},
+    }
+
+    def submit(pipeline, **_):
+        name = pipeline.options.get_all_options()["job_name"]
+        answers["jobs/overview"]["jobs"].append({"jid": "a1", "name": name, "state": "RUNNING"})
+        return Orphan()
+
+    asked = []
+    monkeypatch.setattr(FlinkApi, "_request", lambda _, *request: asked.append(request) or answers.get(request[1]))
+    monkeypatch.setattr("apache_beam.Pipeline.run", submit)
+    flags = [f"--flink_master=127.0.0.1:{free_port()}", f"--job_endpoint=127.0.0.1:{free_port()}"]
+    engine = open_engine(beam_options("flink", 1, flags), str(tmp_path))
+    with pytest.raises(RunnerError, match="job server"), engine as opened:
+        opened.run_tasks("work", [SimpleNamespace(key="0")], str)
+    assert asked[-1] == ("PATCH", "jobs/a1?mode=cancel")
+
+
+def test_workers_are_slots_however_the_runner_is_spelt():
+    for runner in ("flink", "apache_beam.runners.portability.flink_runner.FlinkRunner"):
+        assert beam_options(runner, 3, []).get_all_options()["parallelism"] == 3
+
+
+def test_a_worker_that_cannot_see_the_folder_or_has_other_versions_says_so(tmp_path):
+    with pytest.raises(RunnerError, match=r"cannot see .* a disk that all workers mount"):
+        Scratch(str(tmp_path)).guarded(int)
+    Scratch.start(str(tmp_path))
+    storage.write_json(path := f"{tmp_path}/versions.json", storage.read_json(path) | {"fullpass": "0.0.1"})
+    with pytest.raises(RunnerError, match=r"was submitted with 0\.0\.1"):
+        Scratch(str(tmp_path)).guarded(int)

@@ -1,0 +1,1 @@
+"""What runs store: prepared data, transform graphs and exports."""

@@ -1,0 +1,109 @@
+"""The ways to bring numbers to a common scale. All work in float64 and round to float32 last."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from transforms.column import Column, Stats
+from transforms.lazy import Tensor, tf
+from transforms.ops.cleaning import exact, fill_missing
+from transforms.statistics.summaries import Moments
+
+Scale = Literal["standard", "minmax", "log", "quantile", "none"]
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+_SMALLEST_SPREAD = np.finfo(np.float64).smallest_normal  # TensorFlow takes a smaller one for zero
+_QUANTILE_KNOTS = 1000
+
+
+def signed_log(values: np.ndarray) -> np.ndarray:
+    return np.sign(values) * np.log1p(np.abs(values))
+
+
+def log_moments(scale: Scale, matrix: np.ndarray) -> list[Moments]:
+    """What the log scale adds to a summary. The other scales add nothing."""
+    return [Moments.of(signed_log(np.asarray(matrix, np.float64)))] if scale == "log" else []
+
+
+def log_stats(logs: Sequence[Moments], shape: Sequence[int] = ()) -> Stats:
+    """From what `log_moments` gave."""
+    return {f"log_{key}": moments.describe(shape)[key] for moments in logs for key in ("mean", "std")}
+
+
+def affine_terms(scale: Scale, stats: Stats) -> tuple[Any, Any, Any]:
+    """The mean of the values that are scaled, what is subtracted from them, and what they are divided by."""
+    if scale == "log":
+        return stats["log_mean"], stats["log_mean"], stats["log_std"]
+    if scale == "minmax":
+        return stats["mean"], stats["min"], np.subtract(stats["max"], stats["min"])
+    if scale == "none":
+        return stats["mean"], 0.0, 1.0
+    return stats["mean"], stats["mean"], stats["std"]
+
+
+def scale_values(values: Tensor, scale: Scale, stats: Stats) -> Tensor:
+    """Float32 values in which a missing one has become the mean, and a constant column zero."""
+    if scale == "quantile":
+        ranks = _interpolate(fill_missing(values, 0), stats["knots"], stats["ranks"])
+        return tf.cast(tf.where(tf.math.is_finite(values), ranks, exact(0.5)), tf.float32)
+    if scale == "log":
+        values = tf.sign(values) * tf.math.log1p(tf.abs(values))
+    mean, offset, spread = affine_terms(scale, stats)
+    scaled = (fill_missing(values, mean) - exact(offset)) / exact(
+        np.where(np.greater_equal(spread, _SMALLEST_SPREAD), spread, np.inf)
+    )
+    return tf.cast(tf.clip_by_value(scaled, exact(-FLOAT32_MAX), exact(FLOAT32_MAX)), tf.float32)
+
+
+def unscale_values(scaled: Tensor, scale: Scale, stats: Stats) -> Tensor:
+    """Float64 values in the data's own units."""
+    scaled = tf.cast(scaled, tf.float64)
+    if scale == "quantile":
+        return _interpolate(scaled, stats["ranks"], stats["knots"])
+    _, offset, spread = affine_terms(scale, stats)
+    values = scaled * exact(spread) + exact(offset)
+    return tf.sign(values) * tf.math.expm1(tf.abs(values)) if scale == "log" else values
+
+
+def check_unscaled(column: Column, stats: Stats) -> list[str]:
+    """Refuse `scale: none` where float32 cannot hold the values, and warn where it blurs them."""
+    largest = np.maximum(np.abs(stats["min"]), np.abs(stats["max"]))
+    if largest.max() > FLOAT32_MAX:
+        cause = f"values reach {largest.max():g}, which float32 cannot hold"
+        raise column.unusable(cause, "Use `scale: standard` or `scale: log`")
+    steps, std = np.spacing(largest.astype(np.float32)), np.asarray(stats["std"])
+    if np.any((std > 0) & (steps > std / 100)):
+        return [f"with `scale: none`, float32 rounds its values to steps of {steps.max():g}; scale it to keep them"]
+    return []
+
+
+def rank_curve(ordered: np.ndarray) -> Stats:
+    """Knots through which a value maps to its rank between 0 and 1. Equal values share their middle rank."""
+    knots = np.unique(np.quantile(ordered, np.linspace(0, 1, _QUANTILE_KNOTS + 1), method="nearest"))
+    middle = (np.searchsorted(ordered, knots, "left") + np.searchsorted(ordered, knots, "right") - 1) / 2
+    ranks = middle / (len(ordered) - 1) if len(knots) > 1 else np.array([0.5])
+    return {"knots": knots.tolist(), "ranks": ranks.tolist()}
+
+
+def bucket_edges(ordered: np.ndarray, buckets: int) -> list[float]:
+    """Where each bucket but the first begins. A value that would fill several buckets gets one to itself."""
+    edges, repeats = np.unique(ordered[np.arange(1, buckets) * len(ordered) // buckets], return_counts=True)
+    after = np.searchsorted(ordered, edges[(repeats > 1) | (edges == ordered[0])], "right")
+    edges = np.union1d(edges, ordered[after[after < len(ordered)]])
+    return [float(edge) for edge in edges if edge > ordered[0]]
+
+
+def count_edges_below(values: Tensor, edges: Any) -> Tensor:
+    """For each value, how many of the edges it has reached."""
+    flat = tf.searchsorted(exact(edges), tf.reshape(values, [-1]), side="right", out_type=tf.int64)
+    return tf.ensure_shape(tf.reshape(flat, tf.shape(values)), values.shape)
+
+
+def _interpolate(values: Tensor, knots: list[float], heights: list[float]) -> Tensor:
+    if len(knots) == 1:
+        return tf.zeros_like(values) + exact(heights[0])
+    values = tf.clip_by_value(values, exact(knots[0]), exact(knots[-1]))
+    piece = tf.minimum(count_edges_below(values, knots), len(knots) - 1) - 1
+    share = (values - tf.gather(exact(knots), piece)) / tf.gather(exact(np.diff(knots)), piece)
+    return tf.gather(exact(heights), piece) + share * tf.gather(exact(np.diff(heights)), piece)

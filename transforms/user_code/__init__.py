@@ -1,0 +1,1 @@
+"""Loads the functions that a job names, and notices when they change."""
