@@ -1,5 +1,23 @@
 """From raw files to shuffled, normalized TFRecord shards, with Apache Beam and tf.Transform."""
 
-from etl.preparation import prepare
+from typing import TYPE_CHECKING
 
-__all__ = ["prepare"]
+from fullpass_common.lazy_names import lazy_names
+
+if TYPE_CHECKING:
+    from etl.preparation import prepare
+    from etl.stages.predict import Predict
+    from etl.stages.prepare import Prepare
+    from etl.stages.read_prepared import ReadPrepared
+    from etl.stages.read_source import ReadSource
+
+__all__ = ["Predict", "Prepare", "ReadPrepared", "ReadSource", "prepare"]
+
+__getattr__, __dir__ = lazy_names(
+    __name__,
+    Predict="stages.predict",
+    Prepare="stages.prepare",
+    ReadPrepared="stages.read_prepared",
+    ReadSource="stages.read_source",
+    prepare="preparation",
+)

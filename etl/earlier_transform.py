@@ -8,16 +8,19 @@ from etl.columns.names import MissingColumnError
 from etl.files.listing import InputFile
 from etl.formats.base import Request
 from etl.parsing.conventions import trained_conventions
+from etl.publishing import RunFolder
+from etl.read.job_fields import request_for
 from etl.read.reading import Reading, probe_allowing_absent
+from etl.write.manifest import Analysis
 from fullpass_common.errors import JobError
 from fullpass_common.files import storage
 from fullpass_common.terminal.progress import log
 from fullpass_common.terminal.text import plain
 from transforms.artifacts.prepared import Manifest, Prepared, Transform
-from transforms.column import Stats
 from transforms.fields import Field
 from transforms.job.changes import changes_to_transform
 from transforms.job.definition import Job
+from transforms.job.sections import Source
 
 
 def require_same_transform(job: Job, earlier: Prepared) -> None:
@@ -68,15 +71,21 @@ def _implied_by_0_1(field: Field, manifest: Manifest) -> dict[str, Any]:
 def probe_as_prepared(
     earlier: Transform, files: list[InputFile], request: Request, may_lack: Callable[[str], bool] = lambda _: False
 ) -> tuple[Reading, dict[str, MissingColumnError]]:
-    """The first look at new files, which are read by the conventions of the earlier data if they are of its kind."""
+    """Probes new files, which are read by the conventions of the earlier data if they are of its kind."""
     reading, absent = probe_allowing_absent(files, request, may_lack, trained_conventions(earlier.manifest))
     return dataclasses.replace(reading, derived=frozenset(earlier.manifest["derived"])), absent
 
 
-def copy_transform(earlier: Prepared, graph: str) -> dict[str, Stats]:
-    """Copy its graph into the folder `graph`, and return each column's statistics."""
-    storage.copy_folder(earlier.graph, graph)
+def reading_as_prepared(earlier: Prepared, job: Job, source: Source) -> Reading:
+    """For rows that are yet to come."""
+    request = request_for(job, source, fields_as_prepared(earlier))
+    return Reading(request, {}, frozenset(earlier.manifest["derived"]), trained=trained_conventions(earlier.manifest))
+
+
+def copy_transform(earlier: Prepared, run: RunFolder) -> Analysis:
+    """Its graph and its vocabularies go into the run's folder."""
+    storage.copy_folder(earlier.graph, run.graph)
     stats = {column.job_key: dict(earlier.stats(column)) for column in earlier.job.columns}
     for name, vocabulary in earlier.vocabularies.items():
         stats[earlier.job.features[name].job_key]["vocabulary"] = vocabulary
-    return stats
+    return Analysis.saved(earlier.job, stats, run, transform_id=earlier.transform_id, transform_from=earlier.out)

@@ -3,10 +3,13 @@
 import dataclasses
 from typing import Any
 
+from etl.publishing import RunFolder
 from etl.read.inputs import Inputs
+from etl.read.inventory import Staged
 from etl.read.reading import Reading
 from etl.reuse import changed_listed_file, settings_digest
 from etl.staging.files import StagedFile
+from etl.staging.splitting import Splitter
 from fullpass_common.errors import DataError
 from fullpass_common.files import storage
 from fullpass_common.files.checksums import Checksum, damage_to
@@ -16,21 +19,61 @@ from transforms.artifacts.prepared import FORMAT_VERSION, Prepared, current_id, 
 from transforms.job.definition import Job
 from transforms.statistics import summary_files
 
-_FOLDER = "summaries"
+_FOLDER, _ROWS = "summaries", "rows.json"
 
 
 @dataclasses.dataclass(frozen=True)
 class Increment:
     """What an earlier run has analyzed."""
 
-    summaries: str
-    paths: frozenset[str]
+    folder: str
+    files: int
     rows: int
     """Those that were kept from its training files, whichever split they fell in."""
 
 
 @dataclasses.dataclass(frozen=True)
-class Basis:
+class AnalysisPlan:
+    files: list[StagedFile]
+    """Those with training rows that no earlier summary has."""
+    splitter: Splitter
+    earlier: Increment | None
+    kept_in: str | None
+    """The folder that gets the summaries of all rows."""
+    source_files: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Summaries:
+    """Which summaries an analysis may start from, and whether it keeps its own."""
+
+    source_files: int = 0
+    earlier: Increment | None = None
+    folder: str | None = None
+    """For the record of what was analyzed, where files may be added later."""
+    can_be_added_to: bool = False
+
+    def known_paths(self) -> frozenset[str]:
+        return frozenset(read_versioned(f"{self.earlier.folder}/index.json")["files"] if self.earlier else ())
+
+    def plan(self, staged: Staged) -> AnalysisPlan:
+        """Only the staged rows show whether the earlier summaries still hold."""
+        earlier, rows = self.earlier, sum(file.rows for file in staged.training if file.path in staged.known)
+        if earlier and staged.spreads_repeats:
+            analyzing_all("rows repeat so often that their splits depend on their counts")
+            earlier = None
+        if earlier and rows != earlier.rows:
+            analyzing_all(f"the earlier ones now give {rows:,} rows, not {earlier.rows:,}")
+            earlier = None
+        if folder := None if staged.spreads_repeats else self.folder:
+            storage.write_json(f"{storage.make_folder(folder)}/{_ROWS}", sum(file.rows for file in staged.training))
+        files = [file for file in staged.training if not (earlier and file.path in staged.known)]
+        kept_in = folder if self.can_be_added_to else None
+        return AnalysisPlan(files, staged.splitter, earlier, kept_in, self.source_files)
+
+
+@dataclasses.dataclass(frozen=True)
+class SummaryCache:
     """All that the summaries of a run's training files depend on."""
 
     job: Job
@@ -56,26 +99,28 @@ class Basis:
             return "`preprocess` has an analyzer"
         return None if self._settings() else "the job holds a Python callable, which may have changed"
 
-    def summaries_folder(self, run: str) -> str | None:
-        """Where the analysis is to keep them, if a later run could add to them."""
-        return storage.make_folder(f"{run}/{_FOLDER}") if not self._obstacle() else None
+    def summaries_for(self, run: RunFolder, from_scratch: bool) -> Summaries:
+        earlier = None if from_scratch else self._increment_on(run.out)
+        folder = f"{run.path}/{_FOLDER}" if self.may_grow else None
+        return Summaries(len(self.inputs.files), earlier, folder, not self._obstacle())
 
-    def keep(self, run: str, staged: list[StagedFile]) -> None:
-        """Record it beside the summaries."""
-        folder = storage.make_folder(f"{run}/{_FOLDER}")
+    def complete(self, run: RunFolder) -> None:
+        """Once the analysis has kept its summaries, record beside them what they depend on."""
+        if not storage.exists(f"{(folder := f'{run.path}/{_FOLDER}')}/{_ROWS}"):
+            return
         storage.remove_partial(folder)
         names = storage.names_in(folder)
         sums = storage.for_each(lambda name: dataclasses.asdict(Checksum.of(f"{folder}/{name}")), names)
         record = {
             "format_version": FORMAT_VERSION,
             "settings": self._settings(),
-            "rows": sum(file.rows for file in staged if file.split == "train"),
+            "rows": storage.read_json(f"{folder}/{_ROWS}"),
             "files": self._files(),
             "checksums": dict(zip(names, sums, strict=True)),
         }
         storage.write_json(f"{folder}/index.json", record, None)
 
-    def increment_on(self, out: str) -> Increment | None:
+    def _increment_on(self, out: str) -> Increment | None:
         """Where files were added to the data in `out`, and that does not do, it says why."""
         if not self.may_grow or current_id(out) is None:
             return None
@@ -91,7 +136,7 @@ class Basis:
         if reason := self._obstacle() or self._outdated(earlier, folder, record, now):
             analyzing_all(reason)
             return None
-        return Increment(folder, frozenset(record["files"]), record["rows"])
+        return Increment(folder, len(record["files"]), record["rows"])
 
     def _outdated(self, earlier: Prepared, folder: str, record: dict[str, Any], now: dict[str, Any]) -> str | None:
         if record["settings"] != self._settings():

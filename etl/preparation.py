@@ -1,47 +1,33 @@
-"""`prepare`: the passes, in order."""
+"""`prepare`: reuses the data in a folder, or runs the pipeline as one Beam job and publishes its result."""
 
 import contextlib
 import dataclasses
 import functools
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from etl import earlier_transform, increments
+from etl import earlier_transform
 from etl.files.listing import InputFile
-from etl.formats.base import Request
-from etl.increments import Basis, Increment
-from etl.passes import Staged, shard_tasks, splitter_for, stage
+from etl.increments import Summaries, SummaryCache
+from etl.publishing import RunFolder, new_run
 from etl.read import in_memory
-from etl.read.derivation import probe_with_preprocess
-from etl.read.fetching import fetch_rows
-from etl.read.inputs import Inputs
-from etl.read.reading import Reading, probe_source
+from etl.read.inputs import Inputs, source_files
+from etl.read.job_fields import NOT_STATED, graph_fields, is_unstated, probe_for_job, request_for, stated_reading
+from etl.read.read_tasks import ReadPlan, for_a_graph, most_tasks
+from etl.read.reading import Reading
+from etl.read.spooling import as_source
 from etl.reuse import Origin, origin_of, reused, with_files_of_code
-from etl.staging.row_keys import POSITION, key_fields
-from etl.staging.splitting import Splitter
-from etl.write.examples import ExampleMaker
-from etl.write.manifest import Findings, Provenance, make_manifest
-from etl.write.publishing import new_run
-from etl.write.split_checks import refuse_copied_files
-from etl.write.writing import ShardWriter
-from fullpass_common.errors import DataError, JobError, quoted
+from fullpass_common.errors import DataError, FullpassError, JobError
 from fullpass_common.files import storage
 from fullpass_common.files.locks import no_writer
 from fullpass_common.terminal.interruptions import exhaustion_explained
-from fullpass_common.terminal.progress import progress_bar
-from runners.choice import check_submission, dry_run_folder, is_dry_run, open_engine
+from fullpass_common.terminal.progress import log
+from runners.launch import check_submission, dry_run_folder, is_dry_run, run_pipeline
 from transforms.artifacts.prepared import Manifest, Prepared
-from transforms.column import Stats
 from transforms.job.definition import Job
-from transforms.job.job_file import store_job
-from transforms.lazy import import_meanwhile
-from transforms.statistics.profiles import Profiler
-from transforms.statistics.row_samples import RowSample
+from transforms.job.sections import Source
 from transforms.user_code.modules import unload_if_outdated
-
-if TYPE_CHECKING:
-    from runners.base import Engine
 
 
 def prepare(
@@ -71,22 +57,23 @@ def prepare(
             if os.path.realpath(earlier_run.out) != os.path.realpath(out):
                 stack.enter_context(no_writer(f"{earlier_run.out}/data"))
         unload_if_outdated()
-        run = _Run(job, Inputs.of(job.source, out), options, limit, force, earlier_run)
+        request = _Request(job, Inputs.of(job.source, out), options, limit, force, earlier_run)
         if is_dry_run(options):
             with dry_run_folder() as folder:
-                run.write(folder, None)
+                request.write(folder, None)
             return {}
-        origin = origin_of(job, run.inputs, limit, earlier_run)
-        return (None if force else reused(job, out, origin)) or run.write(out, origin)
+        origin = origin_of(job, request.inputs, limit, earlier_run)
+        return (None if force else reused(job, out, origin)) or request.write(out, origin)
 
 
 def check_request(job: Job, out: str, options: Any) -> None:
     """Refuse what the runner cannot do, before any file or store is touched."""
+    job.require_source()
     check_submission(options, [("--out", out), *(("source.path", path) for path in job.source.all_paths())])
 
 
 @dataclasses.dataclass(frozen=True)
-class _Run:
+class _Request:
     job: Job
     inputs: Inputs
     options: Any
@@ -95,116 +82,98 @@ class _Run:
     earlier_run: Prepared | None
 
     def write(self, out: str, origin: Origin | None) -> Manifest:
-        with new_run(out) as (folder, publish):
-            store_job(self.job, folder)
-            scratch = storage.make_folder(f"{folder}/scratch")
-            with contextlib.ExitStack() as stack:
-                # Beam and then TensorFlow are imported only once the cheaper checks have passed.
-                engine = functools.cache(lambda: stack.enter_context(open_engine(self.options, scratch)))
-                manifest = make_manifest(self._passes(engine, out, folder), folder)
-            storage.remove_folder(scratch)
-            publish(manifest := with_files_of_code(manifest, self.job, folder) | {"origin": origin})
+        source = self.job.for_workers().source
+        with new_run(out, self.job) as (run, publish):
+            if source.read:
+                manifest = self._of_connector(run, source)
+            elif self.inputs.table is not None:
+                manifest = self._of_files(run, *in_memory.as_files(self.inputs.table, source, run.scratch))
+            else:
+                manifest = self._of_files(run, self.inputs.files, source)
+            publish(manifest := with_files_of_code(manifest, self.job, run.path) | {"origin": origin})
         return manifest
 
-    def _passes(self, engine: Callable[[], "Engine"], out: str, folder: str) -> Findings:
-        job, files = _source_files(self.job, self.inputs, f"{folder}/scratch", engine)
-        reading = _look_at_source(job, files, self.earlier_run)
-        in_memory.refuse_leaks(self.job.source, reading.request)
-        basis = Basis(job, self.inputs, reading, self.limit)
-        increment = None if self.force or self.earlier_run else basis.increment_on(out)
-        runner = engine()
-        # Reading sounds imports SciPy, as TensorFlow does, and two threads that do so at once can deadlock.
-        if all(field.form != "audio" for field in reading.fields.values()):
-            import_meanwhile("tensorflow")
-        staged = stage(job, files, reading, runner, folder, self.limit, increment.paths if increment else frozenset())
-        self.inputs.require_unchanged()
+    def _of_files(self, run: RunFolder, files: list[InputFile], source: Source) -> Manifest:
+        job, reading = self.job, self._probed(files, source)
+        in_memory.refuse_leaks(job.source, reading.request)
+        cache = SummaryCache(job, self.inputs, reading, self.limit)
+        summaries = Summaries() if self.earlier_run else cache.summaries_for(run, from_scratch=self.force)
+        list_again = functools.partial(source_files, job.source, run.out) if self.inputs.files else files.copy
+        plan = ReadPlan(reading, for_a_graph(files, list_again), bool(job.window), self.limit, summaries.known_paths)
+        # Beam and then TensorFlow are imported only now that the cheaper checks have passed.
+        from etl.stages.read import ReadFiles
 
-        if not any(report.rows_kept and report.staged[0].split == "train" for report in staged.reports):
-            raise DataError("source.path: the train files have no rows that can be used. Check them.")
-        splitter, graph = splitter_for(job, staged, runner), f"{folder}/transform_graph"
-        refuse_copied_files(staged, splitter)
-        if not self.earlier_run:
-            _require_training_values(job, staged, splitter)
-        tasks = shard_tasks(job, staged.files, splitter, runner)
+        tasks = None if job.window else max(most_tasks(files, reading), job.output.shards or 1)
+        manifest = self._run(
+            run, lambda pipeline: pipeline | "ReadSource" >> ReadFiles(plan), reading, summaries, tasks
+        )
+        cache.complete(run)
+        return manifest
+
+    def _of_connector(self, run: RunFolder, source: Source) -> Manifest:
+        """Where the job leaves open what the graph needs, the rows are spooled first, and prepared by a second job."""
+        from etl.stages.read import CONNECTOR, ReadRows, Spool, connector_of, spooled_in
+        from runners.following import cause_in
+
+        folder = storage.make_folder(f"{run.scratch}/rows")
+        try:
+            if self.earlier_run or not any(map(is_unstated, self.job.needed_fields().values())):
+                read = ReadRows(
+                    ReadPlan(reading := self._stated(source), list, bool(self.job.window), self.limit), folder
+                )
+                return self._run(run, lambda p: p | connector_of(source) | "ReadSource" >> read, reading, Summaries())
+            run_pipeline(self.options, "read", lambda pipeline: pipeline | connector_of(source) | Spool(source, folder))
+        except FullpassError as error:
+            if NOT_STATED not in str(error):
+                raise
+            log.warning(f"{str(error).partition(NOT_STATED)[0]}so the rows are prepared by a second job")
+        except Exception as error:
+            if f"[while running '{CONNECTOR}" not in str(error) and spooled_in(folder) is not None:
+                raise
+            cause = f"{type(error).__name__}: {cause_in(str(error))}"
+            raise DataError(f"source.read ({source.read}) failed: {cause}") from error
+        return self._of_files(run, *as_source(spooled_in(folder) or [], source, os.getcwd()))
+
+    def _probed(self, files: list[InputFile], source: Source) -> Reading:
         if self.earlier_run:
-            stats, provenance = (
-                earlier_transform.copy_transform(self.earlier_run, graph),
-                Provenance(earlier_run=self.earlier_run),
-            )
-        else:
-            increment = _if_still_valid(increment, staged)
-            stats = _analyze(basis, increment, staged, splitter, runner, folder)
-            provenance = Provenance(len(self.inputs.files), len(increment.paths) if increment else 0)
+            request = request_for(self.job, source, earlier_transform.fields_as_prepared(self.earlier_run))
+            return earlier_transform.probe_as_prepared(self.earlier_run, files, request)[0]
+        reading, lacking = probe_for_job(self.job, source, files)
+        if lacking:
+            raise lacking
+        return reading
 
-        maker, profiler = ExampleMaker(job, reading.fields, splitter, graph), Profiler.of(job, stats, reading.derived)
-        sample_limit = RowSample.limit_for(sum(file.rows for file in staged.files))
-        writer = ShardWriter(maker, profiler, folder, runner.scratch.folder, sample_limit)
-        with progress_bar("Writing", sum(len(block) for task in tasks for block in task.blocks), " parts"):
-            written = runner.run_tasks("write", tasks, writer.write)
-        if job.window:
-            from etl.analyze.analysis import describe_windows
+    def _stated(self, source: Source) -> Reading:
+        if self.earlier_run:
+            return earlier_transform.reading_as_prepared(self.earlier_run, self.job, source)
+        return stated_reading(self.job, source, {})
 
-            describe_windows(graph, maker.layout())
-        return Findings(job, reading, staged, splitter, stats, maker.layout(), written, profiler.axes, provenance)
+    def _run(
+        self,
+        run: RunFolder,
+        read: Callable[[Any], Any],
+        reading: Reading,
+        summaries: Summaries,
+        tasks: int | None = None,
+    ) -> Manifest:
+        from etl.pipeline import WriteRun
+        from runners.steps import incomplete, step
 
+        job, draft = self.job.for_workers(), f"{run.scratch}/manifest.json"
 
-def _source_files(
-    job: Job, inputs: Inputs, scratch: str, engine: Callable[[], "Engine"]
-) -> tuple[Job, list[InputFile]]:
-    """The job that the workers get, which holds neither data nor long lists of paths, and its files."""
-    if inputs.table is not None:
-        files = [in_memory.write_table(inputs.table, scratch)]
-        source = job.source.model_copy(update={"data": None, "format": "arrow"})
-    elif job.source.read:
-        files, source = fetch_rows(job.source, engine())
-    else:
-        files, source = inputs.files, job.source.without_lists()
-    return job.model_copy(update={"source": source}), files
+        def build(pipeline: Any) -> None:
+            run.clear()
+            if self.earlier_run:
+                analysis = earlier_transform.copy_transform(self.earlier_run, run)
+                analyze = step(lambda _: analysis)
+            else:
+                from etl.stages.analyze import Analyze
 
+                analyze = Analyze(job, graph_fields(reading), run, summaries)
+            manifest = read(pipeline) | "Prepare" >> WriteRun(job, run, analyze)
+            manifest | "SaveManifest" >> step(lambda content: storage.write_json(draft, content))
 
-def _look_at_source(job: Job, files: list[InputFile], earlier_run: Prepared | None) -> Reading:
-    needed = job.needed_fields()
-    fields = earlier_transform.fields_as_prepared(earlier_run) if earlier_run else needed
-    wanted = fields | key_fields(job, needed)
-    request = Request(job.source, wanted, answers=job.answer_fields(), compact=job.preprocess is None)
-    if earlier_run:
-        return earlier_transform.probe_as_prepared(earlier_run, files, request)[0]
-    return probe_with_preprocess(job, files, request) if job.preprocess else probe_source(files, request)
-
-
-def _require_training_values(job: Job, staged: Staged, splitter: Splitter) -> None:
-    filled = {name for report in staged.reports for name in report.filled_fields}
-    for column in job.columns if job.preprocess is None else ():
-        if column.default is None and "" not in column.replace:
-            column.require_values(len(filled.intersection(column.sources)))
-    if all(file.splits(file.load(columns=[POSITION]), splitter).all() for file in staged.training):
-        groups = f", and more values of {quoted(job.split.by)}" if job.split.by else ""
-        cause = f"none of the {sum(file.rows for file in staged.training):,} rows falls in the train split"
-        raise DataError(f"split: {cause}. It needs more rows{groups}, or a larger share.")
-
-
-def _if_still_valid(increment: Increment | None, staged: Staged) -> Increment | None:
-    if increment and staged.spreads_repeats:
-        increments.analyzing_all("rows repeat so often that their splits depend on their counts")
-        return None
-    rows = sum(file.rows for file in staged.training if file.path in staged.known)
-    if increment and rows != increment.rows:
-        increments.analyzing_all(f"the earlier ones now give {rows:,} rows, not {increment.rows:,}")
-        return None
-    return increment
-
-
-def _analyze(
-    basis: Basis, increment: Increment | None, staged: Staged, splitter: Splitter, engine: "Engine", folder: str
-) -> dict[str, Stats]:
-    from etl.analyze.analysis import SummaryFolders, analyze
-
-    may_grow = basis.may_grow and not staged.spreads_repeats
-    folders = SummaryFolders(
-        increment.summaries if increment else None, basis.summaries_folder(folder) if may_grow else None
-    )
-    files = [file for file in staged.training if not (increment and file.path in staged.known)]
-    stats = analyze(basis.job, basis.reading.fields, files, splitter, engine, f"{folder}/transform_graph", folders)
-    if may_grow:
-        basis.keep(folder, staged.files)
-    return stats
+        run_pipeline(self.options, "prepare", build, tasks)
+        if not storage.exists(draft):
+            raise incomplete(0, 1, "manifests")
+        return storage.read_json(draft)

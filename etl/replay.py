@@ -7,20 +7,27 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import apache_beam as beam
 import numpy as np
 
 from etl.earlier_transform import fields_as_prepared, probe_as_prepared
 from etl.files.listing import InputFile
 from etl.formats.base import Request
-from etl.passes import shard_tasks, splitter_for, stage
+from etl.publishing import RunFolder
+from etl.read.inventory import Staged
 from etl.read.ledger import Rejections
+from etl.read.read_tasks import ReadPlan, most_tasks
 from etl.slices import Slicer
+from etl.stages.read import ReadFiles
+from etl.stages.shuffle import Shuffle
+from etl.stages.sort import Sort
+from etl.stages.split import Split
+from etl.stages.stage import Stage
 from etl.staging.files import StagedFile
 from etl.staging.row_keys import CONTENT, SLICE, key_fields
 from etl.staging.shuffling import ShardTask
 from etl.write.examples import ExampleMaker, Transformed, at_a_time
-from fullpass_common.files import storage
-from runners.choice import open_engine
+from runners.local import computed_here
 from transforms.artifacts.prepared import Transform
 from transforms.fields import Field
 from transforms.job.definition import Job
@@ -72,15 +79,24 @@ def replayed(
     doubtful = absent.keys() | (reading.derived if absent else ())
     unlabelled = [name for name, head in job.heads.items() if doubtful.intersection(head.sources)]
     with tempfile.TemporaryDirectory(prefix="fullpass-") as folder:
-        with open_engine(None, storage.make_folder(f"{folder}/scratch")) as engine:
-            staged = stage(job, files, reading, engine, folder, limit)
-            splitter = splitter_for(job, staged, engine)
-            tasks = shard_tasks(job, staged.files, splitter, engine)
+        staged, tasks = staged_here(job, ReadPlan(reading, files.copy, bool(job.window), limit), folder)
         columns = (chunk for file in staged.files for chunk in file.load(columns=[SLICE])[SLICE].chunks)
         slicer = Slicer.of(columns, tuple(job.source.missing_in([by])[0]), folder) if by and staged.files else None
         present = {name: field for name, field in reading.fields.items() if name != SLICE}
-        maker = ExampleMaker(job, present, splitter, transform.graph)
-        yield Replay(maker, tasks, slicer, staged.rejections, unlabelled, _row_sample(staged.files))
+        maker = ExampleMaker(job, present, staged.splitter, transform.graph)
+        yield Replay(maker, tasks, slicer, staged.report.rejections, unlabelled, _row_sample(staged.files))
+
+
+def staged_here(job: Job, plan: ReadPlan, folder: str) -> tuple[Staged, list[ShardTask]]:
+    """The stages of `prepare` that need no transform, on the local runner."""
+    run = RunFolder.create(folder, None)
+
+    def build(pipeline: beam.Pipeline) -> beam.PCollection:
+        light = job.for_workers()
+        staged = pipeline | ReadFiles(plan) | Stage(run) | Sort(light, run) | Split(light)
+        return staged | "Pair" >> beam.Map(lambda *both: both, beam.pvalue.AsSingleton(staged | Shuffle(light)))
+
+    return computed_here("read", build, most_tasks(plan.files(), plan.reading))
 
 
 def _row_sample(files: list[StagedFile]) -> RowSample:

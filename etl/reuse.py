@@ -4,8 +4,8 @@ import importlib.metadata
 import json
 from typing import Any
 
+from etl.publishing import remove_unpublished
 from etl.read.inputs import Inputs
-from etl.write.publishing import remove_unpublished
 from fullpass_common.files import storage
 from fullpass_common.files.locks import no_writer, sole_writer
 from fullpass_common.terminal.progress import log

@@ -8,12 +8,14 @@ from typing import Any
 
 from apache_beam.runners.runner import PipelineState
 
-from fullpass_common.errors import StoreError
+from fullpass_common import errors
+from fullpass_common.errors import FullpassError
 from fullpass_common.terminal.interruptions import terminated_as_interrupted, uninterrupted
 from fullpass_common.terminal.progress import progress_bar
-from runners.scratch import Scratch
 
 _LAST_LINES = 6
+# Beam prints the error twice, and adds the step's name the second time.
+_OUR_ERROR = re.compile(r"(?s).*fullpass_common\.errors\.((?:Data|Job|Runner)Error): (.*?) \[while running '")
 
 
 @contextlib.contextmanager
@@ -31,17 +33,20 @@ def submitted(submit: Callable[[], Any], cancel: Callable[[Any], None]) -> Itera
             raise
 
 
-def follow(name: str, scratch: Scratch, state: Callable[[], str], longest_pause: float) -> str:
-    """The state in which a pass's job ends. An error that no retry can mend is raised at once."""
+def follow(name: str, state: Callable[[], str], longest_pause: float) -> str:
+    """The state in which a job ends."""
     pause = 0.2
-    with progress_bar(name.title(), None, " tasks") as bar:
+    with progress_bar(f"Running {name}", None, "", bar_format="{desc}: {elapsed}") as bar:
         while not PipelineState.is_terminal(now := state()):
-            with contextlib.suppress(StoreError):  # a bad moment of the store's is no reason to end hours of work
-                scratch.raise_any_error()
-                if not bar.disable:
-                    bar.update(len(scratch.names(name)) - bar.n)
+            bar.update(1)
             time.sleep(pause := min(pause * 1.2, longest_pause))
     return now
+
+
+def error_in(message: str) -> FullpassError | None:
+    """An error of ours that no retry can mend, from a runner's message with a worker's traceback."""
+    found = _OUR_ERROR.match(message)
+    return getattr(errors, found[1])(found[2]) if found else None
 
 
 def cause_in(message: str) -> str:

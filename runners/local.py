@@ -2,24 +2,27 @@
 
 import logging
 import os
+import uuid
+from collections.abc import Callable
+from typing import Any
 
+import apache_beam as beam
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from fullpass_common.terminal.progress import log
-from runners.base import Build, Engine, new_pipeline
-from runners.scratch import Scratch
-from runners.stopping import run_stoppably
+from fullpass_common.terminal.progress import log, phases
+from runners.base import Build, Launcher, new_pipeline
+from runners.launch import run_pipeline
+from runners.stopping import stoppable
 
-# Beam warns that workers inside one process cannot run in parallel. Ours do.
-logging.getLogger(FnApiRunner.__module__).addFilter(lambda record: "direct_num_workers" not in str(record.msg))
+_computed: dict[str, Any] = {}
 
 
-class LocalEngine(Engine):
+class LocalLauncher(Launcher):
     """Workers are threads: Arrow, NumPy and TensorFlow release the interpreter's lock, and are imported once."""
 
-    def __init__(self, options: PipelineOptions | None, scratch: Scratch) -> None:
-        super().__init__(options, scratch)
+    def __init__(self, options: PipelineOptions | None) -> None:
+        super().__init__(options)
         direct = self.options_with().view_as(DirectOptions)
         # The option's default is 1, so only its presence tells that 1 was asked for.
         was_asked = any("direct_num_workers" in option for option in (*self.flags, *self.options._all_options))
@@ -28,12 +31,31 @@ class LocalEngine(Engine):
         if direct.direct_running_mode != "in_memory":
             log.warning("--direct_running_mode has no effect: local workers are threads, which run in parallel")
 
-    def execute(self, name: str, build: Build, tasks: int | None) -> None:
+    def run(self, name: str, build: Build, tasks: int | None) -> None:
         workers = min(self._workers, tasks or self._workers)
         options = self.options_with(direct_num_workers=workers, direct_running_mode="in_memory")
-        build(pipeline := new_pipeline(FnApiRunner(), options))
-        run_stoppably(self.scratch.folder, lambda: pipeline.run().wait_until_finish())
+        (logger := logging.getLogger(FnApiRunner.__module__)).addFilter(_is_not_about_parallelism)
+        self.callback(logger.removeFilter, _is_not_about_parallelism)
+        with stoppable() as run, phases():
+            build(pipeline := new_pipeline(FnApiRunner(), options))
+            run(lambda: pipeline.run(test_runner_api=False).wait_until_finish())
+
+
+def computed_here(name: str, build: Callable[[beam.Pipeline], beam.PCollection], tasks: int | None = None) -> Any:
+    """The one element of the PCollection that `build` returns."""
+    key = uuid.uuid4().hex
+    run_pipeline(None, name, lambda pipeline: build(pipeline) | "Return" >> beam.Map(_keep, key), tasks)
+    return _computed.pop(key)
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _keep(value: Any, key: str) -> None:
+    _computed[key] = value
+
+
+def _is_not_about_parallelism(record: logging.LogRecord) -> bool:
+    """Beam warns that workers inside one process cannot run in parallel. Ours do."""
+    return "direct_num_workers" not in str(record.msg)

@@ -2,7 +2,10 @@
 
 import concurrent.futures
 import contextlib
+import contextvars
+import functools
 import threading
+import uuid
 from collections.abc import Callable, Iterator
 
 _PATIENCE_SECONDS = 20  # for a thread that is stuck in the user's code
@@ -13,7 +16,7 @@ class _Stopped(Exception):
 
 
 class _Crew:
-    """The tasks of one pass."""
+    """The tasks of one pipeline."""
 
     def __init__(self) -> None:
         self.is_stopped = False
@@ -25,8 +28,21 @@ class _Crew:
 _crews: dict[str, _Crew] = {}
 _own = threading.local()
 
+run_being_built: contextvars.ContextVar[str] = contextvars.ContextVar("run_being_built", default="")
+"""By which a step finds its crew, after Beam has pickled it."""
 
-def run_stoppably(run: str, pipeline: Callable[[], object]) -> None:
+
+@contextlib.contextmanager
+def stoppable() -> Iterator[Callable[[Callable[[], object]], None]]:
+    """For the steps that are made inside it. Gives the function that runs their pipeline."""
+    token = run_being_built.set(run := uuid.uuid4().hex)
+    try:
+        yield functools.partial(_run_stoppably, run)
+    finally:
+        run_being_built.reset(token)
+
+
+def _run_stoppably(run: str, pipeline: Callable[[], object]) -> None:
     """Returns, or raises the first task's failure, only once no task of this run is at work."""
     crew = _crews[run] = _Crew()
     thread = concurrent.futures.ThreadPoolExecutor(1)

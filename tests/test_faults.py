@@ -11,8 +11,8 @@ import signal
 import threading
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
+import apache_beam as beam
 import keras
 import numpy as np
 import pytest
@@ -27,7 +27,8 @@ from fullpass import cli
 from fullpass.prediction.outputs import working_folder
 from fullpass_common.files import storage
 from fullpass_common.files.locks import no_writer, sole_writer
-from runners.choice import open_engine
+from runners.launch import run_pipeline
+from runners.steps import step
 from runners.stopping import stop_if_asked
 from tests.power_cuts import synced_first
 from tests.support import snapshot, write
@@ -83,7 +84,7 @@ def test_no_local_worker_goes_on_after_an_error_or_an_interrupt(tmp_path, failur
     steps = tmp_path / "steps"
 
     def work(task):
-        if task.key == "0":
+        if task == 0:
             time.sleep(0.3)
             if isinstance(failure, DataError):
                 raise failure
@@ -94,9 +95,9 @@ def test_no_local_worker_goes_on_after_an_error_or_an_interrupt(tmp_path, failur
                 file.write(".")
             time.sleep(0.01)
 
-    tasks = [SimpleNamespace(key=str(number)) for number in range(2)]
-    with pytest.raises(type(failure)), open_engine(PipelineOptions([], direct_num_workers=2), str(tmp_path)) as engine:
-        engine.run_tasks("work", tasks, work)
+    with pytest.raises(type(failure)):
+        options = PipelineOptions([], direct_num_workers=2)
+        run_pipeline(options, "work", lambda pipeline: pipeline | beam.Create(range(2)) | step(work))
     done = steps.read_text() if steps.exists() else ""
     time.sleep(0.2)
     assert (steps.read_text() if steps.exists() else "") == done

@@ -141,7 +141,7 @@ def test_a_known_marker_beside_shards_is_skipped_and_another_is_named(tmp_path):
 
 def test_a_misspelt_column_fails_before_any_pipeline(tmp_path, monkeypatch):
     """ludwig-ai/ludwig 2832"""
-    monkeypatch.delattr("etl.preparation.open_engine")
+    monkeypatch.delattr("etl.preparation.run_pipeline")
     job = transforms.Job(source={"path": write(tmp_path / "a.csv", "age,city\n1,a\n")}, features={"agee": "number"})
     with pytest.raises(DataError, match=r"features\.agee needs\. Did you mean 'age'\?\nIts columns are: 'age', 'city'"):
         etl.prepare(job, tmp_path / "out")

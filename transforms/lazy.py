@@ -1,7 +1,9 @@
 """TensorFlow, imported on first use: that takes seconds, and checking a job file must not."""
 
-import concurrent.futures
+import contextlib
 import importlib
+import os
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -21,8 +23,13 @@ Tensor = Any
 """A dense or ragged TensorFlow tensor."""
 
 
-def import_meanwhile(name: str) -> None:
-    """Begin an import in another thread. The import statement that follows waits for it, or meets its error anew."""
-    thread = concurrent.futures.ThreadPoolExecutor(1)
-    thread.submit(importlib.import_module, name)
-    thread.shutdown(wait=False)
+@contextlib.contextmanager
+def keras_3_kept() -> Iterator[None]:
+    """Where this variable is not set, importing tf.Transform sets it, and so turns `tf.keras` into Keras 2."""
+    was_set = "TF_USE_LEGACY_KERAS" in os.environ
+    os.environ.setdefault("TF_USE_LEGACY_KERAS", "0")
+    try:
+        yield
+    finally:
+        if not was_set:
+            os.environ.pop("TF_USE_LEGACY_KERAS", None)

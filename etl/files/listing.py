@@ -101,6 +101,15 @@ def match_files(paths: str | list[str], split: str = "train") -> list[InputFile]
     return files
 
 
+def require_unchanged(files: list[InputFile]) -> None:
+    """A file that was written while it was read may have given half a row, or rows of two versions."""
+    files = [each for file in files for each in (file, *file.partners) if each.state]
+    for file, now in zip(files, storage.states_of(file.path for file in files), strict=True):
+        if file.state and (now is None or (now.size, now.version) != (file.size, file.state.version)):
+            cure = "Run the command again once nothing writes to it, or prepare from a copy"
+            raise DataError(f"{storage.shown(file.path)} changed while it was being read. {cure}.")
+
+
 def natural_order(name: str) -> tuple[Any, ...]:
     """A key that sorts as people count: `month_2` before `Month_10`."""
     pieces: list[Any] = re.split(r"(\d+)", name.casefold())

@@ -1,4 +1,4 @@
-"""`format: beam`: the files in which `etl.read.fetching` has put the rows of the user's own read."""
+"""The rows that a PTransform of the user's has given, in the files of `etl.read.spooling` or in memory."""
 
 import functools
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from etl.files.listing import InputFile
 from etl.formats.base import Reader, Request, Rows
 from fullpass_common.errors import DataError, quoted
 from fullpass_common.files import storage
+from transforms.job.sections import Source
 
 _SHOWN_LENGTH = 200
 
@@ -21,15 +22,17 @@ class BeamReader(Reader):
     extensions = ()
     options = ("columns",)
 
-    def __init__(self, file: InputFile, request: Request) -> None:
+    def __init__(self, file: InputFile, request: Request, rows: pa.RecordBatch | None = None) -> None:
         super().__init__(file, request)
+        if rows is not None:
+            self._rows = rows
         # A key that none of this file's rows has is a missing value, as long as some row of the source has it.
         present = request.source.columns or []
         self._names = {name: present[index] for name, index in self.locate(present).items()}
 
     @property
     def name(self) -> str:
-        return f"source.read ({self.request.source.read})"
+        return name_of_rows(self.request.source)
 
     def estimated_rows(self) -> float:
         return len(self._rows)
@@ -58,6 +61,10 @@ class BeamReader(Reader):
     @functools.cached_property
     def _rows(self) -> pa.RecordBatch:
         return pa.ipc.open_file(storage.read_bytes(self.file.path)).get_batch(0)
+
+
+def name_of_rows(source: Source) -> str:
+    return f"source.read ({source.read})" if source.read else "the PCollection"
 
 
 def _shown(cell: Any) -> str:

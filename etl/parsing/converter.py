@@ -41,6 +41,8 @@ class Converter:
         """The fields of numbers in which times were found."""
         self.looks_ahead = True
         """Whether values with two readings make it search the file for ones that tell. A span's task must not."""
+        self.learns = True
+        """Whether its rows have a say in the conventions."""
 
     def batches(self, span: Any = None) -> Generator[Rows, None, None]:
         """The reader's rows, few at a time where each may grow into an image."""
@@ -59,6 +61,8 @@ class Converter:
         return int(np.clip(_VALUES_AT_A_TIME // max(values, 1), 1, _FILES_AT_A_TIME))
 
     def convert(self, rows: Rows) -> Rows:
+        if not self.learns:
+            return self.convert_as_known(rows)
         self.learn(rows)
         self._refuse_many_contrary(converted := self.convert_as_known(rows))
         return converted

@@ -85,6 +85,10 @@ class RowAnswerer:
         return output in self.manifest["per_step"]
 
 
+def answerer_for(export: Export) -> RowAnswerer:
+    return (WindowAnswerer if export.job.window else RowAnswerer)(export)
+
+
 class WindowAnswerer(RowAnswerer):
     """Takes batches that also have `ENTITY`, in the order of their sequences."""
 

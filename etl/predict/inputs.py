@@ -14,7 +14,7 @@ from etl.formats.base import Request
 from etl.parsing.conventions import trained_conventions
 from etl.parsing.converter import Converter
 from etl.read.reading import Reading
-from etl.staging.row_keys import ENTITY, KEPT, ORDER, RowKeys, key_fields
+from etl.staging.row_keys import COPIED, ENTITY, KEPT, ORDER, RowKeys, key_fields
 from fullpass_common.errors import JobError, quoted
 from fullpass_common.files import storage
 from transforms.artifacts.exports import Export
@@ -22,22 +22,26 @@ from transforms.artifacts.prepared import Transform
 from transforms.fields import Field
 from transforms.job.sections import Source
 
-COPIED, ERROR, FAULTY_FIELD, FILE, ROW = "\0keep:", "\0error", "\0field", "\0file", "\0row"
+ERROR, FAULTY_FIELD, FILE, ROW = "\0error", "\0field", "\0file", "\0row"
 
 _GATHERED_BYTES = 2**20
 _OF_ONE_FORMAT = ("skip", "comment", "encoding", "delimiter")
 """Keys of a source that say how its own files were saved, and would misread those of another format."""
 
 
+def fields_to_predict(export: Export) -> dict[str, Field]:
+    """Those that the export takes, and those that order its windows."""
+    keys = key_fields(export.job, export.job.needed_fields())
+    return fields_as_prepared(export, inputs_only=True) | {name: keys[name] for name in (ENTITY, ORDER) if name in keys}
+
+
 def plan_reading(
     export: Export, given: str, keep: list[str], stated: dict[str, Any] | None = None
 ) -> tuple[list[InputFile], Reading]:
-    """As the job's source is read, but only the fields that the export takes and that order its windows."""
+    """As the job's source is read, but without the labels."""
     job, manifest = export.job, export.manifest
     needed = job.needed_fields()
-    fields = fields_as_prepared(export, inputs_only=True)
-    fields |= {name: field for name, field in key_fields(job, needed).items() if name in (ENTITY, ORDER)}
-    fields |= {COPIED + name: Field(name, "raw", ("--keep",)) for name in keep}
+    fields = fields_to_predict(export) | {COPIED + name: Field(name, "raw", ("--keep",)) for name in keep}
     files, source = find_input(export, given, [field.name for field in fields.values()], stated)
     labels = tuple(source.fields.get(name, name) for name in needed if name not in fields)
     request = Request(source.without_lists(), fields, is_new=True, keeps_every_row=True, labels=labels)
@@ -67,7 +71,7 @@ def find_input(
 def _files(source: Source, given: str, columns: Iterable[str] = ()) -> tuple[list[InputFile], Source]:
     """A file of another format than the source's says so by its extension."""
     files = match_files(storage.absolute(given))
-    if source.read:
+    if source.is_beam:
         source = source.model_copy(update={"read": None, "format": None})
     trained_on = next(iter(source.paths_by_split().values()))
     own = format_of(trained_on if isinstance(trained_on, str) else next(iter(trained_on), ""), source, columns)
@@ -118,3 +122,16 @@ def input_batches(
             held += batch.nbytes
     if waiting:
         yield pa.concat_batches(waiting)
+
+
+def output_batch(
+    rows: pa.RecordBatch | None, answers: dict[str, pa.Array], keep: list[str], has_positions: bool
+) -> pa.RecordBatch:
+    """Where the rows were, the kept columns, the outputs, and last the errors. Without rows, only the names."""
+    positions = {"input_file": FILE, "input_row": ROW} if has_positions else {}
+    own = {f"row_{name}" if name in answers else name: key for name, key in (positions | {"error": ERROR}).items()}
+    # A kept field is often the label, whose name the prediction has.
+    copied = {f"{name}_input" if name in (*answers, *own) else name: COPIED + name for name in keep}
+    columns = {name: pa.array([], pa.string()) if rows is None else rows[key] for name, key in (own | copied).items()}
+    *first, last = own
+    return pa.record_batch(columns | answers).select([*first, *copied, *answers, last])

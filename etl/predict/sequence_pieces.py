@@ -3,8 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -12,23 +11,24 @@ import pyarrow as pa
 from etl.predict.answering import Answers, WindowAnswerer
 from etl.predict.inputs import ERROR
 from etl.predict.windows import Sequences
-from etl.read.read_tasks import Divider, ReadTask
+from etl.read.read_tasks import TaskId
 from etl.staging import sorting
 from etl.staging.files import STAGED_BYTES, StagedFile, joined, write_staged
 from etl.staging.row_keys import ENTITY, KEPT, ORDER, STEP, is_field
-from fullpass.prediction.plan import Prediction
 from fullpass_common.files import storage
 from fullpass_common.terminal.progress import advance
 
-RunTasks = Callable[..., list[Any]]
-"""As `Engine.run_tasks`."""
+StagedRows = tuple[StagedFile, list[sorting.Key]]
+"""With the keys by which its parts are sorted."""
+Ends = tuple[int | None, int | None, int]
+"""The entities of a file's first and last rows, unless those cannot be read, and the rows of its last sequence."""
 
 _SERIAL, _OUTPUT = "\0serial", "\0output:"
 
 
 @dataclasses.dataclass(frozen=True)
 class Piece:
-    key: str
+    id: TaskId
     file: StagedFile
     earlier: tuple[StagedFile, ...] = ()
     later: tuple[StagedFile, ...] = ()
@@ -41,37 +41,39 @@ class Piece:
         rows = _marked(joined([*before, *self.file.load().to_batches(), *_rows_of(self.later, 0, self.tail)]))
         return answerer.answers_among(rows, self.lead, self.lead + self.file.rows)
 
-    def ends(self) -> tuple[int | None, int | None, int]:
-        """The entities of its first and last rows, unless those cannot be read, and the rows of its last sequence."""
-        rows = _marked(joined(self.file.load(columns=[ENTITY, ERROR]).to_batches()))
-        first, last = (rows[ENTITY][at].as_py() if rows[KEPT][at].as_py() else None for at in (0, -1))
-        return first, last, int(Sequences.of(rows).before[-1]) + 1
 
-
-def sequence_pieces(prediction: Prediction, groups: list[ReadTask], run_tasks: RunTasks, scratch: str) -> list[Piece]:
+def stage_rows(batches: Iterable[pa.RecordBatch], task: TaskId, stem: str, in_order: bool) -> list[StagedRows]:
     """Rows are staged and sorted as `prepare` does it, so no worker holds more than a piece of a sequence."""
-    folder, divider = storage.make_folder(f"{scratch}/staged"), Divider(prediction.reading)
-    needs_sorting = prediction.keys.needs_sorting
+    return _staged(_numbered(batches, task), stem, in_order)
 
-    def stage(task: ReadTask) -> list[tuple[StagedFile, list[sorting.Key]]]:
-        return _staged(_numbered(prediction.batches(task), task), f"{folder}/{task.key}", needs_sorting)
 
-    staged = dict(itertools.chain(*run_tasks("read", groups, stage, divider.cut, divider.most_tasks(groups))))
-    files = list(staged)
-    if tasks := _sort_tasks(staged, folder) if needs_sorting else []:
-        files = sorting.sorted_files(run_tasks("sort", tasks, sorting.SortTask.merge))
-    pieces = [Piece(f"{number:06}", file) for number, file in enumerate(files)]
-    ends = run_tasks("outline", pieces, Piece.ends) if pieces[1:] else [(None, None, 0)] * len(pieces)
+def sort_tasks(folder: str, staged: list[StagedRows]) -> list[sorting.SortTask]:
+    return sorting.plan_sort([file for file, _ in staged], {file.path: keys for file, keys in staged}, folder)
 
-    length, run, last_entity = prediction.window or 1, 0, None
+
+def ends_of(file: StagedFile) -> Ends:
+    rows = _marked(joined(file.load(columns=[ENTITY, ERROR]).to_batches()))
+    first, last = (rows[ENTITY][at].as_py() if rows[KEPT][at].as_py() else None for at in (0, -1))
+    return first, last, int(Sequences.of(rows).before[-1]) + 1
+
+
+def with_neighbours(length: int, files: list[StagedFile], ends: list[Ends]) -> list[Piece]:
+    """Each file, with those that its windows of this length reach into."""
+    pieces, run, last_entity = [], 0, None
     for index, (first, last, last_run) in enumerate(ends):
         run = run if first is not None and first == last_entity else 0
         lead = min(run, run % length + length)
         earlier = _enough((files[at] for at in reversed(range(index))), lead)[::-1]
         later = _enough((files[at] for at in range(index + 1, len(files))), length - 1)
-        pieces[index] = Piece(pieces[index].key, files[index], earlier, later, lead, length - 1)
+        pieces.append(Piece(TaskId(index, groups=len(files)), files[index], earlier, later, lead, length - 1))
         run, last_entity = last_run + run * (last_run == files[index].rows), last
     return pieces
+
+
+def sequence_pieces(staged: list[StagedRows], length: int, folder: str) -> list[Piece]:
+    """What the stage `CutSequences` gives, in this thread."""
+    files = sorting.sorted_files([task.merge() for task in sort_tasks(folder, staged)])
+    return with_neighbours(length, files, list(map(ends_of, files)))
 
 
 def in_input_order(
@@ -86,13 +88,13 @@ def in_input_order(
         return pa.record_batch(columns | keys | {_OUTPUT + name: values for name, values in answers.items()})
 
     folder = storage.make_folder(f"{scratch}/answered")
-    staged = dict(_staged(itertools.starmap(as_one_sequence, answered), f"{folder}/rows", True))
-    files = sorting.sorted_files([task.merge() for task in _sort_tasks(staged, folder)])
+    staged = _staged(itertools.starmap(as_one_sequence, answered), f"{folder}/rows", True)
+    files = sorting.sorted_files([task.merge() for task in sort_tasks(folder, staged)])
     batches = (rows for file in files for rows in file.load().to_batches())
     return ((rows, {name: rows[_OUTPUT + name] for name in outputs}) for rows in batches)
 
 
-def _numbered(batches: Iterable[pa.RecordBatch], task: ReadTask) -> Iterator[pa.RecordBatch]:
+def _numbered(batches: Iterable[pa.RecordBatch], task: TaskId) -> Iterator[pa.RecordBatch]:
     """The sort counts `STEP` anew, and leaves `_SERIAL` as it is."""
     done = 0
     for rows in batches:
@@ -101,7 +103,7 @@ def _numbered(batches: Iterable[pa.RecordBatch], task: ReadTask) -> Iterator[pa.
         done += len(rows)
 
 
-def _staged(batches: Iterable[pa.RecordBatch], stem: str, in_order: bool) -> list[tuple[StagedFile, list[sorting.Key]]]:
+def _staged(batches: Iterable[pa.RecordBatch], stem: str, in_order: bool) -> list[StagedRows]:
     staged = []
     for number, rows in enumerate(_gathered(batches)):
         # The sort drops rows that are not `KEPT`, and here each row needs its line in the output.
@@ -110,10 +112,6 @@ def _staged(batches: Iterable[pa.RecordBatch], stem: str, in_order: bool) -> lis
         file = write_staged(f"{stem}-{number}.arrow", "train", rows)
         staged.append((file, sorting.part_keys(rows, file)))
     return staged
-
-
-def _sort_tasks(staged: dict[StagedFile, list[sorting.Key]], folder: str) -> list[sorting.SortTask]:
-    return sorting.plan_sort(list(staged), {file.path: keys for file, keys in staged.items()}, folder)
 
 
 def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

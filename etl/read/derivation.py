@@ -1,13 +1,10 @@
 """With `preprocess`, tells the source's fields from derived ones, and finds those that the features depend on."""
 
 import dataclasses
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from etl.columns.names import MissingColumnError
-from etl.files.listing import InputFile
-from etl.formats.base import Request
-from etl.read.reading import Reading, probe_allowing_absent
-from etl.staging.row_keys import is_field
+from etl.read.reading import Reading
 from fullpass_common.errors import DataError, JobError, listed, quoted
 from transforms.fields import Field
 from transforms.job.definition import Job
@@ -15,43 +12,61 @@ from transforms.lazy import Tensor, tf
 from transforms.preprocessing import derived_fields
 
 
-def probe_with_preprocess(job: Job, files: list[InputFile], request: Request) -> Reading:
-    """A field that the source lacks must be one that `preprocess` returns."""
-    reading, absent = probe_allowing_absent(files, request, is_field)
-    fields = reading.request.fields
-    needed, derived, has_analyzers = _trace(job, reading.fields, absent)
-    _refuse_leaks(job, needed)
-    marked = {name: dataclasses.replace(field, is_input=name in needed) for name, field in fields.items()}
-    if any(derived.intersection(head.sources) for head in job.heads.values()):
-        # A test file may lack what only heads use, but `preprocess` would make labels up from the gaps.
-        marked = {name: dataclasses.replace(f, used_by=(*f.used_by, "preprocess")) for name, f in marked.items()}
-    request = dataclasses.replace(reading.request, fields=marked)
-    return dataclasses.replace(reading, request=request, derived=derived, has_analyzers=has_analyzers)
+def with_preprocess(job: Job, reading: Reading, fields: dict[str, Field], absent: Mapping[str, object]) -> Reading:
+    """Marks the fields that the features depend on. `fields` are the reading's, each with a shape.
 
-
-def _trace(
-    job: Job, fields: dict[str, Field], absent: dict[str, MissingColumnError]
-) -> tuple[set[str], frozenset[str], bool]:
-    """The fields that the features depend on, the names that `preprocess` returns, and whether it has analyzers."""
-    from etl.transform_library import tft
+    Each of the `absent` fields must be one that `preprocess` returns, and comes with the error that it is otherwise.
+    """
+    from etl.analyze.tft_import import tft
 
     returned: set[str] = set()
 
     def for_features(tensors: Any) -> dict[str, Tensor]:
         returned.update(derived := derived_fields(job, tensors))
         for name in absent.keys() - derived.keys():
-            raise DataError(f"{absent[name]}\nNor does preprocess return it, only {listed(derived)}.")
+            raise NotDerivedError(f"{absent[name]}\nNor does preprocess return it, only {listed(derived)}.")
         tensors = tensors | derived
         given = {name: tf.identity(tensors[name]) for feature in job.features.values() for name in feature.sources}
-        behind = _made_from(tf.nest.flatten(given, expand_composites=True))
-        _refuse_leaks(
-            job, {name for name, each in derived.items() if isinstance(each, tf.Tensor) and each.ref() in behind}
-        )
+        behind = _made_from(given.values())
+        _refuse_leaks(job, {name for name, each in derived.items() if _is_among(each, behind)})
         return given
 
-    specs = {name: tf.TensorSpec([None, *field.tensor_shape], field.dtype) for name, field in fields.items()}
-    needed = set(tft.get_transform_input_columns(for_features, specs))
-    return needed, frozenset(returned), bool(tft.get_analyze_input_columns(for_features, specs))
+    needed = set(tft.get_transform_input_columns(for_features, _specs(fields)))
+    has_analyzers = bool(tft.get_analyze_input_columns(for_features, _specs(fields)))
+    _refuse_leaks(job, needed)
+    # A test file may lack what only heads use, but `preprocess` would make labels up from the gaps.
+    users = ("preprocess",) * any(returned.intersection(head.sources) for head in job.heads.values())
+    marked = {
+        name: dataclasses.replace(field, is_input=name in needed, used_by=field.used_by + users)
+        for name, field in reading.request.fields.items()
+    }
+    request = dataclasses.replace(reading.request, fields=marked)
+    return dataclasses.replace(reading, request=request, derived=frozenset(returned), has_analyzers=has_analyzers)
+
+
+class NotDerivedError(DataError):
+    """A field is neither in the source nor returned by `preprocess`."""
+
+
+def only_derived(job: Job, fields: dict[str, Field]) -> set[str]:
+    """The names that `preprocess` returns without reading a field of the same name, where no file says which exist."""
+    from etl.analyze.tft_import import tft
+
+    returned: set[str] = set()
+
+    def derive(tensors: Any) -> dict[str, Tensor]:
+        returned.update(derived := derived_fields(job, tensors))
+        return {name: tf.identity(tensor) for name, tensor in derived.items()}
+
+    read = {
+        *tft.get_transform_input_columns(derive, _specs(fields)),
+        *tft.get_analyze_input_columns(derive, _specs(fields)),
+    }
+    return returned - read
+
+
+def _specs(fields: dict[str, Field]) -> dict[str, Any]:
+    return {name: tf.TensorSpec([None, *field.tensor_shape], field.dtype) for name, field in fields.items()}
 
 
 def _refuse_leaks(job: Job, behind_features: set[str]) -> None:
@@ -61,9 +76,13 @@ def _refuse_leaks(job: Job, behind_features: set[str]) -> None:
             raise JobError(f"preprocess: {cause}, so the model would be given the answer. Leave that field out.")
 
 
-def _made_from(tensors: list[Tensor]) -> set[Any]:
+def _is_among(tensor: Tensor, references: set[Any]) -> bool:
+    return isinstance(tensor, tf.Tensor) and tensor.ref() in references
+
+
+def _made_from(given: Iterable[Tensor]) -> set[Any]:
     """References to these tensors of a graph, and to all that go into them."""
-    seen = set()
+    tensors, seen = tf.nest.flatten(list(given), expand_composites=True), set()
     while tensors:
         if (tensor := tensors.pop()).ref() not in seen:
             seen.add(tensor.ref())

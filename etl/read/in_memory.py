@@ -53,11 +53,13 @@ def refuse_leaks(source: Source, request: Request) -> None:
     request.refuse_leaks("source.data", selectors, lambda a, b: a.overlaps(b, within_a_row=True))
 
 
-def write_table(table: pa.Table, folder: str) -> InputFile:
+def as_files(table: pa.Table, source: Source, folder: str) -> tuple[list[InputFile], Source]:
+    """The table as a file in this folder, and the source that reads it."""
     path = f"{folder}/source.data.arrow"
-    with storage.create(path) as file:
-        serialize(table, file)
-    return InputFile(path, table.nbytes, "train", working_directory=os.getcwd())
+    with storage.create(path) as stream:
+        serialize(table, stream)
+    file = InputFile(path, table.nbytes, "train", working_directory=os.getcwd())
+    return [file], source.model_copy(update={"data": None, "format": "arrow"})
 
 
 def serialize(table: pa.Table, file: Any) -> None:

@@ -29,15 +29,10 @@ class Inputs:
     table: pa.Table | None = None
 
     @classmethod
-    def of(cls, source: Source, out: str) -> "Inputs":
+    def of(cls, source: Source, out: str | None) -> "Inputs":
         if source.data is not None:
             return cls(table=table_of(source))
-        if source.read:
-            return cls()
-        files = [file for file in list_files(source) if not _is_result(file.path, out)]
-        if not files:
-            raise DataError("source.path names only files that this run would replace. Choose another --out.")
-        return cls(files)
+        return cls() if source.is_beam else cls(source_files(source, out))
 
     def digest(self) -> str | None:
         """Of the content where that is quick to read, so that a file which is saved again counts as unchanged."""
@@ -62,21 +57,17 @@ class Inputs:
 
     @functools.cached_property
     def _content_hashes(self) -> dict[str, str]:
-        files = self._all_files
+        files = [each for file in self.files for each in (file, *file.partners)]
         is_small = len(files) <= _HASHED_FILES and sum(file.size for file in files) <= _HASHED_BYTES
         return {file.path: _content_hash(file.path) for file in files if is_small and not storage.is_url(file.path)}
 
-    def require_unchanged(self) -> None:
-        """A file that was written while it was read may have given half a row, or rows of two versions."""
-        files = self._all_files
-        for file, now in zip(files, storage.states_of(file.path for file in files), strict=True):
-            if file.state and (now is None or (now.size, now.version) != (file.size, file.state.version)):
-                cure = "Run the command again once nothing writes to it, or prepare from a copy"
-                raise DataError(f"{storage.shown(file.path)} changed while it was being read. {cure}.")
 
-    @property
-    def _all_files(self) -> list[InputFile]:
-        return [each for file in self.files for each in (file, *file.partners)]
+def source_files(source: Source, out: str | None) -> list[InputFile]:
+    """Without those that an earlier run has written into `out`."""
+    files = [file for file in list_files(source) if not (out and _is_result(file.path, out))]
+    if not files:
+        raise DataError("source.path names only files that this run would replace. Choose another --out.")
+    return files
 
 
 def _is_result(path: str, out: str) -> bool:

@@ -1,17 +1,14 @@
 """The record of rejected rows."""
 
 import collections
-import contextlib
 import dataclasses
-import json
-from collections.abc import Sequence
-from typing import IO, Any, NoReturn
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
 
 from etl.formats import totals
 from etl.formats.base import Reader, Rows
 from etl.read.reason_lines import reason_lines
 from fullpass_common.errors import DataError
-from fullpass_common.files import storage
 
 _MAX_VALUE_LENGTH = 2000
 _SHOWN_REASONS = 5
@@ -22,7 +19,6 @@ _COUNTED_REASONS = 100  # the user's decoder may give each row a reason of its o
 class Rejections:
     """How many rows were rejected for each reason, with the first of each."""
 
-    files: list[str] = dataclasses.field(default_factory=list)
     counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     examples: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
 
@@ -30,10 +26,16 @@ class Rejections:
     def merge(cls, parts: Sequence["Rejections"]) -> "Rejections":
         merged = cls()
         for part in parts:
-            merged.files += part.files
             merged.counts.update(part.counts)
             merged.examples = part.examples | merged.examples
         return merged
+
+    def add(self, entry: dict[str, Any]) -> None:
+        reason = entry["reason"]
+        if reason not in self.counts and len(self.counts) >= _COUNTED_REASONS:
+            reason = "other reasons"
+        self.counts[reason] += 1
+        self.examples.setdefault(reason, entry)
 
     @property
     def unreadable(self) -> int:
@@ -57,41 +59,11 @@ class Rejections:
         raise DataError("\n".join([headline, *reason_lines(self.commonest()), cure]))
 
 
-class JsonLines(contextlib.ExitStack):
-    """With no line, there is no file."""
-
-    def __init__(self, path: str) -> None:
-        super().__init__()
-        self._path = path
-        self._file: IO[bytes] | None = None
-
-    @property
-    def path(self) -> str | None:
-        return self._path if self._file else None
-
-    def append(self, entry: Any) -> None:
-        self._file = self._file or self.enter_context(storage.create(self._path))
-        self._file.write(json.dumps(entry).encode() + b"\n")
-
-
-class Ledger(JsonLines):
-    """One task's rejected rows."""
-
-    def __init__(self, path: str) -> None:
-        super().__init__(path)
-        self.rejections = Rejections()
-
-    def enter(self, reader: Reader, rows: Rows) -> None:
-        for index, fault in sorted(rows.faults.items()):
-            entry: dict[str, Any] = reader.origin(int(rows.row_numbers[index])) | {
-                "field": fault.field,
-                "value": fault.value[:_MAX_VALUE_LENGTH],
-                "reason": f"{fault.field}: {fault.reason}" if fault.field else fault.reason,
-            }
-            self.append(entry)
-            self.rejections.files = [self._path]
-            reason = entry["reason"]
-            if reason not in self.rejections.counts and len(self.rejections.counts) >= _COUNTED_REASONS:
-                reason = "other reasons"
-            self.rejections.counts[reason] += 1
-            self.rejections.examples.setdefault(reason, entry)
+def rejected_entries(reader: Reader, rows: Rows) -> Iterator[dict[str, Any]]:
+    """For each row with a fault, its line of the record."""
+    for index, fault in sorted(rows.faults.items()):
+        yield reader.origin(int(rows.row_numbers[index])) | {
+            "field": fault.field,
+            "value": fault.value[:_MAX_VALUE_LENGTH],
+            "reason": f"{fault.field}: {fault.reason}" if fault.field else fault.reason,
+        }

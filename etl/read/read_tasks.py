@@ -3,80 +3,128 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from etl.files.listing import InputFile
 from etl.parsing.converter import Converter
 from etl.read.reading import Reading, first_rows
+from etl.read.rejection_watch import RejectionWatch
+from etl.staging.row_keys import RowKeys
 from runners.stopping import stop_if_asked
+from transforms.job.sections import SPLITS
 
 _MAX_FILES_IN_A_TASK = 512
+_MAX_FILES_IN_A_GRAPH = 10_000
+
+FindFiles = Callable[[], list[InputFile]]
+
+
+def for_a_graph(files: list[InputFile], list_again: FindFiles) -> FindFiles:
+    """A pipeline's graph has a limit on its size, so very many files are listed again on a worker."""
+    return files.copy if len(files) <= _MAX_FILES_IN_A_GRAPH else list_again
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadPlan:
+    reading: Reading
+    files: FindFiles
+    is_windowed: bool
+    limit: int | None = None
+    """With a limit, one task reads all of a split's files until it has enough."""
+    known_paths: Callable[[], frozenset[str]] = frozenset
+    """Of the files that an earlier run has analyzed. They share no task with the others."""
+
+    @property
+    def keys(self) -> RowKeys:
+        return RowKeys(self.reading.request.fields, self.is_windowed)
+
+
+class TaskId(NamedTuple):
+    """With the counts that tell whether all tasks are done."""
+
+    group: int = 0
+    span: int = 0
+    groups: int = 1
+    spans: int = 1
+    """Of its group."""
+
+    def __str__(self) -> str:
+        return f"{self.group:06}-{self.span:06}"
+
+    def serial(self, rows_before: int) -> int:
+        """A number for one of the task's rows, which rises through the whole source."""
+        return (self.group << 44) + (self.span << 28) + rows_before
 
 
 @dataclasses.dataclass(frozen=True)
 class ReadTask:
     """Some small files, or a span of one large file."""
 
-    group: int
+    plan: ReadPlan
     files: list[InputFile]
-    index: int = 0
+    id: TaskId = TaskId()  # noqa: RUF009
+    is_known: bool = False
+    watch: RejectionWatch | None = None
     converter: Converter | None = None
     span: Any = None
 
-    @property
-    def key(self) -> str:
-        return f"{self.group:06}-{self.index:06}"
-
-    def converters(self, reading: Reading) -> Iterator[Converter]:
-        return (self.converter or reading.open(file) for file in self.files)
-
-    def serial(self, rows_before: int) -> int:
-        """A number for one of its rows, which rises through the whole source."""
-        return (self.group << 44) + (self.index << 28) + rows_before
+    def converters(self) -> Iterator[Converter]:
+        return (self.converter or self.plan.reading.open(file) for file in self.files)
 
 
-@dataclasses.dataclass(frozen=True)
-class Divider:
-    reading: Reading
-    has_limit: bool = False
-    """With a limit, one task reads all of a split's files until it has enough."""
+def group_files(plan: ReadPlan) -> list[ReadTask]:
+    """Small files are gathered into one task."""
+    files, known, request = plan.files(), plan.known_paths(), plan.reading.request
+    if known and not plan.is_windowed:
+        # So that small files fill their tasks, however the new ones lie among the known.
+        files = sorted(files, key=lambda file: (SPLITS.index(file.split), file.path not in known))
+    groups: list[list[InputFile]] = []
+    for _, of_split in itertools.groupby(files, lambda file: (file.split, file.path in known)):
+        size = None
+        for file in of_split:
+            is_full = size is not None and (
+                size + file.size > request.batch_bytes or len(groups[-1]) == _MAX_FILES_IN_A_TASK
+            )
+            if size is None or (is_full and not plan.limit):
+                groups.append([])
+                size = 0
+            groups[-1].append(file)
+            size += file.size
+    watch = None if plan.limit or request.keeps_every_row else RejectionWatch.of(files, plan.reading)
+    light = dataclasses.replace(plan, files=list, known_paths=frozenset)
+    return [
+        ReadTask(light, group, TaskId(number, 0, len(groups)), group[0].path in known, watch)
+        for number, group in enumerate(groups)
+    ]
 
-    def group(self, files: list[InputFile], apart: frozenset[str] = frozenset()) -> list[ReadTask]:
-        """Gather small files. Those with a path in `apart` share no task with the others."""
-        groups: list[list[InputFile]] = []
-        for _, of_split in itertools.groupby(files, lambda file: (file.split, file.path in apart)):
-            size = None
-            for file in of_split:
-                is_full = size is not None and (
-                    size + file.size > self.reading.request.batch_bytes or len(groups[-1]) == _MAX_FILES_IN_A_TASK
-                )
-                if size is None or (is_full and not self.has_limit):
-                    groups.append([])
-                    size = 0
-                groups[-1].append(file)
-                size += file.size
-        return [ReadTask(number, group) for number, group in enumerate(groups)]
 
-    def cut(self, task: ReadTask) -> Iterator[ReadTask]:
-        """Divide a large file among tasks, which all read it by the conventions of its first rows."""
-        (file, *others), request = task.files, self.reading.request
-        if others or self.has_limit or file.size <= request.batch_bytes:
-            yield task
-            return
-        converter = self.reading.open(file)
-        spans = []
-        for span in converter.reader.spans():
-            stop_if_asked()
-            spans.append(span)
-        if len(spans) > 1:
-            if rows := first_rows(converter.batches(spans[0])):
-                converter.learn(rows)
-            converter.looks_ahead = False
-        for index, span in enumerate(spans):
-            yield dataclasses.replace(task, index=index, converter=converter, span=span)
+def cut_file(task: ReadTask) -> Iterator[ReadTask]:
+    """Divide a large file among tasks, which all read it by the conventions of its first rows."""
+    (file, *others), reading = task.files, task.plan.reading
+    if others or task.plan.limit or file.size <= reading.request.batch_bytes:
+        yield task
+        return
+    converter = reading.open(file)
+    spans = []
+    for span in converter.reader.spans():
+        stop_if_asked()
+        spans.append(span)
+    if len(spans) > 1:
+        if rows := first_rows(converter.batches(spans[0])):
+            converter.learn(rows)
+        converter.looks_ahead = False
+    for index, span in enumerate(spans or [None]):
+        own = task.id._replace(span=index, spans=len(spans) or 1)
+        yield dataclasses.replace(task, id=own, converter=converter, span=span)
 
-    def most_tasks(self, groups: list[ReadTask]) -> int:
-        """About as many as `cut` will make."""
-        sizes = (sum(file.size for file in group.files) for group in groups)
-        return sum(1 if self.has_limit else math.ceil(size / self.reading.request.batch_bytes) or 1 for size in sizes)
+
+def most_tasks(files: list[InputFile], reading: Reading) -> int:
+    """At least as many as there will be."""
+    return sum(math.ceil(file.size / reading.request.batch_bytes) or 1 for file in files)
+
+
+def expected_tasks(done: list[TaskId]) -> int:
+    """Going by what those that are done say of the others."""
+    spans = {task.group: task.spans for task in done}
+    return sum(spans.values()) + (done[0].groups if done else 1) - len(spans)

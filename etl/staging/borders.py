@@ -1,4 +1,4 @@
-"""Where a split by time is cut. A sketch of each staged file narrows that down, and a look at the times settles it."""
+"""Where a split by time is cut. A sketch of each staged file narrows that down, and the times near it are counted."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -34,7 +34,6 @@ def brackets(sketches: Sequence[Sketch], shares: Sequence[float]) -> list[tuple[
 
 @dataclasses.dataclass(frozen=True)
 class CountTask:
-    key: str
     file: StagedFile
     brackets: list[tuple[float, float]]
 

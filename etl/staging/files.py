@@ -1,4 +1,4 @@
-"""Staged rows: checked fields in Arrow files, from which the later passes read.
+"""Staged rows: checked fields in Arrow files, from which the later stages read.
 
 A file is cut into parts that can be read alone. Its rows are in random order, so that any choice of parts is a fair
 sample of their files; or, for windows, in the order of their sequences.
@@ -67,22 +67,24 @@ def fields_of(tables: Iterable[pa.Table]) -> pa.RecordBatch:
 
 
 def joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
-    """A column that `predict` copies may differ in type from batch to batch, and then becomes text."""
+    """A column that is copied as it was given may be absent from some, or differ in type and then become text."""
     if any(batch.schema != batches[0].schema for batch in batches):
         batches = _with_one_schema(batches)
     return pa.concat_batches(batches) if len(batches) > 1 else batches[0]
 
 
 def _with_one_schema(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
-    def as_texts(column: pa.Array) -> pa.Array:
-        return pa.array([None if cell is None else as_text(cell) for cell in column.to_pylist()], pa.string())
+    types: dict[str, set[pa.DataType]] = {}
+    for field in (field for batch in batches for field in batch.schema):
+        types.setdefault(field.name, set()).update({field.type} - {pa.null()})
 
-    names = batches[0].column_names
-    mixed = {name for name in names if len({batch[name].type for batch in batches}) > 1}
-    return [
-        pa.record_batch({name: as_texts(batch[name]) if name in mixed else batch[name] for name in names})
-        for batch in batches
-    ]
+    def column(batch: pa.RecordBatch, name: str) -> pa.Array:
+        given = batch[name] if name in batch.column_names else pa.nulls(len(batch))
+        if len(types[name]) > 1:
+            return pa.array([None if cell is None else as_text(cell) for cell in given.to_pylist()], pa.string())
+        return pa.nulls(len(batch), *types[name]) if given.type == pa.null() else given
+
+    return [pa.record_batch({name: column(batch, name) for name in types}) for batch in batches]
 
 
 def shuffled(rows: pa.RecordBatch, seed: str) -> pa.RecordBatch:

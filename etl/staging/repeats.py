@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -39,6 +40,7 @@ class Variety:
 
     @classmethod
     def merge(cls, parts: Sequence["Variety"]) -> "Variety":
+        parts = [cls(), *parts]
         commonest: collections.Counter[int] = collections.Counter()
         for part in parts:
             commonest.update(part.commonest)
@@ -63,13 +65,13 @@ class Variety:
         return np.array([row for row, count in self.commonest.items() if count > fewest], np.uint64)
 
 
-def spread_repeats(files: Sequence[StagedFile], only: np.ndarray | None) -> list[StagedFile]:
+def spread_repeats(files: Sequence[StagedFile], only: np.ndarray | None, folder: str) -> list[StagedFile]:
     """Give the nth of some equal rows a draw of its own, which stays the same wherever in the source they are."""
     counters = np.zeros(_COUNTERS, np.uint64)  # rows that share one still get draws of their own
-    return [_numbered(file, counters, only) if file.split == "train" else file for file in files]
+    return [_numbered(file, counters, only, folder) if file.split == "train" else file for file in files]
 
 
-def _numbered(file: StagedFile, counters: np.ndarray, only: np.ndarray | None) -> StagedFile:
+def _numbered(file: StagedFile, counters: np.ndarray, only: np.ndarray | None, folder: str) -> StagedFile:
     rows = pa.concat_batches(file.load().to_batches())
     draws = rows[POSITION].to_numpy().copy()
     chosen = np.arange(len(draws)) if only is None else np.flatnonzero(np.isin(draws, only))
@@ -79,7 +81,7 @@ def _numbered(file: StagedFile, counters: np.ndarray, only: np.ndarray | None) -
     np.add.at(counters, slots, np.uint64(1))
     draws[chosen] += mixed(earlier) * (earlier > 0)  # the first keeps the draw that it has in any other table
     rows = rows.set_column(rows.column_names.index(POSITION), POSITION, pa.array(draws))
-    return write_staged(file.path, file.split, rows)
+    return write_staged(f"{folder}/spread-{os.path.basename(file.path)}", file.split, rows)
 
 
 def _smallest(hashes: list[np.ndarray]) -> np.ndarray:

@@ -28,6 +28,8 @@ STEP = "\0step"
 """Rows follow each other in a sequence where this rises by one. Before sorting, it is their order in the source."""
 KEPT = "\0kept"
 """False for a rejected row, which is staged only to end its sequence once the rows are sorted."""
+COPIED = "\0keep:"
+"""Before the name of a column that is passed on as the source has it."""
 SLICE = "\x01slice"
 """The field that scores are sliced by. It is carried like the job's own, but has no part in a row's hash."""
 

@@ -91,7 +91,6 @@ class Outline:
 
 @dataclasses.dataclass(frozen=True)
 class OutlineTask:
-    key: str
     file: StagedFile
     splitter: Splitter
     time: str | None

@@ -1,6 +1,5 @@
 """What there is to say of the splits: their borders, their shares, and rows that they share."""
 
-import collections
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -8,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from etl.passes import Staged
-from etl.staging.splitting import Splitter
+from etl.read.inventory import Staged
+from etl.staging.row_keys import POSITION
 from etl.write.writing import Written
 from fullpass_common.errors import DataError, quoted
 from fullpass_common.files import storage
@@ -22,9 +21,8 @@ from transforms.statistics.row_samples import RowSample
 _SHARE_TOLERANCE = 0.01
 
 
-def row_samples(job: Job, staged: Staged, written: Sequence[Written], splits: Sequence[str]) -> dict[str, RowSample]:
-    parts = [part for each in written for part in each.row_samples]
-    samples = {split: RowSample.merge([sample for owner, sample in parts if owner == split]) for split in splits}
+def row_samples(job: Job, staged: Staged, written: Written, splits: Sequence[str]) -> dict[str, RowSample]:
+    samples = {split: written.row_samples[split] for split in splits}
     keeps_copies_together = not (job.window or job.order_by or job.split.by or staged.spreads_repeats)
     if keeps_copies_together and len(job.source.paths_by_split()) == 1:
         # Copies do not show how often fresh rows would be equal by chance.
@@ -32,29 +30,35 @@ def row_samples(job: Job, staged: Staged, written: Sequence[Written], splits: Se
     return samples
 
 
-def refuse_copied_files(staged: Staged, splitter: Splitter) -> None:
+def require_training_values(job: Job, staged: Staged) -> None:
+    for column in job.columns if job.preprocess is None else ():
+        if column.default is None and "" not in column.replace:
+            column.require_values(len(staged.filled_fields.intersection(column.sources)))
+    if all(file.splits(file.load(columns=[POSITION]), staged.splitter).all() for file in staged.training):
+        groups = f", and more values of {quoted(job.split.by)}" if job.split.by else ""
+        cause = f"none of the {sum(file.rows for file in staged.training):,} rows falls in the train split"
+        raise DataError(f"split: {cause}. It needs more rows{groups}, or a larger share.")
+
+
+def refuse_copied_files(staged: Staged) -> None:
     """Rows that are split in the order of their files cannot share a split with their copies in another."""
-    rows: collections.Counter[str] = collections.Counter()
-    sums: collections.Counter[str] = collections.Counter()
-    for report in staged.reports:
-        rows.update(report.rows_by_file)
-        sums.update(report.hashes_by_file)
+    rows, sums = staged.report.rows_by_file, staged.report.hashes_by_file
     first: dict[int, tuple[str, int]] = {}
     for path, stop in zip(rows, itertools.accumulate(rows.values()), strict=True):
         original, start = first.setdefault(sums[path] % 2**64, (path, stop - rows[path]))
-        if original != path and any(start < cut < stop for cut in splitter.cuts):
+        if original != path and any(start < cut < stop for cut in staged.splitter.cuts):
             cause = f"{storage.shown(path)} has the same rows as {storage.shown(original)}"
             raise DataError(f"{cause}, so windows that are trained on would be scored too. Remove one of the two.")
 
 
-def borders(job: Job, staged: Staged, splitter: Splitter, splits: Sequence[str]) -> dict[str, Any] | None:
+def borders(job: Job, staged: Staged, splits: Sequence[str]) -> dict[str, Any] | None:
     """The value of `order_by` at which each split after the first begins."""
     if not job.order_by:
         return None
-    starts: dict[str, Any] = dict(zip(splitter.splits[1:], splitter.cuts, strict=True))
+    starts: dict[str, Any] = dict(zip(staged.splitter.splits[1:], staged.splitter.cuts, strict=True))
     starts = {split: cut for split, cut in starts.items() if split in splits and cut < math.inf}
     unit = getattr(job.needed_fields().get(job.order_by), "time_unit", None)
-    if unit or any(report.orders_by_time for report in staged.reports):
+    if unit or staged.report.orders_by_time:
         microseconds = {split: round(cut * 1e6 / PER_SECOND[unit or "s"]) for split, cut in starts.items()}
         starts = {split: np.datetime_as_string(np.datetime64(at, "us"), "auto") for split, at in microseconds.items()}
     return {"field": job.order_by, "from": starts}

@@ -1,4 +1,4 @@
-"""The last pass: apply the saved graph to shuffled blocks of rows, and write the shards."""
+"""Applies the saved graph to shuffled blocks of rows, and writes the shards."""
 
 import collections
 import contextlib
@@ -7,7 +7,7 @@ import functools
 import gzip
 import itertools
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 import numpy as np
@@ -41,11 +41,37 @@ class Written:
     """By shard."""
     profiles: dict[str, Profiles] = dataclasses.field(default_factory=dict)
     """By split."""
-    row_samples: list[tuple[str, RowSample]] = dataclasses.field(default_factory=list)
-    """Each with its split."""
+    row_samples: dict[str, RowSample] = dataclasses.field(default_factory=dict)
+    """By split."""
     unwindowed: int = 0
     check: str | None = None
     """With `.arrow` and `.tfrecord` after it: a few of its examples, as rows and as records."""
+    tasks: int = 1
+
+    @classmethod
+    def merge(cls, parts: Iterable["Written"]) -> "Written":
+        whole = cls(tasks=0)
+        for part in parts:
+            whole.examples.update(part.examples)
+            whole.sizes.update(part.sizes)
+            whole.labels.update(part.labels)
+            whole.checksums |= part.checksums
+            for split, profiles in part.profiles.items():
+                whole.add_profiles(split, profiles)
+            for split, sample in part.row_samples.items():
+                whole.add_sample(split, sample)
+            whole.unwindowed += part.unwindowed
+            whole.check = min(filter(None, (whole.check, part.check)), default=None)
+            whole.tasks += part.tasks
+        return whole
+
+    def add_profiles(self, split: str, profiles: Profiles) -> None:
+        self.profiles[split] = added([self.profiles.get(split, {}), profiles])
+
+    def add_sample(self, split: str, sample: RowSample) -> None:
+        self.row_samples[split] = (
+            RowSample.merge([self.row_samples[split], sample]) if split in self.row_samples else sample
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +91,7 @@ class ShardWriter:
                 stored = block.stored(examples)
                 records = Records(stored)
                 if written.check is None:
-                    written.check = f"{self.scratch}/check-{task.key}"
+                    written.check = f"{self.scratch}/{SPLITS.index(task.split)}-{task.key}"
                     _keep_for_the_check(written.check, stored, *block.for_the_check(examples))
                 for split, name, piece in pieces:
                     if name not in files:
@@ -91,7 +117,7 @@ class ShardWriter:
             written.unwindowed += block.unwindowed
             for index, split in enumerate(SPLITS):
                 hashes = block.row_hashes[block.row_splits == index]
-                written.row_samples.append((split, RowSample.of(hashes, self.sample_limit)))
+                written.add_sample(split, RowSample.of(hashes, self.sample_limit))
             orders = (rng.permutation(np.flatnonzero(block.splits == index)) for index in range(len(SPLITS)))
             shares = [share for order in orders for share in np.array_split(order, len(task.numbers))]
             examples, bounds = np.concatenate(shares), np.cumsum([0, *map(len, shares)])
@@ -107,7 +133,7 @@ class ShardWriter:
         measures = self.profiler.measures(batch.fields, batch.stored)
         for index in np.flatnonzero(np.bincount(batch.splits + 1)[1:]):
             found = self.profiler.profiles(measures, batch.splits == index)
-            written.profiles[SPLITS[index]] = added([written.profiles.get(SPLITS[index], {}), found])
+            written.add_profiles(SPLITS[index], found)
         return {}
 
     def _create(self, name: str, stack: contextlib.ExitStack, written: Written) -> Any:

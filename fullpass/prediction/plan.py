@@ -1,19 +1,17 @@
 """What `predict` reads, answers and writes, in one process or on a runner's workers."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
 
 from etl.files.listing import InputFile
-from etl.predict.answering import Answers, RowAnswerer, WindowAnswerer
-from etl.predict.inputs import COPIED, ERROR, FILE, ROW, input_batches, plan_reading
-from etl.read.read_tasks import ReadTask
-from etl.read.reading import Reading
-from etl.staging.row_keys import RowKeys
-from fullpass.prediction.outputs import open_output, writer_for
-from fullpass.prediction.protection import refuse_harmful_output
+from etl.predict.answering import Answers, RowAnswerer
+from etl.predict.inputs import input_batches, output_batch, plan_reading
+from etl.read.read_tasks import ReadPlan, ReadTask, for_a_graph
+from fullpass.prediction.outputs import open_output
 from fullpass_common.files import storage
 from fullpass_common.terminal.progress import advance, log
 from fullpass_common.terminal.text import plain
@@ -21,10 +19,17 @@ from transforms.artifacts.exports import Export
 from transforms.artifacts.prepared import current_id
 
 
+def export_to_predict_with(out: str) -> Export:
+    export = Export(out)
+    if (data := current_id(storage.absolute(out))) not in (None, export.manifest["data_id"]):
+        cause = f"{storage.shown(export.folder)} was trained on other data ({export.manifest['data_id']})"
+        log.warning(plain(f"{cause} than is prepared now ({data}). It answers by its own statistics"))
+    return export
+
+
 @dataclasses.dataclass(frozen=True)
 class Prediction:
     export: Export
-    reading: Reading
     window: int | None
     """Its length."""
     keep: list[str]
@@ -33,56 +38,39 @@ class Prediction:
 
     @classmethod
     def plan(
-        cls,
-        out: str,
-        source: str,
-        output: str,
-        written: list[str],
-        keep: list[str],
-        stated: dict[str, Any] | None = None,
-    ) -> tuple["Prediction", list[InputFile]]:
-        """`written` are the files that `output` stands for."""
-        export = Export(out)
-        if (data := current_id(storage.absolute(out))) not in (None, export.manifest["data_id"]):
-            cause = f"{storage.shown(export.folder)} was trained on other data ({export.manifest['data_id']})"
-            log.warning(plain(f"{cause} than is prepared now ({data}). It answers by its own statistics"))
-        files, reading = plan_reading(export, source, keep, stated)
-        writer_for(output)
-        refuse_harmful_output(output, written, export, files)
+        cls, export: Export, given: str, keep: list[str], stated: dict[str, Any] | None = None
+    ) -> tuple["Prediction", ReadPlan, list[InputFile]]:
+        files, reading = plan_reading(export, given, keep, stated)
         reading.open(files[0])
         length = export.job.window.length if export.job.window else None
+        find_files = for_a_graph(files, functools.partial(_input_files, export.folder, given, keep, stated))
         # A new `Export` holds no job, whose list of training files the workers should not be sent.
-        return cls(Export(export.folder), reading, length, keep, len(files) > 1), files
-
-    @property
-    def keys(self) -> RowKeys:
-        return RowKeys(self.reading.request.fields, is_windowed=self.window is not None)
+        prediction = cls(Export(export.folder), length, keep, len(files) > 1)
+        return prediction, ReadPlan(reading, find_files, length is not None), files
 
     def batches(self, task: ReadTask) -> Iterator[pa.RecordBatch]:
-        converters = task.converters(self.reading)
-        return input_batches(converters, self.keys, self.has_many_files, self.has_positions, task.span)
+        return input_batches(task.converters(), task.plan.keys, self.has_many_files, self.has_positions, task.span)
 
-    def answerer(self) -> RowAnswerer:
-        return (WindowAnswerer if self.window else RowAnswerer)(self.export)
+    def output(
+        self, answerer: RowAnswerer, answered: Iterable[tuple[pa.RecordBatch, Answers]]
+    ) -> Iterator[pa.RecordBatch]:
+        """At least one batch, so that an output without rows has its columns."""
+        batch = None
+        for rows, answers in answered:
+            yield (batch := output_batch(rows, answers, self.keep, self.has_positions))
+            advance(len(rows))
+        if batch is None:
+            yield output_batch(None, answerer.placed([], 0), self.keep, self.has_positions)
 
-    def write(
-        self, path: str, answerer: RowAnswerer, answered: Iterable[tuple[pa.RecordBatch, Answers]]
-    ) -> tuple[int, int]:
+    def write(self, path: str, batches: Iterable[pa.RecordBatch]) -> tuple[int, int]:
         """Returns how many rows were written, and how many of them could not be read."""
-        outputs = answerer.outputs
-        positions = {"input_file": FILE, "input_row": ROW} if self.has_positions else {}
-        own = {f"row_{name}" if name in outputs else name: key for name, key in (positions | {"error": ERROR}).items()}
-        # A kept field is often the label, whose name the prediction has.
-        copied = {f"{name}_input" if name in (*outputs, *own) else name: COPIED + name for name in self.keep}
-        *first, last = own
-        columns, count, failed = own | copied, 0, 0
-        order = [*first, *copied, *outputs, last]
+        count = failed = 0
         with open_output(path, self.export.manifest["heads"]) as write:
-            for rows, answers in answered:
-                write(pa.record_batch({name: rows[key] for name, key in columns.items()} | answers).select(order))
-                count, failed = count + len(rows), failed + len(rows) - rows[ERROR].null_count
-                advance(len(rows))
-            if not count:
-                answers = answerer.placed([], 0)
-                write(pa.record_batch(dict.fromkeys(columns, pa.array([], pa.string())) | answers).select(order))
+            for batch in batches:
+                write(batch)
+                count, failed = count + len(batch), failed + len(batch) - batch.columns[-1].null_count
         return count, failed
+
+
+def _input_files(export: str, given: str, keep: list[str], stated: dict[str, Any] | None) -> list[InputFile]:
+    return plan_reading(Export(export), given, keep, stated)[0]

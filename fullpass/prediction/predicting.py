@@ -1,16 +1,17 @@
-"""`predict`: one output row for each input row, in order, from the export."""
+"""`predict` in this process: one output row for each input row, in order. It spares the seconds of importing Beam."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
 
-from etl.predict.answering import Answers
-from etl.predict.sequence_pieces import in_input_order, sequence_pieces
+from etl.predict.answering import answerer_for
+from etl.predict.sequence_pieces import in_input_order, sequence_pieces, stage_rows
 from etl.read.read_tasks import ReadTask
-from fullpass.prediction.outputs import working_folder
-from fullpass.prediction.plan import Prediction
+from fullpass.prediction.outputs import working_folder, writer_for
+from fullpass.prediction.plan import Prediction, export_to_predict_with
+from fullpass.prediction.protection import refuse_harmful_output
 from fullpass_common.files import storage
 from fullpass_common.files.local_copies import draft_folder
 from fullpass_common.terminal.interruptions import exhaustion_explained
@@ -20,32 +21,29 @@ from fullpass_common.terminal.progress import progress_bar
 def predict_file(
     out: str, source: str, output: str, keep: list[str], stated: dict[str, Any] | None = None
 ) -> tuple[int, int]:
-    """In this process. Returns how many rows were written, and how many of them could not be read."""
-    output = storage.absolute(output)
-    prediction, files = Prediction.plan(out, source, output, [output], keep, stated)
+    """Returns how many rows were written, and how many of them could not be read."""
+    output, export = storage.absolute(output), export_to_predict_with(out)
+    writer_for(output)
+    prediction, plan, files = Prediction.plan(export, source, keep, stated)
+    refuse_harmful_output(output, [output], export, files)
     with exhaustion_explained(output), working_folder(output) as folder, draft_folder(folder) as local:
-        answerer = prediction.answerer()
-        if prediction.keys.needs_sorting:
-            answered = _by_way_of_sequences(prediction, answerer, ReadTask(0, files), local)
-        else:
-            answered = answerer.answers(prediction.batches(ReadTask(0, files)))
-        with progress_bar("Predicting", None, " rows"):
-            counts = prediction.write(draft := f"{local}/{os.path.basename(output)}", answerer, answered)
+        batches = predicted(prediction, ReadTask(plan, files), local)
+        counts = prediction.write(draft := f"{local}/{os.path.basename(output)}", batches)
         storage.move(draft, output)
     return counts
 
 
-def _by_way_of_sequences(
-    prediction: Prediction, answerer: Any, task: ReadTask, folder: str
-) -> Iterator[tuple[pa.RecordBatch, Answers]]:
-    """The rows are sorted on the disk into sequences, answered, and sorted back."""
-    with progress_bar("Sorting", None, " rows"):
-        pieces = sequence_pieces(prediction, [task], _run_here, folder)
-    answered = (each for piece in pieces for each in piece.answered(answerer))
-    with progress_bar("Answering", sum(piece.file.rows for piece in pieces), " rows"):
-        return in_input_order(answered, answerer.outputs, folder)
-
-
-def _run_here(name: str, tasks: Iterable[Any], work: Callable[[Any], Any], *planning: Any) -> list[Any]:
-    """In place of an engine, which would take seconds to import Beam."""
-    return list(map(work, tasks))
+def predicted(prediction: Prediction, task: ReadTask, folder: str) -> Iterator[pa.RecordBatch]:
+    """Where windows need it, the rows are sorted into sequences in the folder, answered, and sorted back."""
+    answerer: Any = answerer_for(prediction.export)
+    if prediction.window and task.plan.keys.needs_sorting:
+        with progress_bar("Sorting", None, " rows"):
+            staged = stage_rows(prediction.batches(task), task.id, f"{folder}/{task.id}", True)
+            pieces = sequence_pieces(staged, prediction.window, folder)
+        with progress_bar("Answering", sum(piece.file.rows for piece in pieces), " rows"):
+            in_sequences = (each for piece in pieces for each in piece.answered(answerer))
+            answered = in_input_order(in_sequences, answerer.outputs, folder)
+    else:
+        answered = answerer.answers(prediction.batches(task))
+    with progress_bar("Predicting", None, " rows"):
+        yield from prediction.output(answerer, answered)

@@ -1,27 +1,27 @@
-"""`predict --runner`: a Beam job, each of whose tasks answers a piece of the input and writes one shard."""
+"""`predict --runner`: one Beam job, each of whose tasks answers a piece of the input and writes one shard."""
 
-import contextlib
 import dataclasses
 import os
 import re
-import threading
+from collections.abc import Iterable
 from typing import Any
 
-from etl.files.listing import InputFile
-from etl.predict.answering import RowAnswerer
-from etl.predict.sequence_pieces import Piece, sequence_pieces
-from etl.read.read_tasks import Divider, ReadTask
-from fullpass.prediction.outputs import working_folder
-from fullpass.prediction.plan import Prediction
+import apache_beam as beam
+from apache_beam.utils.shared import Shared
+
+from etl.predict.sequence_pieces import Piece, StagedRows, stage_rows
+from etl.read.read_tasks import ReadPlan, ReadTask, TaskId, expected_tasks, most_tasks
+from etl.stages.predict import answerer_of
+from etl.stages.read import Divide, Start
+from etl.stages.sequences import CutSequences
+from fullpass.prediction.outputs import working_folder, writer_for
+from fullpass.prediction.plan import Prediction, export_to_predict_with
 from fullpass.prediction.protection import refuse_harmful_output
 from fullpass_common.files import storage
 from fullpass_common.terminal.interruptions import exhaustion_explained, uninterrupted
 from fullpass_common.terminal.progress import progress_bar
-from runners.base import Engine
-from runners.choice import check_submission, dry_run_folder, is_dry_run, open_engine
-
-_loading = threading.Lock()
-_loaded: dict[str, RowAnswerer] = {}
+from runners.launch import check_submission, dry_run_folder, is_dry_run, run_pipeline
+from runners.steps import incomplete, require_visible, step
 
 Shard = tuple[str, int, int]
 """Its path, its rows, and how many of those could not be read."""
@@ -31,21 +31,23 @@ def predict_shards(
     out: str, source: str, output: str, keep: list[str], options: Any, stated: dict[str, Any] | None = None
 ) -> tuple[int, int, str] | None:
     """The rows written, those of them that could not be read, and the shards' pattern. None after a dry run."""
-    output = storage.absolute(output)
-    paths = {"DIR": out, "INPUT": source, "--output": output}
-    check_submission(options, [(name, storage.absolute(path)) for name, path in paths.items()])
-    stem, extension = os.path.splitext(output)
-    written = [*_shards_of(output), f"{stem}-00000-of-00001{extension}"]
-    prediction, files = Prediction.plan(out, source, output, written, keep, stated)
-    prediction = dataclasses.replace(prediction, has_positions=True)
+    output, source = storage.absolute(output), storage.absolute(source)
+    check_submission(options, [("DIR", storage.absolute(out)), ("INPUT", source), ("--output", output)])
+    (stem, extension), export = os.path.splitext(output), export_to_predict_with(out)
+    writer_for(output)
+    prediction, plan, files = Prediction.plan(export, source, keep, stated)
+    refuse_harmful_output(output, [*_shards_of(output), f"{stem}-00000-of-00001{extension}"], export, files)
 
-    with exhaustion_explained(output), contextlib.ExitStack() as stack:
-        scratch = stack.enter_context(dry_run_folder() if is_dry_run(options) else working_folder(output))
-        stack.callback(_loaded.clear)
-        with open_engine(options, scratch) as engine, progress_bar("Predicting", None, " rows"):
-            shards = _write_shards(_ShardWriter(prediction, scratch, extension), files, engine)
+    with exhaustion_explained(output), dry_run_folder() if is_dry_run(options) else working_folder(output) as folder:
+        writer = _ShardWriter(dataclasses.replace(prediction, has_positions=True), folder, extension, Shared())
+        storage.write_json(writer.list_path, None)
+        with progress_bar("Predicting", None, " rows"):
+            tasks = most_tasks(files, plan.reading)
+            run_pipeline(options, "predict", lambda pipeline: pipeline | "Predict" >> _WriteShards(plan, writer), tasks)
+        if (shards := storage.read_json(writer.list_path)) is None:
+            raise incomplete(0, 1, "lists of shards")
         names = {path: f"{stem}-{index:05}-of-{len(shards):05}{extension}" for index, (path, *_) in enumerate(shards)}
-        refuse_harmful_output(output, list(names.values()), prediction.export, files)
+        refuse_harmful_output(output, list(names.values()), export, files)
         with uninterrupted():
             # The earlier shards go first, so that a full set never mixes two runs.
             storage.for_each(storage.remove_file, _shards_of(output))
@@ -67,32 +69,60 @@ class _ShardWriter:
     prediction: Prediction
     folder: str
     extension: str
+    loaded: Shared
 
-    def of_rows(self, task: ReadTask) -> Shard:
-        return self.write(task.key, self._answerer().answers(self.prediction.batches(task)))
+    @property
+    def list_path(self) -> str:
+        return f"{self.folder}/shards.json"
 
-    def of_windows(self, piece: Piece) -> Shard:
-        return self.write(piece.key, piece.answered(self._answerer()))
+    def of_rows(self, task: ReadTask) -> tuple[TaskId, Shard]:
+        return task.id, self._write(str(task.id), self._answerer().answers(self.prediction.batches(task)))
 
-    def write(self, key: str, answered: Any) -> Shard:
+    def stage(self, task: ReadTask) -> tuple[TaskId, list[StagedRows]]:
+        require_visible(self.list_path)
+        batches, stem = self.prediction.batches(task), f"{self.folder}/{task.id}"
+        return task.id, stage_rows(batches, task.id, stem, task.plan.keys.needs_sorting)
+
+    def of_windows(self, piece: Piece) -> tuple[TaskId, Shard]:
+        return piece.id, self._write(str(piece.id), piece.answered(self._answerer()))
+
+    def save_list(self, done: list[tuple[TaskId, Shard]]) -> None:
+        """Of the shards that have rows, or else of one with the header alone."""
+        shards = [shard for shard in _in_order(done) if shard[1]] if done else []
+        storage.write_json(self.list_path, shards or [self._write("empty", [])])
+
+    def _write(self, key: str, answered: Iterable[Any]) -> Shard:
+        require_visible(self.list_path)
         path = f"{self.folder}/shard-{key}{self.extension}"
-        return path, *self.prediction.write(path, self._answerer(), answered)
+        return path, *self.prediction.write(path, self.prediction.output(self._answerer(), answered))
 
     def _answerer(self) -> Any:
-        """A worker loads the export once for a run."""
-        with _loading:
-            if self.folder not in _loaded:
-                _loaded.clear()
-                _loaded[self.folder] = self.prediction.answerer()
-            return _loaded[self.folder]
+        return answerer_of(self.prediction.export, self.loaded)
 
 
-def _write_shards(writer: _ShardWriter, files: list[InputFile], engine: Engine) -> list[Shard]:
-    """Those that have rows, or else one with the header alone."""
-    groups = (divider := Divider(writer.prediction.reading)).group(files)
-    if writer.prediction.window is None:
-        shards = engine.run_tasks("predict", groups, writer.of_rows, divider.cut, divider.most_tasks(groups))
-    else:
-        pieces = sequence_pieces(writer.prediction, groups, engine.run_tasks, engine.scratch.folder)
-        shards = engine.run_tasks("predict", pieces, writer.of_windows) if pieces else []
-    return [shard for shard in shards if shard[1]] or shards[:1] or [writer.write("empty", [])]
+class _WriteShards(beam.PTransform):
+    def __init__(self, plan: ReadPlan, writer: _ShardWriter) -> None:
+        super().__init__()
+        self._plan, self._writer = plan, writer
+
+    def expand(self, pipeline: Any) -> beam.PCollection:
+        writer, window = self._writer, self._writer.prediction.window
+        tasks = pipeline | "Plan" >> Start(self._plan) | "Divide" >> Divide()
+        if window is None:
+            shards = tasks | "Answer" >> step(writer.of_rows)
+        else:
+            shards = (
+                tasks
+                | "Stage" >> step(writer.stage)
+                | "GatherFiles" >> beam.combiners.ToList()
+                | "ListFiles" >> step(lambda done: [staged for of_task in _in_order(done) for staged in of_task])
+                | "CutSequences" >> CutSequences(window, self._plan.keys.needs_sorting, writer.folder)
+                | "Answer" >> step(writer.of_windows)
+            )
+        return shards | "GatherShards" >> beam.combiners.ToList() | "SaveList" >> step(writer.save_list)
+
+
+def _in_order(done: list[tuple[TaskId, Any]]) -> list[Any]:
+    if len(done) != (expected := expected_tasks([task for task, _ in done])):
+        raise incomplete(len(done), expected)
+    return [result for _, result in sorted(done, key=lambda each: each[0])]

@@ -6,6 +6,7 @@ import gc
 import io
 import logging
 import os
+import platform
 import select
 import sys
 import tempfile
@@ -70,6 +71,10 @@ def run_process(main: Callable[[list[str]], int]) -> NoReturn:
     sys.setswitchinterval(0.0005)
     # The user may have chosen another for other work, and an export needs this one.
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.setdefault("TF_USE_LEGACY_KERAS", "0")
+    if platform.machine() == "x86_64":
+        # TensorFlow turns this on only for some processors. On the others too, it halves a convolution's time.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     try:
         use_own_folder()
         code = main(sys.argv[1:])

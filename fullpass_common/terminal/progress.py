@@ -10,20 +10,41 @@ from typing import Any
 log = logging.getLogger("fullpass")
 
 _bars: list[Any] = []
+_phases: list[contextlib.ExitStack] = []
 _lock = threading.Lock()
 
 
 @contextlib.contextmanager
-def progress_bar(title: str, total: float | None, unit: str) -> Iterator[Any]:
+def progress_bar(title: str, total: float | None, unit: str, **look: Any) -> Iterator[Any]:
     from tqdm import tqdm
 
     hidden = False if _is_in_ipython() else None  # None: unless on a terminal
-    with tqdm(desc=title, total=total, unit=unit, unit_scale=True, disable=hidden, leave=False, delay=0.5) as bar:
+    look |= {"unit": unit, "unit_scale": True, "disable": hidden, "leave": False, "delay": 0.5}
+    with tqdm(desc=title, total=total, **look) as bar:
         _bars.append(bar)
         try:
             yield bar
         finally:
             _bars[:] = [other for other in _bars if other is not bar]
+
+
+@contextlib.contextmanager
+def phases() -> Iterator[None]:
+    """Inside it, each `begin_phase` shows a bar in place of the last."""
+    with contextlib.ExitStack() as shown:
+        _phases.append(shown)
+        try:
+            yield
+        finally:
+            _phases.remove(shown)
+
+
+def begin_phase(title: str, total: float | None, unit: str) -> None:
+    """From any thread. On a remote worker this does nothing."""
+    with _lock:
+        for shown in _phases[-1:]:
+            shown.close()
+            shown.enter_context(progress_bar(title, total, unit))
 
 
 def tell(line: str) -> None:

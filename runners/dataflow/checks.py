@@ -17,7 +17,7 @@ from fullpass_common.files import storage
 from fullpass_common.files.stores.gcs import NEEDS_EXTRA, SIGN_IN
 
 LONGEST_PREFIX = 45
-"""Of a job's name, which has 63 characters at most and also tells its pass and its run."""
+"""Of a job's name, which has 63 characters at most and also tells its command and its run."""
 
 
 def check_dataflow(options: Any, paths: list[tuple[str, str]]) -> None:
@@ -52,7 +52,7 @@ def _flag_faults(options: Any) -> Iterator[str]:
         yield f"--job_name {quoted(name)} is not a name that Dataflow takes. Use {form}."
     for flag in ("template_location", "update", "streaming"):
         if getattr(options.view_as(StandardOptions) if flag == "streaming" else cloud, flag):
-            yield f"--{flag} does not fit a run of several batch jobs, each built on the last. Remove it."
+            yield f"--{flag} does not fit a batch job whose result is published when it ends. Remove it."
     if setup.requirements_file and not os.path.isfile(setup.requirements_file):
         yield f"--requirements_file: there is no file {setup.requirements_file}. Check the path."
 

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from etl.formats.base import Request
-from etl.read.in_memory import table_of, write_table
+from etl.read.in_memory import as_files, table_of
 from etl.read.reading import probe_source
 from fullpass_common.files import storage
 from tests.support import read, write
@@ -133,6 +133,6 @@ def test_paths_in_data_from_python_start_at_the_working_directory(tmp_path, monk
     monkeypatch.chdir(tmp_path)
     Image.new("RGB", (2, 2), "red").save(write(tmp_path / "images/a.png", ""))
     job = Job(source={"data": {"p": ["images/a.png"]}}, features={"p": "image"})
-    file = write_table(table_of(job.source), storage.make_folder(f"{tmp_path}/scratch"))
+    (file,), _ = as_files(table_of(job.source), job.source, storage.make_folder(f"{tmp_path}/scratch"))
     converter = probe_source([file], Request(job.source, job.needed_fields())).open(file)
     assert [converter.convert(rows).faults for rows in converter.batches()] == [{}]

@@ -9,13 +9,12 @@ from hypothesis import strategies as st
 
 import etl
 import transforms
-from etl import preparation
 from etl.files.listing import list_files
 from etl.formats.base import Request
-from etl.read.read_tasks import Divider
+from etl.read.chunks import read_chunks
+from etl.read.inventory import stage_chunk
+from etl.read.read_tasks import ReadPlan, cut_file, group_files
 from etl.read.reading import probe_source
-from etl.read.staging import Stager
-from etl.staging.row_keys import RowKeys
 from tests.support import cut_small, write
 from transforms import DataError
 
@@ -44,10 +43,10 @@ def test_rows_read_are_those_kept_and_those_on_record_wherever_a_file_is_cut(tmp
     job = transforms.Job(source={"path": path}, features={"x": "number"})
     files = list_files(job.source)
     reading = probe_source(files, Request(job.source, job.needed_fields(), batch_bytes=cut))
-    divider, stager = Divider(reading), Stager(reading, RowKeys(reading.fields, False), str(folder), str(folder))
-    reports = [stager.stage(task) for group in divider.group(files) for task in divider.cut(group)]
+    tasks = [task for group in group_files(ReadPlan(reading, files.copy, False)) for task in cut_file(group)]
+    staged = [stage_chunk(chunk, str(folder), str(folder)).chunks[0] for task in tasks for chunk in read_chunks(task)]
 
-    kept = sorted(x for report in reports for file in report.staged for x in file.load()["x"].to_pylist())
+    kept = sorted(x for chunk in staged if chunk.file for x in chunk.file.load()["x"].to_pylist())
     ledger = [json.loads(line) for name in sorted(folder.glob("rejected-*")) for line in name.read_text().splitlines()]
     assert kept == [line for line, kind in enumerate(kinds, 2) if kind == "good"]
     assert [(entry["file"], entry["row"], entry["field"], entry["value"]) for entry in ledger] == [
@@ -55,27 +54,17 @@ def test_rows_read_are_those_kept_and_those_on_record_wherever_a_file_is_cut(tmp
         for line, kind in enumerate(kinds, 2)
         if kind not in ("good", "blank")
     ]
-    assert sum(report.rows_read for report in reports) == len(kept) + len(ledger)
-
-
-class PassedTheRead(Exception):
-    pass
+    assert sum(chunk.header.report.rows_read for chunk in staged) == len(kept) + len(ledger)
 
 
 def prepare(tmp_path, monkeypatch, rows, layout, **source):
-    """Up to the end of the first pass."""
-
-    def stop(*_):
-        raise PassedTheRead
-
     cut_small(monkeypatch, 20_000)
-    monkeypatch.setattr(preparation, "splitter_for", stop)
     step = 1000 if layout == "files" else len(rows)
     for start in range(0, len(rows), step):
         content = "".join(["x,note\n", *(f"{x},{os.urandom(3).hex()}\n" for x in rows[start : start + step])]).encode()
         write(tmp_path / f"in/{start:06}.csv", gzip.compress(content) if layout == "gzip" else content)
     job = transforms.Job(source={"path": tmp_path / "in"} | source, features={"x": "number"})
-    etl.prepare(job, tmp_path / "out", PipelineOptions([], direct_num_workers=2))
+    return etl.prepare(job, tmp_path / "out", PipelineOptions([], direct_num_workers=2))
 
 
 @pytest.mark.parametrize("layout", ["one", "files", "gzip"])
@@ -87,5 +76,5 @@ def test_far_too_many_bad_rows_end_the_run_early_with_examples(tmp_path, monkeyp
 
 @pytest.mark.parametrize("layout", ["one", "files", "gzip"])
 def test_a_bad_start_does_not_end_a_run_whose_share_is_allowed(tmp_path, monkeypatch, layout):
-    with pytest.raises(PassedTheRead):
-        prepare(tmp_path, monkeypatch, ["not a number at all"] * 1999 + ["1"] * 198_001, layout)
+    manifest = prepare(tmp_path, monkeypatch, ["not a number at all"] * 1999 + ["1"] * 198_001, layout)
+    assert manifest["rows"]["rejected"] == 1999

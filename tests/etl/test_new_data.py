@@ -9,7 +9,7 @@ import pytest
 import etl
 import trainer
 import transforms
-from etl.analyze import analysis
+from etl.increments import Summaries
 from fullpass import cli
 from fullpass_common.errors import JobError
 from tests.support import Run, answers, write
@@ -50,13 +50,13 @@ def job_for(path, features=FEATURES, **more):
 @pytest.fixture
 def analyzed(monkeypatch):
     """The staged rows that each analysis was given."""
-    counts, analyze = [], analysis.analyze
+    counts, plan = [], Summaries.plan
 
-    def counting(job, fields, files, *others):
-        counts.append(sum(file.rows for file in files))
-        return analyze(job, fields, files, *others)
+    def counting(summaries, staged):
+        counts.append(sum(file.rows for file in (planned := plan(summaries, staged)).files))
+        return planned
 
-    monkeypatch.setattr(analysis, "analyze", counting)
+    monkeypatch.setattr(Summaries, "plan", counting)
     return counts
 
 

@@ -75,7 +75,7 @@ def again(prepared, monkeypatch):
         except WouldPrepare:
             return False
 
-    monkeypatch.setattr(preparation._Run, "write", stop)
+    monkeypatch.setattr(preparation._Request, "write", stop)
     yield call
     for path, content in kept.items():
         path.unlink() if content is None else path.write_bytes(content)
@@ -138,21 +138,21 @@ def test_arrays_are_compared_by_value_and_a_callable_is_never_trusted(tmp_path, 
         return transforms.Job(source={"data": {"x": np.array(values)}}, features={"x": "number"}, **sections)
 
     first = etl.prepare(job([1.0, 2.0, 3.0]), tmp_path)
-    monkeypatch.setattr(preparation._Run, "write", lambda *arguments: {"origin": arguments[-1]})
+    monkeypatch.setattr(preparation._Request, "write", lambda *arguments: {"origin": arguments[-1]})
     assert etl.prepare(job([1.0, 2.0, 3.0]), tmp_path) == first
     assert etl.prepare(job([1.0, 2.0, 4.0]), tmp_path)["origin"]["inputs"] != first["origin"]["inputs"]
     assert etl.prepare(job([1.0, 2.0, 3.0], preprocess=dict), tmp_path) == {"origin": None}
 
 
 def test_a_file_that_is_written_while_it_is_read_stops_the_run(tmp_path, monkeypatch):
-    table, look = write(tmp_path / "t.csv", "x\n" + "1\n2\n" * 20), preparation._look_at_source
+    table, look = write(tmp_path / "t.csv", "x\n" + "1\n2\n" * 20), preparation.probe_for_job
 
     def append_and_look(*arguments):
         with open(table, "a") as file:
             file.write("3")
         return look(*arguments)
 
-    monkeypatch.setattr(preparation, "_look_at_source", append_and_look)
+    monkeypatch.setattr(preparation, "probe_for_job", append_and_look)
     with pytest.raises(DataError, match=r"t\.csv changed while it was being read"):
         etl.prepare(transforms.Job(source={"path": table}, features={"x": "number"}), tmp_path / "out")
 

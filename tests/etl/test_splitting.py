@@ -7,13 +7,13 @@ import etl
 import transforms
 from etl.files.listing import list_files
 from etl.formats.base import Request
-from etl.passes import splitter_for, stage
+from etl.read.read_tasks import ReadPlan
 from etl.read.reading import probe_source
+from etl.replay import staged_here
 from etl.staging import borders
 from etl.staging.files import write_staged
 from etl.staging.row_keys import POSITION
 from fullpass.summary import preparation_summary
-from runners.choice import open_engine
 from tests.support import Run, prepare_frame, write
 
 ID = {"id": {"type": "number", "scale": "none"}}
@@ -44,19 +44,18 @@ def test_a_row_keeps_its_split_when_rows_and_files_are_added_moved_renamed_or_co
 
 
 def splits_of(folder, frame, batch_bytes=2**24):
-    """Each row's split, from the passes that come before TensorFlow. The column `y` is the label."""
+    """Each row's split, from the stages that come before TensorFlow. The column `y` is the label."""
     folder.mkdir(exist_ok=True)
     frame.to_parquet(folder / "rows.parquet", row_group_size=500)
     kinds = {name: "tensor" if name == "series" else "category" for name in frame if name != "y"}
     job = transforms.Job(source={"path": folder / "rows.parquet"}, features=kinds, heads={"y": "multiclass"})
     files = list_files(job.source)
     reading = probe_source(files, Request(job.source, job.needed_fields(), batch_bytes=batch_bytes))
-    with open_engine(None, str(folder)) as engine:
-        staged = stage(job, files, reading, engine, str(folder))
-        splitter = splitter_for(job, staged, engine)
+    staged = staged_here(job, ReadPlan(reading, files.copy, False), str(folder))[0]
     tables = [(file, file.load()) for file in staged.files]
     found = pd.concat(
-        table.select(list(frame)).to_pandas().assign(split=file.splits(table, splitter)) for file, table in tables
+        table.select(list(frame)).to_pandas().assign(split=file.splits(table, staged.splitter))
+        for file, table in tables
     )
     return found.map(str)
 

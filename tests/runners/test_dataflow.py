@@ -17,7 +17,7 @@ from fullpass import cli
 from fullpass_common.errors import RunnerError
 from fullpass_common.files import storage
 from tests import dataflow_stand_in, runner_jobs
-from tests.dataflow_stand_in import dataflow_service, run_graph
+from tests.dataflow_stand_in import dataflow_service
 from tests.support import ROOT, Run, assert_same_data, write
 
 UV = Path(sys.executable).with_name("uv")
@@ -50,7 +50,7 @@ def submission(gcs, tmp_path):
 
 
 @pytest.mark.large
-def test_workers_run_the_staged_pipelines_from_the_staged_packages_alone(submission, gcs, tmp_path, capfd):
+def test_workers_run_the_staged_pipeline_from_the_staged_packages_alone(submission, gcs, tmp_path, capfd):
     expected = Run(tmp_path / "local", etl.prepare(transforms.load_job(tmp_path / "in/job.yaml"), tmp_path / "local"))
     python = tmp_path / "worker/env/bin/python"
 
@@ -76,11 +76,11 @@ def test_workers_run_the_staged_pipelines_from_the_staged_packages_alone(submiss
     assert_same_data(Run.fetched(f"{gcs}/out", tmp_path / "copy"), expected)
 
     printed = capfd.readouterr().err
-    for number, (job, name) in enumerate(zip(jobs, ["read", "analyze", "write"], strict=True)):
-        assert re.fullmatch(f"fullpass-{name}-[0-9a-f]{{8}}", job.request["name"])
-        assert job.path == "/v1b3/projects/my-project/locations/europe-west4/jobs"
-        assert f"https://console.cloud.google.com/dataflow/jobs/europe-west4/{number}?project=my-project" in printed
-        assert f"{job.request['name']} is running\nnote: {job.request['name']} is done" in printed
+    (job,) = jobs
+    assert re.fullmatch("fullpass-prepare-[0-9a-f]{8}", job.request["name"])
+    assert job.path == "/v1b3/projects/my-project/locations/europe-west4/jobs"
+    assert "https://console.cloud.google.com/dataflow/jobs/europe-west4/0?project=my-project" in printed
+    assert f"{job.request['name']} is running\nnote: {job.request['name']} is done" in printed
     (pool,) = jobs[0].request["environment"]["workerPools"]
     assert pool["autoscalingSettings"]["maxNumWorkers"] == 1
     assert pool["workerHarnessContainerImage"].endswith(f"_sdk:{importlib.metadata.version('apache-beam')}")
@@ -89,15 +89,8 @@ def test_workers_run_the_staged_pipelines_from_the_staged_packages_alone(submiss
 
 
 @pytest.mark.large
-@pytest.mark.parametrize(
-    ("features", "files", "last", "most_bytes"),
-    [
-        (500, 20, "analyze", 10**7),
-        (500, 20, "write", 10**7),
-        (2, 100_000, "write", 10**6),
-    ],
-)
-def test_graphs_stay_small_with_many_features_or_files(tmp_path, features, files, last, most_bytes):
+@pytest.mark.parametrize(("features", "files", "most_bytes"), [(500, 20, 10**7), (2, 100_000, 10**6)])
+def test_graphs_stay_small_with_many_features_or_files(tmp_path, features, files, most_bytes):
     frame = pd.DataFrame(np.random.default_rng(0).integers(0, 9, (2, features))).add_prefix("feature_")
     content = frame.to_csv(index=False)
     paths = [str(write(tmp_path / f"in/{number // 1000}/part-{number}.csv", content)) for number in range(files)]
@@ -105,9 +98,9 @@ def test_graphs_stay_small_with_many_features_or_files(tmp_path, features, files
 
     def work(job):
         print(f"{job.request['name']}: {len(job.graph):,} bytes")
-        return "CANCELLED" if last in job.request["name"] else run_graph(job.graph)
+        return "CANCELLED"
 
-    with dataflow_service(work) as (endpoint, jobs), pytest.raises(RunnerError, match=f"-{last}-.* was cancelled"):
+    with dataflow_service(work) as (endpoint, jobs), pytest.raises(RunnerError, match="was cancelled"):
         options = PipelineOptions(command("", tmp_path, endpoint)[4:], temp_location=str(tmp_path))
         etl.prepare(transforms.Job(source={"path": paths}, features=kinds), tmp_path / "out", options)
     assert max(len(job.graph) for job in jobs) < most_bytes
@@ -115,7 +108,7 @@ def test_graphs_stay_small_with_many_features_or_files(tmp_path, features, files
 
 def test_beams_dry_run_takes_the_submission_and_nothing_is_sent(submission, gcs, capfd):
     assert cli.run(["run", *submission()[1:], "--dry_run=true", "--job_name=nightly"]) == 0
-    assert re.search(r"nightly-read-\w+ is valid, with a graph of [\d,]+ bytes", capfd.readouterr().err)
+    assert re.search(r"nightly-prepare-\w+ is valid, with a graph of [\d,]+ bytes", capfd.readouterr().err)
     assert storage.files_below(gcs) == ["sales.csv"]
 
 

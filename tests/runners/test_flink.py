@@ -3,8 +3,8 @@ import glob
 import shutil
 import threading
 import time
-from types import SimpleNamespace
 
+import apache_beam as beam
 import grpc
 import pandas as pd
 import psutil
@@ -19,11 +19,10 @@ from fullpass.prediction.predicting import predict_file
 from fullpass_common.errors import RunnerError
 from fullpass_common.files import storage
 from runners.beam_options import beam_options
-from runners.choice import open_engine
 from runners.flink.rest_api import FlinkApi
 from runners.flink.servers import free_port
 from runners.flink_cluster import flink_cluster
-from runners.scratch import Scratch
+from runners.launch import run_pipeline
 from tests import runner_jobs
 from tests.support import Run, assert_same_data, cut_small, write
 from transforms import DataError
@@ -57,7 +56,7 @@ def jobs_on(cluster):
 
 
 @large
-@pytest.mark.parametrize("killed_in", ["read", "analyze", "write"])
+@pytest.mark.parametrize("killed_in", ["staged", "checks"])
 def test_a_table_is_prepared_as_locally_though_a_task_manager_is_killed(cluster, tmp_path, monkeypatch, killed_in):
     cut_small(monkeypatch, 2000)
     monkeypatch.setattr("etl.staging.shuffling._WRITER_BYTES", 1)
@@ -72,30 +71,25 @@ def test_a_table_is_prepared_as_locally_though_a_task_manager_is_killed(cluster,
             ]
             return any(path.startswith(str(tmp_path / "out")) for path in files)
 
-    def kill_in_mid_pass():
-        while not glob.glob(f"out/data/*/scratch/{killed_in}/*", root_dir=tmp_path):
+    def kill_at_work():
+        while not glob.glob(f"out/data/*/scratch/work/{killed_in}/*", root_dir=tmp_path):
             time.sleep(0.02)
         while not is_in_mid_task():
             time.sleep(0.002)
         victim.process.kill()
 
-    threading.Thread(target=kill_in_mid_pass, daemon=True).start()
+    threading.Thread(target=kill_at_work, daemon=True).start()
     found = Run(tmp_path / "out", etl.prepare(job, tmp_path / "out", on(cluster)))
-    attempts = [state for name, state in jobs_on(cluster) if name == killed_in]
+    attempts = [state for _, state in jobs_on(cluster)]
     assert attempts[0] != attempts[-1] == "FINISHED"
     assert_same_data(found, expected)
     assert found.manifest["rows"] == {"read": 20_000, "kept": 19_998, "rejected": 2}
     ids = [number for split in found.manifest["splits"] for number in found.records(split)["id"]]
     assert sorted(ids) == [number for number in range(20_000) if number not in (17, 19_995)]
     assert not list(found.out.rglob(".*"))
-    if killed_in == "write":
-        api = FlinkApi(cluster.master)
-        (reading,) = (job["jid"] for job in api.get("jobs/overview")["jobs"] if "-read-" in job["name"])
-        first, second = tasks_by_manager(api, reading, "Read").values()
-        assert first == pytest.approx(second, abs=1)
 
 
-# Each task manager imports TensorFlow anew for each pass, so the case that CI runs has only one.
+# Each task manager imports TensorFlow anew, so the case that CI runs has only one.
 @pytest.mark.parametrize(
     ("make", "cluster"),
     [(runner_jobs.table, 1), *(pytest.param(job, 2, marks=large) for job in (runner_jobs.windows, runner_jobs.images))],
@@ -106,7 +100,10 @@ def test_jobs_give_the_same_data_as_locally(cluster, tmp_path, monkeypatch, make
     job = transforms.load_job(make(tmp_path))
     expected = Run(tmp_path / "local", etl.prepare(job, tmp_path / "local"))
     assert_same_data(Run(tmp_path / "out", etl.prepare(job, tmp_path / "out", on(cluster))), expected)
-    assert {state for _, state in jobs_on(cluster)} == {"FINISHED"}
+    assert jobs_on(cluster) == [("prepare", "FINISHED")]
+    if len(cluster.task_managers) > 1:
+        (job,) = (api := FlinkApi(cluster.master)).get("jobs/overview")["jobs"]
+        assert all(tasks_by_manager(api, job["jid"], "Read").values())
 
 
 @large
@@ -168,9 +165,8 @@ def test_a_cluster_that_is_not_there_and_missing_programs_are_named(tmp_path, mo
 
 def test_a_job_server_that_is_not_there_is_named(tmp_path):
     flags = [f"--job_endpoint=127.0.0.1:{free_port()}", "--job_server_timeout=1"]
-    engine = open_engine(beam_options("flink", 1, flags), str(tmp_path))
-    with pytest.raises(RunnerError, match=r"nothing answers there\. Check --job_endpoint"), engine as opened:
-        opened.run_tasks("work", [SimpleNamespace(key="0")], str)
+    with pytest.raises(RunnerError, match=r"nothing answers there\. Check --job_endpoint"):
+        run_pipeline(beam_options("flink", 1, flags), "work", lambda pipeline: pipeline | beam.Impulse())
 
 
 def test_a_job_is_cancelled_on_the_cluster_when_the_job_server_dies(tmp_path, monkeypatch):
@@ -194,21 +190,11 @@ def test_a_job_is_cancelled_on_the_cluster_when_the_job_server_dies(tmp_path, mo
     monkeypatch.setattr(FlinkApi, "_request", lambda _, *request: asked.append(request) or answers.get(request[1]))
     monkeypatch.setattr("apache_beam.Pipeline.run", submit)
     flags = [f"--flink_master=127.0.0.1:{free_port()}", f"--job_endpoint=127.0.0.1:{free_port()}"]
-    engine = open_engine(beam_options("flink", 1, flags), str(tmp_path))
-    with pytest.raises(RunnerError, match="job server"), engine as opened:
-        opened.run_tasks("work", [SimpleNamespace(key="0")], str)
+    with pytest.raises(RunnerError, match="job server"):
+        run_pipeline(beam_options("flink", 1, flags), "work", lambda pipeline: pipeline | beam.Impulse())
     assert asked[-1] == ("PATCH", "jobs/a1?mode=cancel")
 
 
 def test_workers_are_slots_however_the_runner_is_spelt():
     for runner in ("flink", "apache_beam.runners.portability.flink_runner.FlinkRunner"):
         assert beam_options(runner, 3, []).get_all_options()["parallelism"] == 3
-
-
-def test_a_worker_that_cannot_see_the_folder_or_has_other_versions_says_so(tmp_path):
-    with pytest.raises(RunnerError, match=r"cannot see .* a disk that all workers mount"):
-        Scratch(str(tmp_path)).guarded(int)
-    Scratch.start(str(tmp_path))
-    storage.write_json(path := f"{tmp_path}/versions.json", storage.read_json(path) | {"fullpass": "0.0.1"})
-    with pytest.raises(RunnerError, match=r"was submitted with 0\.0\.1"):
-        Scratch(str(tmp_path)).guarded(int)

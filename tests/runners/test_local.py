@@ -1,14 +1,25 @@
+import json
 import os
 import threading
 import time
-from types import SimpleNamespace
+import traceback
 
+import apache_beam as beam
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from fullpass_common.errors import DataError, StoreError
-from runners.choice import open_engine
-from runners.scratch import Scratch
+from etl.columns.names import MissingColumnError
+from fullpass_common.errors import DataError, RunnerError
+from runners.following import error_in
+from runners.launch import run_pipeline
+from runners.steps import ScatterGather, require_versions, require_visible, step
+
+
+def done_by(options, work, tasks, folder):
+    scatter = ScatterGather(range, work, lambda _, results: (folder / "results").write_text(json.dumps(results)))
+    run_pipeline(options, "work", lambda pipeline: pipeline | beam.Create([tasks]) | scatter)
+    return json.loads((folder / "results").read_text())
 
 
 @pytest.mark.parametrize(
@@ -27,26 +38,33 @@ def test_the_local_runner_uses_all_cores_unless_a_number_is_stated(tmp_path, mon
 
     def thread_at_work(task):
         time.sleep(0.02)
-        return task.key, threading.get_ident()
+        return task, threading.get_ident()
 
-    keys = [f"{number:02}" for number in range(30)]
-    with open_engine(options(), str(tmp_path)) as engine:
-        results = engine.run_tasks("work", [SimpleNamespace(key=key) for key in keys], thread_at_work)
-    assert [key for key, _ in results] == keys
+    results = done_by(options(), thread_at_work, 30, tmp_path)
+    assert [task for task, _ in results] == list(range(30))
     assert len({thread for _, thread in results}) == threads
 
 
 def test_local_workers_stay_in_this_process_whichever_mode_is_asked_for(tmp_path, caplog):
-    with open_engine(PipelineOptions(["--direct_running_mode=multi_processing"]), str(tmp_path)) as engine:
-        assert engine.run_tasks("work", [SimpleNamespace(key="0")], lambda _: os.getpid()) == [os.getpid()]
+    options = PipelineOptions(["--direct_running_mode=multi_processing"])
+    assert done_by(options, lambda _: os.getpid(), 1, tmp_path) == [os.getpid()]
     assert "--direct_running_mode has no effect" in caplog.text
 
 
-def test_a_store_that_refuses_the_note_of_an_error_does_not_hide_the_error(tmp_path, monkeypatch):
-    def fail(error):
-        raise error
+def test_an_error_of_ours_is_found_in_a_workers_traceback():
+    def fail(_):
+        raise MissingColumnError("a.csv has no column 'x'.\nIts columns are: 'y'.", "x")
 
-    scratch = Scratch.start(str(tmp_path))
-    monkeypatch.setattr(Scratch, "save", lambda *_: fail(StoreError("429 Too Many Requests")))
-    with pytest.raises(DataError, match="no column"):
-        scratch.guarded(fail, DataError("no column"))
+    (pipeline := beam.Pipeline(FnApiRunner())) | beam.Impulse() | "Read" >> step(fail)
+    with pytest.raises(Exception) as raised:
+        pipeline.run()
+    error = error_in("".join(traceback.format_exception(raised.value)) + "\n\tat java.lang.Thread.run")
+    assert (type(error), str(error)) == (DataError, "a.csv has no column 'x'.\nIts columns are: 'y'.")
+    assert error_in("ZeroDivisionError: division by zero [while running 'Read']") is None
+
+
+def test_a_worker_that_cannot_see_the_folder_or_has_other_versions_says_so(tmp_path):
+    with pytest.raises(RunnerError, match=r"cannot see .* a disk that all workers mount"):
+        require_visible(str(tmp_path / "elsewhere"))
+    with pytest.raises(RunnerError, match=r"was submitted with 2\.7"):
+        require_versions({"Python": "2.7"})

@@ -52,7 +52,7 @@ class Job(Options):
     """A checked job. `Job(**mapping)` takes what a job file holds; relative paths start at the current folder."""
 
     version: Annotated[Literal[1], pydantic.BeforeValidator(lambda given: 1 if given == "1" else given)]
-    source: Source
+    source: Source = pydantic.Field(default_factory=lambda: Source(format="beam"))
     features: Annotated[dict[Name, AnyFeature], pydantic.Field(min_length=1)]
     heads: dict[Name, AnyHead] = {}
     preprocess: UserCode | None = None
@@ -106,6 +106,15 @@ class Job(Options):
     def pretrained_images(self) -> list[ImageFeature]:
         """The features that name an `encoder`."""
         return [feature for feature in self.features.values() if isinstance(feature, ImageFeature) and feature.encoder]
+
+    def require_source(self) -> None:
+        if self.source.is_beam and not self.source.read:
+            cure = "Add `source` with a `path`, or with `format: beam` a `read`"
+            raise JobKeyError([(("source",), f"the job does not say where its rows are. {cure}.")])
+
+    def for_workers(self) -> "Job":
+        """Without its data and its lists of paths, which could be too large for a pipeline's graph."""
+        return self.model_copy(update={"source": self.source.without_lists().model_copy(update={"data": None})})
 
     def needed_fields(self) -> dict[str, Field]:
         """The fields that features and heads are made from."""
@@ -173,7 +182,7 @@ class Job(Options):
                 if not head.is_per_step:
                     refuse("`at` and `ahead` place a label in a window. Add a `window`.", "heads", head.name)
             return
-        if self.source.read and not self.window.order_by:
+        if self.source.is_beam and not self.window.order_by:
             refuse("the rows of a Beam source come in no order. Name a field in `order_by`.", "window")
         for name, feature in self.features.items():
             if feature.varies_in_length():

@@ -4,7 +4,7 @@ import codecs
 import contextlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import yaml
@@ -17,6 +17,8 @@ from transforms.options import job_folder
 from transforms.user_code.functions import copy_folder
 
 _TYPED_BY_YAML = ("train", "optimizer")  # handed to Keras as it is, so no schema says what is a number
+
+JobLike = Job | Mapping[str, Any] | str | os.PathLike[str]
 
 
 def load_job(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Job:
@@ -66,6 +68,13 @@ def _checked(mapping: dict[str, Any], overrides: Iterable[str], folder: str, rea
 
 def _as_mapping(job: Job) -> dict[str, Any]:
     return job.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+
+def as_job(given: JobLike) -> Job:
+    """From a job file's path, from what such a file holds, or from a `Job`."""
+    if isinstance(given, Job):
+        return given
+    return Job(**given) if isinstance(given, Mapping) else load_job(given)
 
 
 def store_job(job: Job, folder: str, name: str = "job.yaml") -> None:

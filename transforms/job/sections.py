@@ -64,18 +64,18 @@ class Source(Options):
 
     @pydantic.model_validator(mode="after")
     def _one_origin(self) -> Self:
-        if self.format == "beam" and not self.read:
-            refuse("`format: beam` needs `read: file.py:name`, a function that returns a PTransform. Add it.", "format")
         if self.read and self.format not in (None, "beam"):
             refuse("`read` goes with `format: beam`. Remove it, or change the format.", "read")
         origins = [
             key for key, given in (("path", self.path), ("data", self.data is not None), ("read", self.read)) if given
         ]
-        if not origins:
+        if self.format == "beam" and origins[:1] not in ([], ["read"]):
+            refuse("`format: beam` goes with `read: file.py:name`, in place of this key.", origins[0])
+        if not origins and not self.is_beam:
             refuse("this key is required. Add it.", "path")
         if origins[1:]:
             refuse(f"the rows come from `{origins[0]}` or from `{origins[1]}`. Keep one.", origins[1])
-        for key in ("columns", "pattern") if self.read else ():
+        for key in ("columns", "pattern") if self.is_beam else ():
             if getattr(self, key):
                 refuse("this means nothing with `format: beam`. Remove it.", key)
         if self.format == "binary" and not (self.dtype and self.width):
@@ -120,6 +120,11 @@ class Source(Options):
             if given and name in given[:index]:
                 refuse(f"{quoted(name)} is listed twice. Give each column a name of its own.", index)
         return given
+
+    @property
+    def is_beam(self) -> bool:
+        """Whether the rows come from a PTransform: that of `read`, or one before `etl.Prepare`."""
+        return bool(self.read) or self.format == "beam"
 
     def paths_by_split(self) -> dict[str, str | list[str]]:
         """The paths as given for each split. Files that are yet to be split count as `train`."""

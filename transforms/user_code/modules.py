@@ -21,6 +21,7 @@ from fullpass_common.errors import JobError
 from fullpass_common.files import storage
 from fullpass_common.terminal.progress import log
 from fullpass_common.terminal.text import plain
+from transforms.lazy import keras_3_kept
 from transforms.user_code import watching
 from transforms.user_code.watching import is_installed
 
@@ -68,7 +69,7 @@ def load_module(path: str, files: Files) -> types.ModuleType:
             module = sys.modules[name] = types.ModuleType(name)
             module.__file__ = path
             try:
-                with watching.watched():
+                with watching.watched(), keras_3_kept():
                     exec(compile(files[os.path.basename(path)], path, "exec"), vars(module))
             except Exception as error:
                 del sys.modules[name]

@@ -1,4 +1,4 @@
-"""Google Cloud Dataflow. Each pass is a batch job."""
+"""Google Cloud Dataflow."""
 
 import contextlib
 import functools
@@ -21,20 +21,19 @@ from apache_beam.runners.runner import PipelineState
 from fullpass_common.errors import FullpassError, RunnerError
 from fullpass_common.files import storage
 from fullpass_common.terminal.progress import log
-from runners.base import Build, Engine, new_pipeline
-from runners.choice import DryRunEnd
+from runners.base import Build, Launcher, new_pipeline
 from runners.dataflow.checks import check_dataflow
 from runners.dataflow.worker_packages import pinned_requirements, write_wheel
-from runners.following import cause_in, follow, submitted
-from runners.scratch import Scratch
+from runners.following import cause_in, error_in, follow, submitted
+from runners.launch import DryRunEnd
 
 _DISK_GB = 50  # the default, 25, is tight for TensorFlow beside Beam's image
 _LONGEST_PAUSE = 10
 
 
-class DataflowEngine(Engine):
-    def __init__(self, options: PipelineOptions, scratch: Scratch) -> None:
-        super().__init__(options, scratch)
+class DataflowLauncher(Launcher):
+    def __init__(self, options: PipelineOptions) -> None:
+        super().__init__(options)
         self._cloud = options.view_as(GoogleCloudOptions)
         self._run = uuid.uuid4().hex[:8]
 
@@ -46,7 +45,7 @@ class DataflowEngine(Engine):
     def is_dry_run(cls, options: PipelineOptions) -> bool:
         return bool(options.view_as(TestOptions).dry_run)
 
-    def execute(self, name: str, build: Build, tasks: int | None) -> None:
+    def run(self, name: str, build: Build, tasks: int | None) -> None:
         job_name = f"{self._cloud.job_name or 'fullpass'}-{name}-{self._run}"
         options = self.options_with(job_name=job_name, **self._packages, **self._workers(tasks))
         build(pipeline := new_pipeline(runner := DataflowRunner(), options))
@@ -77,9 +76,12 @@ class DataflowEngine(Engine):
         with submitted(submit, cancel) as result:
             link = self._link(result)
             log.warning(f"{job_name}: {link}")
-            end = follow(name, self.scratch, state, _LONGEST_PAUSE)
+            end = follow(job_name, state, _LONGEST_PAUSE)
         if end != PipelineState.DONE:
-            cause = _first_cause(runner.dataflow_client, result.job_id()) if end == PipelineState.FAILED else ""
+            failure = _first_failure(runner.dataflow_client, result.job_id()) if end == PipelineState.FAILED else ""
+            if error := error_in(failure):
+                raise error
+            cause = cause_in(failure)
             ended = "failed" if end == PipelineState.FAILED else f"was {end.lower()}"
             raise RunnerError(f"the Dataflow job {job_name} {ended}{cause and ': '}{cause}.\nIts logs are at {link}")
 
@@ -125,7 +127,7 @@ def _explained(what: str) -> Iterator[None]:
         raise RunnerError(f"{what}: {cause_in(str(error))}.{cure * is_denied}") from error
 
 
-def _first_cause(client: Any, job: str) -> str:
+def _first_failure(client: Any, job: str) -> str:
     """A worker's traceback says more than the service's report that a step has failed four times."""
     errors, page = [], None
     with contextlib.suppress(Exception):
@@ -134,4 +136,4 @@ def _first_cause(client: Any, job: str) -> str:
             errors += [message.message_text for message in messages]
             if not page:
                 break
-    return cause_in(next((text for text in errors if "Traceback" in text), errors[0] if errors else ""))
+    return next((text for text in errors if "Traceback" in text), errors[0] if errors else "")

@@ -1,24 +1,26 @@
-"""Lets tf.Transform take staged rows as they are, and work in a folder on an object store.
+"""The private names of tf.Transform that are replaced while a pipeline is built, for lack of public ones.
 
-Its own way from Arrow to tensors makes a Python object of each text, and so keeps all other workers waiting. Its steps
-hand each other paths of SavedModels, and open them through TensorFlow's own file layer, which reaches few stores. Here
-they hand on URLs, and each step works on a local copy. This replaces a few of its private names while a pipeline is
-built, so it holds for the one minor version that fullpass allows.
+- Its way from Arrow to tensors, `TensorAdapter`, makes a Python object of each text, which keeps all other workers
+  waiting. `AnalyzeDataset` takes no other adapter.
+- Its steps hand each other paths of SavedModels, and open them with TensorFlow's file layer, which has no S3 and
+  ignores Beam's options. Here they hand on URLs, and each step works on a local copy.
+
+`tests/etl/test_tft_patches.py` fails when any of these names changes, or when a reason no longer holds.
 """
 
 import contextlib
 import tempfile
 import threading
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import tensorflow as tf
 
-from etl.transform_library import tft_beam, tft_common, tft_impl
+from etl.analyze.tft_import import tft_beam, tft_common, tft_impl
 from fullpass_common.files import storage
 from fullpass_common.files.local_copies import LocalCopy
+from fullpass_common.patching import replaced
 from transforms.artifacts.graph import to_tensor
 
 _create_saved_model = tft_impl._create_v2_saved_model
@@ -27,23 +29,20 @@ _building = threading.Lock()
 
 
 @contextlib.contextmanager
-def working_in(folder: str, read_again: Callable[[], Any]) -> Iterator[None]:
-    """In place of `tft_beam.Context(temp_dir=folder)`. Each phase after the first takes its rows from `read_again`,
-    so that no runner has to hold them while it waits for the phase before."""
+def tft_context(folder: str) -> Iterator[None]:
+    """In place of `tft_beam.Context(temp_dir=folder)`."""
     visitor = tft_common.ConstructBeamPipelineVisitor
     arguments = visitor.ExtraArgs
     with _building, contextlib.ExitStack() as stack:
+        stack.enter_context(replaced(tft_impl, _RunMetaGraphDoFn=_RunGraph))
         if storage.is_url(url := folder):
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="fullpass-"))
-            for owner, name, replacement in (
-                (visitor, "ExtraArgs", lambda **given: arguments(**given | {"base_temp_dir": url})),
-                (tft_impl, "_create_v2_saved_model", _create_and_upload),
-                (tft_impl, "_infer_metadata_from_saved_model", _infer_from_a_copy),
-            ):
-                stack.enter_context(mock.patch.object(owner, name, replacement))
-        stack.enter_context(mock.patch.object(tft_impl, "_RunMetaGraphDoFn", _RunGraph))
-        stack.enter_context(mock.patch.object(tft_impl.deep_copy, "deep_copy", lambda _: read_again()))
-        stack.enter_context(tft_beam.Context(temp_dir=folder, use_deep_copy_optimization=True))
+            on_copies = {"_create_v2_saved_model": _create_and_upload, "_infer_metadata_from_saved_model": _infer}
+            stack.enter_context(replaced(tft_impl, **on_copies))
+            stack.enter_context(
+                replaced(visitor, ExtraArgs=lambda **given: arguments(**given | {"base_temp_dir": url}))
+            )
+        stack.enter_context(tft_beam.Context(temp_dir=folder))
         yield
 
 
@@ -63,7 +62,7 @@ def _create_and_upload(results: dict[str, Any] | None, url: str, *arguments: Any
     return saved
 
 
-def _infer_from_a_copy(url: str, use_tf_compat_v1: bool) -> Any:
+def _infer(url: str, use_tf_compat_v1: bool) -> Any:
     with LocalCopy(url) as path:
         return _infer_metadata(path, use_tf_compat_v1)
 

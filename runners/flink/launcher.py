@@ -26,12 +26,11 @@ from apache_beam.runners.runner import PipelineState
 
 from fullpass_common.errors import JobError, RunnerError
 from fullpass_common.terminal.progress import log
-from runners.base import Build, Engine, new_pipeline
+from runners.base import Build, Launcher, new_pipeline
 from runners.flink.job_server import FLINK_RELEASE, job_server
 from runners.flink.rest_api import FlinkApi
-from runners.following import cause_in, follow, submitted
+from runners.following import cause_in, error_in, follow, submitted
 from runners.local import usable_cores
-from runners.scratch import Scratch
 
 WORKER = "fullpass-worker"
 
@@ -60,16 +59,16 @@ class _SplittingRunner(PortableRunner):
         return optimized
 
 
-class FlinkEngine(Engine):
-    def __init__(self, options: PipelineOptions, scratch: Scratch) -> None:
-        super().__init__(options, scratch)
+class FlinkLauncher(Launcher):
+    def __init__(self, options: PipelineOptions) -> None:
+        super().__init__(options)
         self._flink, self._portable = options.view_as(FlinkRunnerOptions), options.view_as(PortableOptions)
         self._api = _api_of(options)
         total, free = self._api.slots() if self._api else (0, 0)
         self._slots_of_others = total - free if free else 0
         # First where it is installed here, which is right for a shared disk or image; then on the managers' PATH.
         here = shutil.which(WORKER, path=sysconfig.get_path("scripts")) or shutil.which(WORKER)
-        self._launchers = [here, WORKER] if here else [WORKER]
+        self._worker_commands = [here, WORKER] if here else [WORKER]
         self._java_settings: dict[str, str] = {}
 
     @classmethod
@@ -83,25 +82,26 @@ class FlinkEngine(Engine):
             cause = f"{api.url} runs Flink {api.release()}, which Beam {beam.__version__} cannot submit to"
             raise RunnerError(f"{cause}. Use a cluster of Flink {FLINK_RELEASE}.")
 
-    def execute(self, name: str, build: Build, tasks: int | None) -> None:
-        """Flink would restart a job only with as many slots as it had. So a pass is submitted again from here, for the
-        slots that are left, and skips the tasks that are done."""
+    def run(self, name: str, build: Build, tasks: int | None) -> None:
+        """Flink would restart a job only with as many slots as it had. So a job that has lost a task manager is
+        submitted again from here, for the slots that are left."""
         lost = 0
         while (failure := self._attempt(name, build, tasks)) is not None:
-            self.scratch.raise_any_error()
+            if error := error_in(failure):
+                raise error
             cause = _WORKER_DIED if "CANCELLED: client cancelled" in failure else cause_in(failure)
             if "Traceback" not in failure and _NO_PROGRAM.search(failure):
-                self._try_next_launcher(cause)
+                self._try_next_worker_command(cause)
             elif _NO_BUFFERS in failure and not self._java_settings:
                 # Flink spills wherever a graph branches, and a task manager of the default size can do so in only
                 # eight places at once. No data of ours branches and meets again, so it need not spill at all.
                 self._java_settings = {"execution_mode_for_batch": "PIPELINED_FORCED"}
-                log.warning(f"Flink is short of network memory, so the {name} pass is submitted again without spills")
+                log.warning("Flink is short of network memory, so the job is submitted again without spills")
             elif (lost := lost + 1) < _ATTEMPTS and _may_succeed_again(failure):
-                log.warning(f"Flink lost the {name} pass, so it is submitted again: {cause.splitlines()[0]}")
+                log.warning(f"Flink lost the job, so it is submitted again: {cause.splitlines()[0]}")
             else:
                 logs = f" The task managers' logs at {self._api.url} have more." if self._api else ""
-                raise RunnerError(f"the Flink job failed in the {name} pass: {cause}.{logs}")
+                raise RunnerError(f"the Flink job failed: {cause}.{logs}")
 
     def _attempt(self, name: str, build: Build, tasks: int | None) -> str | None:
         """Why it failed, if it did."""
@@ -117,7 +117,7 @@ class FlinkEngine(Engine):
                 self._api.cancel(job_name, lambda: _has_ended(result))
 
         with self._job_server_explained(), submitted(lambda: pipeline.run(test_runner_api=False), cancel) as result:
-            end = follow(name, self.scratch, state, longest_pause=1)
+            end = follow(job_name, state, longest_pause=1)
         if end == _STARVED:
             cancel(result)
             return "a task manager has left the cluster"
@@ -156,8 +156,8 @@ class FlinkEngine(Engine):
         } | self._java_settings
         if not self._states("sdk_worker_parallelism"):
             settings["sdk_worker_parallelism"] = self._api.most_slots_of_one_manager() if self._api else slots
-        if self._uses_our_launcher:
-            command = f"process_command={self._launchers[0]}"
+        if self._uses_our_worker:
+            command = f"process_command={self._worker_commands[0]}"
             settings["environment_options"] = [*(portable.environment_options or ()), command]
         return settings
 
@@ -167,7 +167,7 @@ class FlinkEngine(Engine):
         )
 
     @property
-    def _uses_our_launcher(self) -> bool:
+    def _uses_our_worker(self) -> bool:
         portable = self._portable
         has_own = portable.environment_config or portable.lookup_environment_option("process_command")
         return portable.environment_type in (None, "PROCESS") and not has_own
@@ -187,9 +187,9 @@ class FlinkEngine(Engine):
             time.sleep(1)
         return min(slots, asked or slots, tasks or slots)
 
-    def _try_next_launcher(self, cause: str) -> None:
-        del self._launchers[0]
-        if not self._launchers or not self._uses_our_launcher:
+    def _try_next_worker_command(self, cause: str) -> None:
+        del self._worker_commands[0]
+        if not self._worker_commands or not self._uses_our_worker:
             cure = f"Install fullpass beside each task manager, and put {WORKER} on its PATH or give its place there"
             flag = "--environment_options=process_command=PATH"
             raise RunnerError(f"Flink cannot start a Python worker: {cause}. {cure} with {flag}.")

@@ -1,0 +1,140 @@
+"""The one tf.Transform analyzer, which summarizes every column of each batch and merges the summaries."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+import tensorflow as tf
+
+from etl.analyze.tft_import import tft, tft_beam
+from etl.increments import AnalysisPlan
+from fullpass_common.errors import DataError
+from fullpass_common.files import storage
+from runners.steps import flat_step, incomplete, step
+from transforms import limits
+from transforms.column import Column, Stats
+from transforms.lazy import Tensor
+from transforms.statistics import summaries
+from transforms.statistics.counting import TooMuchTextError
+from transforms.statistics.summary_files import load_summary, save_summary
+
+_READY = b"ready"
+_ROW_COUNT = -1
+"""A key beside the columns' numbers."""
+
+_Keyed = tuple[int, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Analyzer:
+    """What `preprocessing_fn` calls for its statistics.
+
+    tf.Transform would put an analyzer's result into the saved graph as a constant, vocabularies and all. So, as with
+    its own vocabularies, the result is a file, which the trace that saves the graph reads.
+    """
+
+    folder: str
+    plan: beam.PCollection | None = None
+    """One `AnalysisPlan`."""
+    training_rows: beam.PCollection | None = None
+    """How many rows the analysis must see."""
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        """Workers trace the function, and build no steps."""
+        return Analyzer, (self.folder,)
+
+    def __call__(self, rows: Tensor, observed: list[tuple[Column, list[Tensor]]]) -> dict[str, Stats] | None:
+        tensors = [rows[None], *(tensor for _, of_column in observed for tensor in of_column)]
+        summarize = _Summarize(self, [(column, len(of_column)) for column, of_column in observed])
+        (result,) = tft.experimental.ptransform_analyzer(tensors, summarize, [tf.string], [[]], name="all")
+        return self.statistics() if tf.get_static_value(result) == _READY else None
+
+    def statistics(self) -> dict[str, Stats]:
+        """By each column's key in the job, once the analysis has ended."""
+        return storage.read_json(f"{self.folder}/statistics.json")
+
+
+class _Summarize(tft_beam.experimental.PTransformAnalyzer):
+    def __init__(self, analyzer: Analyzer, widths: list[tuple[Column, int]]) -> None:
+        """`widths` has each column with the number of tensors that it observes."""
+        super().__init__()
+        self._analyzer, self._widths = analyzer, widths
+
+    def expand(self, batches: beam.PCollection) -> tuple[beam.PCollection]:
+        analyzer, columns = self._analyzer, [column for column, _ in self._widths]
+        plan, expected = map(beam.pvalue.AsSingleton, (analyzer.plan, analyzer.training_rows))
+        new = batches | "Summarize" >> flat_step(_summaries, self._widths).with_output_types(_Keyed)
+        earlier = analyzer.plan | "LoadEarlier" >> flat_step(_earlier, len(columns)).with_output_types(_Keyed)
+        return (
+            (new, earlier)
+            | beam.Flatten()
+            | "Merge" >> beam.CombinePerKey(_Merge(f"{analyzer.folder}/counts"))
+            | "Finalize" >> step(_finalized, columns, plan).with_output_types(_Keyed)
+            | "Gather" >> beam.combiners.ToDict().without_defaults()
+            | "Save" >> step(_save, columns, analyzer.folder, expected),
+        )
+
+
+def _summaries(arrays: Sequence[np.ndarray], widths: list[tuple[Column, int]]) -> Iterator[_Keyed]:
+    yield _ROW_COUNT, int(arrays[0][0])
+    start = 1
+    for key, (column, width) in enumerate(widths):
+        yield key, column.summarize(*arrays[start : start + width])
+        start += width
+
+
+def _earlier(plan: AnalysisPlan, columns: int) -> Iterator[_Keyed]:
+    yield _ROW_COUNT, 0
+    if plan.earlier:
+        yield from ((key, load_summary(plan.earlier.folder, str(key))) for key in range(columns))
+
+
+class _Merge(beam.CombineFn):
+    """Counts that grow large go to files in the folder."""
+
+    def __init__(self, folder: str) -> None:
+        super().__init__()
+        self._folder = folder
+
+    def create_accumulator(self) -> list[Any]:
+        return []
+
+    def add_input(self, held: list[Any], summary: Any) -> list[Any]:
+        return [summaries.spilled(summaries.merge([*held, summary]), self._folder)]
+
+    def merge_accumulators(self, accumulators: Iterable[list[Any]]) -> list[Any]:
+        return functools.reduce(self.add_input, (summary for held in accumulators for summary in held), [])
+
+    def extract_output(self, held: list[Any]) -> Any:
+        return held[0]
+
+
+def _finalized(keyed: _Keyed, columns: list[Column], plan: AnalysisPlan) -> _Keyed:
+    key, summary = keyed
+    if key == _ROW_COUNT:
+        return keyed
+    if plan.kept_in:
+        save_summary(summary, plan.kept_in, str(key))
+    try:
+        return key, columns[key].finalize(summary)
+    except TooMuchTextError:
+        raise _too_much_text(columns[key].job_key) from None
+
+
+def _save(found: dict[int, Any], columns: list[Column], folder: str, expected_rows: int) -> np.ndarray:
+    if found[_ROW_COUNT] != expected_rows:
+        raise incomplete(found[_ROW_COUNT], expected_rows, "training rows")
+    stats = {column.job_key: found[key] for key, column in enumerate(columns)}
+    sizes = {key: sum(len(text.encode()) for text in each.get("vocabulary", ())) for key, each in stats.items()}
+    if sum(sizes.values()) > limits.VOCABULARY_BYTES:
+        raise _too_much_text(max(sizes, key=sizes.__getitem__))
+    storage.write_json(f"{folder}/statistics.json", stats, None)
+    return np.array(_READY, object)
+
+
+def _too_much_text(job_key: str) -> DataError:
+    cause = f"with its values, the vocabularies take more than {limits.in_units(limits.VOCABULARY_BYTES)}"
+    return DataError(f"{job_key}: {cause}. Lower `max_size`, or use `hash_buckets`.")

@@ -1,0 +1,143 @@
+"""Stages chunks as files, and puts together what is known of all staged rows."""
+
+import collections
+import dataclasses
+import itertools
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etl.read.chunks import Chunk, ChunkHeader, ReadReport
+from etl.read.reading import Reading
+from etl.staging import borders, sorting
+from etl.staging.files import StagedFile, shuffled, write_staged
+from etl.staging.repeats import Variety
+from etl.staging.row_keys import CONTENT, COPIED, INPUTS, KEPT, POSITION, is_field
+from etl.staging.splitting import Splitter
+from fullpass_common.files import storage
+
+
+@dataclasses.dataclass
+class StagedChunk:
+    header: ChunkHeader
+    rejected_file: str | None = None
+    listed_file: str | None = None
+    file: StagedFile | None = None
+    counts_positions: bool = False
+    """Whether its rows' positions are their numbers, which its task has counted from 0."""
+    part_keys: list[sorting.Key] = dataclasses.field(default_factory=list)
+    filled_fields: set[str] = dataclasses.field(default_factory=set)
+    order_sketch: borders.Sketch | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Inventory:
+    """Of any number of staged chunks."""
+
+    chunks: list[StagedChunk]
+    variety: Variety = dataclasses.field(default_factory=Variety)
+
+    @classmethod
+    def merge(cls, given: Iterable["Inventory"]) -> "Inventory":
+        parts = list(given)
+        return cls([chunk for part in parts for chunk in part.chunks], Variety.merge([part.variety for part in parts]))
+
+
+@dataclasses.dataclass(frozen=True)
+class Staged:
+    """All rows of a source, as references to their files. Each stage up to the split returns it with more known."""
+
+    reading: Reading
+    report: ReadReport
+    files: list[StagedFile]
+    rejected_files: list[str]
+    listed_files: list[str]
+    """These two by their names in the run's folder."""
+    filled_fields: frozenset[str]
+    """Those with a value in some training row."""
+    known: frozenset[str]
+    """The paths of the staged files whose rows an earlier run has analyzed."""
+    part_keys: dict[str, list[sorting.Key]]
+    """Until the rows are sorted."""
+    order_sketches: list[borders.Sketch]
+    """Until they are split."""
+    spreads_repeats: bool = False
+    """Whether some equal rows are taken for separate events, and so may be in different splits."""
+    splitter: Splitter = Splitter(("train",), ())  # noqa: RUF009
+
+    @property
+    def training(self) -> list[StagedFile]:
+        return [file for file in self.files if file.split == "train"]
+
+    @classmethod
+    def of(cls, reading: Reading, report: ReadReport, chunks: list[StagedChunk]) -> "Staged":
+        """`chunks` are in the order of the source."""
+        return cls(
+            reading,
+            report,
+            _with_offsets([chunk for chunk in chunks if not chunk.header.source]),
+            rejected_files=[chunk.rejected_file for chunk in chunks if chunk.rejected_file],
+            listed_files=[chunk.listed_file for chunk in chunks if chunk.listed_file],
+            filled_fields=frozenset(name for chunk in chunks for name in chunk.filled_fields),
+            known=frozenset(chunk.file.path for chunk in chunks if chunk.file and chunk.header.is_known),
+            part_keys={chunk.file.path: chunk.part_keys for chunk in chunks if chunk.file and chunk.part_keys},
+            order_sketches=[chunk.order_sketch for chunk in chunks if chunk.order_sketch],
+        )
+
+
+def stage_chunk(chunk: Chunk, staging_folder: str, run_folder: str) -> Inventory:
+    """Its files are named after it, so a chunk that a runner stages twice is there once."""
+    name, keys, variety = chunk.header.name, chunk.keys, Variety()
+    staged = StagedChunk(chunk.header, counts_positions=keys.splits_in_order)
+    staged.rejected_file = _write_lines(chunk.rejected, run_folder, f"rejected-{name}.jsonl")
+    staged.listed_file = _write_lines(chunk.listed, run_folder, f"listed-{name}.jsonl")
+    if (rows := chunk.rows) is None:
+        return Inventory([staged])
+    if chunk.split == "train" and len(kept := rows.filter(rows[KEPT]) if keys.needs_sorting else rows):
+        staged.filled_fields = {name for name in filter(is_field, kept.column_names) if _has_a_value(kept[name])}
+        if POSITION in keys.fields and pa.types.is_floating(kept[POSITION].type):
+            staged.order_sketch = borders.sketch(kept[POSITION].to_numpy())
+        if keys.splits_by_content:
+            variety = Variety.of(kept[CONTENT].to_numpy(), kept[INPUTS].to_numpy())
+    rows = rows.drop_columns([INPUTS, *(column for column in rows.column_names if column.startswith(COPIED))])
+    if keys.needs_sorting:
+        rows = sorting.in_order(rows)
+    elif not keys.is_windowed:
+        rows = shuffled(rows, name)
+    staged.file = write_staged(f"{staging_folder}/{name}.arrow", chunk.split, rows)
+    staged.part_keys = sorting.part_keys(rows, staged.file) if keys.needs_sorting else []
+    return Inventory([staged], variety)
+
+
+def _write_lines(entries: list[Any], folder: str, name: str) -> str | None:
+    """With no entry, there is no file."""
+    if not entries:
+        return None
+    storage.write_bytes(f"{folder}/{name}", "".join(f"{json.dumps(entry)}\n" for entry in entries).encode())
+    return name
+
+
+def _has_a_value(column: pa.Array) -> bool:
+    values = column.flatten() if pa.types.is_nested(column.type) else column
+    if pa.types.is_floating(values.type):
+        return bool(pc.any(pc.is_finite(values[:64])).as_py() or pc.any(pc.is_finite(values)).as_py())
+    return bool(pc.max(pc.binary_length(values[:64])).as_py() or pc.max(pc.binary_length(values)).as_py())
+
+
+def _with_offsets(chunks: list[StagedChunk]) -> list[StagedFile]:
+    """A task learns only now how many rows came before it, in its file and in the source."""
+    files, kept = [], 0
+    read: collections.Counter[int] = collections.Counter()
+    for task, grouped in itertools.groupby(chunks, lambda chunk: chunk.header.task):
+        of_task = list(grouped)
+        offsets: dict[str, Any] = {
+            "position_offset": kept * of_task[0].counts_positions,
+            "step_offset": read[task.group],
+        }
+        files += [dataclasses.replace(chunk.file, **offsets) for chunk in of_task if chunk.file]
+        read[task.group] += sum(chunk.header.report.rows_read for chunk in of_task)
+        kept += sum(chunk.header.report.rows_kept for chunk in of_task)
+    return files

@@ -1,0 +1,1 @@
+"""The PTransforms. Each only wires together plain functions from the other folders."""

@@ -1,0 +1,73 @@
+"""`Analyze`: tf.Transform runs over the training rows, and saves the transform graph."""
+
+import functools
+
+import apache_beam as beam
+
+from etl.analyze.analyzer import Analyzer
+from etl.analyze.graph_files import write_graph
+from etl.analyze.row_check import require_independent_rows
+from etl.analyze.tft_import import tft_beam
+from etl.analyze.tft_patches import tft_context
+from etl.analyze.training_rows import StagedBatch, TrainingRows, adapter_config, rows_at_a_time
+from etl.increments import AnalysisPlan, Summaries
+from etl.publishing import RunFolder
+from etl.read.inventory import Staged
+from etl.staging.files import fields_of
+from etl.write.manifest import Analysis
+from etl.write.split_checks import require_training_values
+from fullpass_common.terminal.progress import begin_phase
+from runners.steps import flat_step, step
+from transforms.fields import Field
+from transforms.job.definition import Job
+from transforms.preprocessing import preprocessing_fn
+
+
+class Analyze(beam.PTransform):
+    """`Staged` -> one `Analysis`. The graph goes into the run's folder."""
+
+    def __init__(self, job: Job, fields: dict[str, Field], run: RunFolder, summaries: Summaries) -> None:
+        super().__init__()
+        self._job, self._fields, self._run, self._summaries = job, fields, run, summaries
+
+    def expand(self, staged: beam.PCollection) -> beam.PCollection:
+        job, fields, run = self._job, self._fields, self._run
+        plan = staged | "Plan" >> step(_plan, job, self._summaries)
+        pieces = plan | "ListFiles" >> flat_step(_pieces) | "Distribute" >> beam.Reshuffle()
+        count = pieces | "CountRows" >> step(TrainingRows.count) | "SumRows" >> beam.CombineGlobally(sum)
+        read = flat_step(TrainingRows.batches, rows_at_a_time(fields)).with_output_types(StagedBatch)
+        rows = pieces | "ReadTrainingRows" >> read
+
+        analyzer = Analyzer(run.work("analysis"), plan, count)
+        with tft_context(run.work("transform")):
+            analyze = tft_beam.AnalyzeDataset(functools.partial(preprocessing_fn, job, fields, analyzer))
+            saved_model, metadata = (rows, adapter_config(fields)) | analyze
+        arguments = (metadata.asset_map, analyzer, job, fields, run, beam.pvalue.AsSingleton(plan))
+        return saved_model | "SaveGraph" >> step(_save, *arguments)
+
+
+def _plan(staged: Staged, job: Job, summaries: Summaries) -> AnalysisPlan:
+    require_training_values(job, staged)
+    plan = summaries.plan(staged)
+    begin_phase("Analyzing", sum(file.rows for file in plan.files), " rows")
+    return plan
+
+
+def _pieces(plan: AnalysisPlan) -> list[TrainingRows]:
+    return [TrainingRows(file, plan.splitter, 0, file.rows) for file in plan.files]
+
+
+def _save(
+    saved_model: str,
+    assets: dict[str, str],
+    analyzer: Analyzer,
+    job: Job,
+    fields: dict[str, Field],
+    run: RunFolder,
+    plan: AnalysisPlan,
+) -> Analysis:
+    write_graph(saved_model, assets, run.graph)
+    if job.preprocess and plan.files:
+        require_independent_rows(job, fields, run.graph, fields_of([plan.files[0].load(range(1))]))
+    known = plan.earlier.files if plan.earlier else 0
+    return Analysis.saved(job, analyzer.statistics(), run, new_files=plan.source_files - known, known_files=known)

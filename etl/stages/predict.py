@@ -1,0 +1,157 @@
+"""`etl.Predict`: an export's outputs for the rows of a PCollection."""
+
+import os
+import random
+import uuid
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import apache_beam as beam
+import pyarrow as pa
+from apache_beam.utils.shared import Shared
+
+from etl.columns.names import find_columns
+from etl.files.listing import InputFile
+from etl.formats.base import Request
+from etl.formats.beam import BeamReader
+from etl.parsing.conventions import trained_conventions
+from etl.parsing.converter import Converter
+from etl.predict.answering import Answers, answerer_for
+from etl.predict.inputs import fields_to_predict, input_batches, output_batch
+from etl.predict.sequence_pieces import Piece, StagedRows, stage_rows
+from etl.read.read_tasks import TaskId
+from etl.read.spooling import as_row, batch_of_rows, column_names
+from etl.stages.sequences import CutSequences
+from etl.staging.row_keys import COPIED, RowKeys
+from fullpass_common.errors import JobError
+from fullpass_common.files import storage
+from runners.steps import flat_step, step, temporary_folder
+from transforms.artifacts.exports import Export
+from transforms.job.sections import Source
+
+_ROWS, _FILES, _STEPS = 4096, 64, 65_536
+"""How many dicts make a batch: of values, with images or sounds, and of the steps of windows."""
+_NO_FILE = InputFile("", 0, "train")
+
+
+class Predict(beam.PTransform):
+    """Answers dicts or Arrow record batches, which have the export's fields by name.
+
+    `export` is a run's folder, whose newest export is taken, or one export. The result is record batches with the
+    given columns, the export's outputs, and `error`, which says why a row has no outputs.
+    """
+
+    def __init__(self, export: str | os.PathLike[str]) -> None:
+        super().__init__()
+        self._export = Export(export)
+
+    def expand(self, rows: beam.PCollection) -> beam.PCollection:
+        window, fields = self._export.job.window, fields_to_predict(self._export)
+        if not rows.is_bounded:
+            raise JobError("the rows are a stream. Give a bounded PCollection, or use `fullpass serve`.")
+        if window and not window.order_by:
+            raise JobError("the rows of a PCollection come in no order, and this model's `window` has no `order_by`.")
+        request = Request(Source(format="beam"), fields, is_new=True, keeps_every_row=True)
+        # A new `Export` holds no job, whose list of training files the workers should not be sent.
+        export, loaded = Export(self._export.folder), Shared()
+        size = _FILES if any(field.media for field in fields.values()) else _STEPS if window else _ROWS
+
+        batches = (
+            rows
+            | "OneWindow" >> beam.WindowInto(beam.window.GlobalWindows())
+            | "Batch" >> beam.BatchElements(size, size, element_size_fn=_rows_in).with_output_types(list[Any])
+            | "ToArrow" >> flat_step(_record_batches, request.source)
+        )
+        (
+            batches
+            | "ColumnNames" >> step(lambda batch: set(column_names(batch)))
+            | "AllColumnNames" >> beam.CombineGlobally(lambda sets: set().union(*sets)).without_defaults()
+            | "RequireFields" >> step(_require_fields, request)
+        )
+        parsed = batches | "Parse" >> flat_step(_parsed, request, export, window is not None, os.getcwd())
+        if window is None:
+            return parsed | "Answer" >> flat_step(_answered_rows, export, loaded)
+
+        folder = temporary_folder(rows.pipeline)
+        answered = (
+            parsed
+            | "Stage" >> flat_step(_staged, folder)
+            | "ListFiles" >> beam.combiners.ToList().without_defaults()
+            | "CutSequences" >> CutSequences(window.length, True, folder)
+            | "Answer" >> flat_step(_answered_piece, export, loaded)
+        )
+        (
+            answered
+            | "Count" >> beam.combiners.Count.Globally()
+            | "CleanUp" >> step(lambda _: storage.remove_folder(folder))
+        )
+        return answered
+
+
+def answerer_of(export: Export, loaded: Shared) -> Any:
+    """A worker loads the export once, for all of its threads."""
+    return loaded.acquire(lambda: answerer_for(export))
+
+
+def _rows_in(element: Any) -> int:
+    return element.num_rows if isinstance(element, pa.RecordBatch | pa.Table) else 1
+
+
+def _record_batches(elements: list[Any], source: Source) -> Iterator[pa.RecordBatch]:
+    rows = []
+    for element in elements:
+        if isinstance(element, pa.RecordBatch | pa.Table):
+            yield from filter(len, pa.table(element).to_batches())
+        else:
+            rows.append(as_row(element, source))
+    if rows:
+        yield batch_of_rows(rows)
+
+
+def _with_columns(request: Request, columns: Iterable[str]) -> Request:
+    source = request.source.model_copy(update={"columns": list(dict.fromkeys(columns))})
+    return Request(source, request.fields, is_new=True, keeps_every_row=True)
+
+
+def _require_fields(columns: set[str], request: Request) -> None:
+    """A key that some rows lack is a missing value there. One that all lack is an error."""
+    BeamReader(_NO_FILE, _with_columns(request, sorted(columns)))
+
+
+def _parsed(
+    given: pa.RecordBatch, request: Request, export: Export, is_windowed: bool, home: str
+) -> Iterator[pa.RecordBatch]:
+    """As a request to `serve` is: by the training data's conventions, which no row changes."""
+    present = column_names(given)
+    absent = request.columns.keys() - find_columns(request.columns, present, "the PCollection").keys()
+    file = InputFile("", 0, "train", working_directory=home)
+    converter = Converter(BeamReader(file, _with_columns(request, [*present, *absent]), given), {}, {})
+    converter.conventions.decided |= trained_conventions(export.manifest)
+    converter.learns = False
+    done = 0
+    for rows in input_batches([converter], RowKeys(request.fields, is_windowed), False, False, None):
+        own = given.slice(done, len(rows))
+        yield pa.record_batch(
+            [*rows.columns, *own.columns], [*rows.column_names, *(COPIED + n for n in own.column_names)]
+        )
+        done += len(rows)
+
+
+def _staged(rows: pa.RecordBatch, folder: str) -> list[StagedRows]:
+    return stage_rows(
+        [rows], TaskId(random.getrandbits(18), random.getrandbits(16)), f"{folder}/{uuid.uuid4().hex}", True
+    )
+
+
+def _answered_rows(rows: pa.RecordBatch, export: Export, loaded: Shared) -> Iterator[pa.RecordBatch]:
+    return _outputs(answerer_of(export, loaded).answers([rows]))
+
+
+def _answered_piece(piece: Piece, export: Export, loaded: Shared) -> Iterator[pa.RecordBatch]:
+    return _outputs(piece.answered(answerer_of(export, loaded)))
+
+
+def _outputs(answered: Iterable[tuple[pa.RecordBatch, Answers]]) -> Iterator[pa.RecordBatch]:
+    for rows, answers in answered:
+        given = [name.removeprefix(COPIED) for name in rows.column_names if name.startswith(COPIED)]
+        yield output_batch(rows, answers, list(filter(None, given)), has_positions=False)

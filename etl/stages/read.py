@@ -1,0 +1,173 @@
+"""From files, or from the rows of any PTransform, to chunks of checked fields."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.metrics import Metrics
+
+from etl.read.chunks import Chunk, ChunkHeader, ReadReport, read_chunks
+from etl.read.job_fields import probe_stated
+from etl.read.read_tasks import ReadPlan, ReadTask, cut_file, expected_tasks, group_files
+from etl.read.reading import Reading
+from etl.read.spooling import SpooledFile, Spooler, as_source
+from fullpass_common.errors import JobError
+from fullpass_common.files import storage
+from fullpass_common.terminal.progress import begin_phase
+from runners.steps import flat_step, incomplete, require_visible, step
+from transforms.job.sections import Source
+
+CONNECTOR = "Connector"
+"""The label of the PTransform that `source.read` returns."""
+
+
+class ReadFiles(beam.PTransform):
+    """The pipeline -> `Chunk`s."""
+
+    def __init__(self, plan: ReadPlan) -> None:
+        super().__init__()
+        self._plan = plan
+
+    def expand(self, pipeline: Any) -> beam.PCollection:
+        return pipeline | "Plan" >> Start(self._plan) | "Divide" >> Divide() | "Read" >> flat_step(_counted_chunks)
+
+
+class ReadRows(beam.PTransform):
+    """Dicts or record batches -> `Chunk`s. The rows go by way of files in the folder."""
+
+    def __init__(self, plan: ReadPlan, folder: str) -> None:
+        """The plan's reading is the stated one, and it has no files yet."""
+        super().__init__()
+        self._plan, self._folder = plan, folder
+
+    def expand(self, rows: beam.PCollection) -> beam.PCollection:
+        return (
+            rows
+            | "Spool" >> Spool(self._plan.reading.request.source, self._folder)
+            | "Probe" >> step(_probed, self._plan, os.getcwd())
+            | "Divide" >> Divide()
+            | "Read" >> flat_step(_counted_chunks)
+        )
+
+
+class Start(beam.PTransform):
+    """The pipeline -> one value. `beam.Create` would take a coder that cannot hold a function."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__()
+        self._value = value
+
+    def expand(self, pipeline: Any) -> beam.PCollection:
+        return pipeline | beam.Impulse() | "Emit" >> step(lambda _, value: value, self._value)
+
+
+class Divide(beam.PTransform):
+    """A `ReadPlan` -> its `ReadTask`s, spread over the workers."""
+
+    def expand(self, plan: beam.PCollection) -> beam.PCollection:
+        return (
+            plan
+            | "GroupFiles" >> flat_step(_keyed_groups).with_output_types(tuple[int, Any])
+            # By key, since Flink drops a Reshuffle that follows another, and one slot would read a whole file.
+            | "DistributeFiles" >> beam.GroupByKey()
+            | "CutFiles" >> flat_step(_cut)
+            | "DistributeSpans" >> beam.Reshuffle()
+        )
+
+
+class Spool(beam.PTransform):
+    """Dicts or record batches -> one list of the `SpooledFile`s that hold them, which the folder has as JSON too."""
+
+    def __init__(self, source: Source, folder: str) -> None:
+        super().__init__()
+        self._source, self._folder = source, folder
+
+    def expand(self, rows: beam.PCollection) -> beam.PCollection:
+        if not rows.is_bounded:
+            raise JobError("the rows are a stream, and statistics need all of them. Give a bounded PCollection.")
+        return (
+            rows
+            | "OneWindow" >> beam.WindowInto(beam.window.GlobalWindows())
+            | "WriteFiles" >> beam.ParDo(_WriteSpool(self._source, self._folder))
+            # A failed attempt leaves files too. The runner passes on the names from only one attempt at each row.
+            | "ListFiles" >> beam.combiners.ToList()
+            | "SaveList" >> step(_save_spooled, self._folder)
+        )
+
+
+class _WriteSpool(beam.DoFn):
+    def __init__(self, source: Source, folder: str) -> None:
+        super().__init__()
+        self._source, self._folder = source, folder
+
+    def start_bundle(self) -> None:
+        self._spooler = Spooler(self._source, self._folder)
+
+    def process(self, element: Any) -> list[SpooledFile]:
+        return self._spooler.add(element)
+
+    def finish_bundle(self) -> Iterator[Any]:
+        return map(beam.window.GlobalWindows.windowed_value, self._spooler.flush())
+
+
+def connector_of(source: Source) -> beam.PTransform:
+    if not isinstance(read := source.read and source.read(), beam.PTransform):
+        raise JobError(f"source.read ({source.read}) returned a {type(read).__name__}. Return a Beam PTransform.")
+    return CONNECTOR >> read
+
+
+def spooled_in(folder: str) -> list[SpooledFile] | None:
+    """Once `Spool` has ended."""
+    path = f"{folder}/files.json"
+    return [SpooledFile(**file) for file in storage.read_json(path)] if storage.exists(path) else None
+
+
+def checked_report(headers: list[ChunkHeader]) -> tuple[Reading, ReadReport]:
+    """From the headers of all chunks of one source, in its order."""
+    ends = [header for header in headers if header.is_last]
+    if len(ends) != (tasks := expected_tasks([header.task for header in ends])):
+        raise incomplete(len(ends), tasks)
+    if len(headers) != (chunks := sum(header.number + 1 for header in ends)):
+        raise incomplete(len(headers), chunks, "chunks")
+    reading = headers[0].reading
+    assert reading
+    (report := ReadReport.merge([header.report for header in headers])).check(reading.request.source.max_rejected)
+    return reading, report
+
+
+def in_source_order(header: ChunkHeader) -> tuple[Any, ...]:
+    return -header.source, header.task, header.number
+
+
+def _save_spooled(files: list[SpooledFile], folder: str) -> list[SpooledFile]:
+    storage.write_json(f"{folder}/files.json", list(map(dataclasses.asdict, files)), None)
+    return files
+
+
+def _probed(spooled: list[SpooledFile], plan: ReadPlan, home: str) -> ReadPlan:
+    files, source = as_source(spooled, plan.reading.request.source, home)
+    return dataclasses.replace(plan, reading=probe_stated(plan.reading, source, files), files=files.copy)
+
+
+def _keyed_groups(plan: ReadPlan) -> Iterator[tuple[int, ReadTask]]:
+    if files := plan.files():
+        require_visible(files[0].path)
+    groups = group_files(dataclasses.replace(plan, files=files.copy))
+    if not plan.reading.request.keeps_every_row:
+        begin_phase("Reading", None if plan.limit else sum(file.size for file in files), "B")
+    return enumerate(groups)
+
+
+def _cut(keyed: tuple[int, Iterable[ReadTask]]) -> Iterator[ReadTask]:
+    return (span for task in keyed[1] for span in cut_file(task))
+
+
+def _counted_chunks(task: ReadTask) -> Iterator[Chunk]:
+    for chunk in read_chunks(task):
+        report = chunk.header.report
+        counts = {"read": report.rows_read, "kept": report.rows_kept, "rejected": len(chunk.rejected)}
+        for name, count in counts.items():
+            Metrics.counter("fullpass", f"rows_{name}").inc(count)
+        yield chunk

@@ -1,0 +1,57 @@
+"""`Stage`: chunks go into Arrow files, and from here on only references to these pass through the pipeline."""
+
+import dataclasses
+import itertools
+
+import apache_beam as beam
+
+from etl.publishing import RunFolder
+from etl.read.chunks import Chunk, ReadReport
+from etl.read.inventory import Inventory, Staged, stage_chunk
+from etl.stages.read import checked_report, in_source_order
+from etl.staging.repeats import spread_repeats
+from fullpass_common.errors import DataError
+from runners.steps import require_visible, step
+
+
+class Stage(beam.PTransform):
+    """`Chunk`s -> one `Staged`. The rejected rows go on record in the run's folder."""
+
+    def __init__(self, run: RunFolder) -> None:
+        super().__init__()
+        self._run = run
+
+    def expand(self, chunks: beam.PCollection) -> beam.PCollection:
+        return (
+            chunks
+            | "WriteFiles" >> step(_stage, self._run)
+            | "MergeInventories" >> beam.CombineGlobally(Inventory.merge).without_defaults()
+            | "CheckRows" >> step(_staged, self._run)
+        )
+
+
+def _stage(chunk: Chunk, run: RunFolder) -> Inventory:
+    require_visible(run.marker)
+    return stage_chunk(chunk, run.work("staged"), run.path)
+
+
+def _staged(inventory: Inventory, run: RunFolder) -> Staged:
+    chunks = sorted(inventory.chunks, key=lambda chunk: in_source_order(chunk.header))
+    by_source = itertools.groupby((chunk.header for chunk in chunks), lambda header: header.source)
+    *earlier, (reading, report) = (checked_report(list(headers)) for _, headers in by_source)
+    if earlier:
+        # Of a source whose rows came by way of the user's steps: how its files are written, and what was rejected.
+        of_files = [dataclasses.replace(r, rows_read=r.rows_read - r.rows_kept, rows_kept=0) for _, r in earlier]
+        for each in of_files:
+            each.rows_by_file.clear()
+        report = ReadReport.merge([*of_files, dataclasses.replace(report, conventions={})])
+        reading = dataclasses.replace(reading, conventions=earlier[0][0].conventions, format=earlier[0][0].format)
+    has_training_rows = any(c.header.report.rows_kept and c.file and c.file.split == "train" for c in chunks)
+    if not (has_training_rows or reading.request.is_new):
+        raise DataError("source.path: the train files have no rows that can be used. Check them.")
+
+    staged, variety = Staged.of(reading, report, chunks), inventory.variety
+    if not (variety.is_low or len(variety.dominant)):
+        return staged
+    files = spread_repeats(staged.files, None if variety.is_low else variety.dominant, run.work("staged"))
+    return dataclasses.replace(staged, files=files, spreads_repeats=True)
