@@ -41,6 +41,7 @@ class Analyzer:
     """One `AnalysisPlan`."""
     training_rows: beam.PCollection | None = None
     """How many rows the analysis must see."""
+    adds_to_earlier: bool = False
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         """Workers trace the function, and build no steps."""
@@ -66,12 +67,15 @@ class _Summarize(tft_beam.experimental.PTransformAnalyzer):
     def expand(self, batches: beam.PCollection) -> tuple[beam.PCollection]:
         analyzer, columns = self._analyzer, [column for column, _ in self._widths]
         plan, expected = map(beam.pvalue.AsSingleton, (analyzer.plan, analyzer.training_rows))
-        new = batches | "Summarize" >> flat_step(_summaries, self._widths).with_output_types(_Keyed)
-        earlier = analyzer.plan | "LoadEarlier" >> flat_step(_earlier, len(columns)).with_output_types(_Keyed)
+        merge = _Merge(f"{analyzer.folder}/counts")
+        summarize = flat_step(_summaries, self._widths).with_output_types(_Keyed)
+        merged = batches | "Summarize" >> summarize | "Merge" >> beam.CombinePerKey(merge)
+        if analyzer.adds_to_earlier:
+            # After the first merge, since the local runner holds all that goes into a Flatten.
+            earlier = analyzer.plan | "LoadEarlier" >> flat_step(_earlier, len(columns)).with_output_types(_Keyed)
+            merged = (merged, earlier) | beam.Flatten() | "MergeWithEarlier" >> beam.CombinePerKey(merge)
         return (
-            (new, earlier)
-            | beam.Flatten()
-            | "Merge" >> beam.CombinePerKey(_Merge(f"{analyzer.folder}/counts"))
+            merged
             | "Finalize" >> step(_finalized, columns, plan).with_output_types(_Keyed)
             | "Gather" >> beam.combiners.ToDict().without_defaults()
             | "Save" >> step(_save, columns, analyzer.folder, expected),

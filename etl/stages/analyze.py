@@ -38,7 +38,7 @@ class Analyze(beam.PTransform):
         read = flat_step(TrainingRows.batches, rows_at_a_time(fields)).with_output_types(StagedBatch)
         rows = pieces | "ReadTrainingRows" >> read
 
-        analyzer = Analyzer(run.work("analysis"), plan, count)
+        analyzer = Analyzer(run.work("analysis"), plan, count, self._summaries.earlier is not None)
         with tft_context(run.work("transform")):
             analyze = tft_beam.AnalyzeDataset(functools.partial(preprocessing_fn, job, fields, analyzer))
             saved_model, metadata = (rows, adapter_config(fields)) | analyze

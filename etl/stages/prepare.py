@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from typing import Any
 
 import apache_beam as beam
 
@@ -71,14 +72,14 @@ def _reading_by_name(job: Job, reads: list[SourceRead]) -> Reading:
     return stated_reading(job, source, known)
 
 
-def _chunks_of(rows: beam.PCollection, plan: ReadPlan, run: RunFolder) -> beam.PCollection:
+def _chunks_of(rows: beam.PCollection, plan: ReadPlan, run: RunFolder) -> Any:
     """With the rows that any `ReadSource` has rejected, so that they are on record too."""
     rejected = [
         read.chunks | f"RejectedBySource{number}" >> step(_without_rows, number)
         for number, read in enumerate(reads_before(rows), 1)
     ]
     chunks = rows | "Parse" >> ReadRows(plan, run.work("rows"))
-    return [chunks, *rejected] | "WithRejected" >> beam.Flatten() if rejected else chunks
+    return (chunks, *rejected) if rejected else chunks
 
 
 def _without_rows(chunk: Chunk, source: int) -> Chunk:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import pickle
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -31,7 +32,7 @@ class ReadFiles(beam.PTransform):
         self._plan = plan
 
     def expand(self, pipeline: Any) -> beam.PCollection:
-        return pipeline | "Plan" >> Start(self._plan) | "Divide" >> Divide() | "Read" >> flat_step(_counted_chunks)
+        return pipeline | "Plan" >> Start(self._plan) | "Divide" >> Divide() | "Read" >> _read()
 
 
 class ReadRows(beam.PTransform):
@@ -48,7 +49,7 @@ class ReadRows(beam.PTransform):
             | "Spool" >> Spool(self._plan.reading.request.source, self._folder)
             | "Probe" >> step(_probed, self._plan, os.getcwd())
             | "Divide" >> Divide()
-            | "Read" >> flat_step(_counted_chunks)
+            | "Read" >> _read()
         )
 
 
@@ -110,6 +111,26 @@ class _WriteSpool(beam.DoFn):
 
     def finish_bundle(self) -> Iterator[Any]:
         return map(beam.window.GlobalWindows.windowed_value, self._spooler.flush())
+
+
+class _ChunkCoder(beam.coders.Coder):
+    """Beam pickles a sample of all elements only to learn their sizes, which would copy each chunk twice."""
+
+    def encode(self, chunk: Chunk) -> bytes:
+        return pickle.dumps(chunk)
+
+    def decode(self, encoded: bytes) -> Chunk:
+        return pickle.loads(encoded)
+
+    def estimate_size(self, chunk: Chunk) -> int:
+        return 0 if chunk.rows is None else chunk.rows.get_total_buffer_size()
+
+
+beam.coders.registry.register_coder(Chunk, _ChunkCoder)
+
+
+def _read() -> beam.PTransform:
+    return flat_step(_counted_chunks).with_output_types(Chunk)
 
 
 def connector_of(source: Source) -> beam.PTransform:

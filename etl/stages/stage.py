@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 
 import apache_beam as beam
+import pyarrow as pa
 
 from etl.publishing import RunFolder
 from etl.read.chunks import Chunk, ReadReport
@@ -15,16 +16,21 @@ from runners.steps import require_visible, step
 
 
 class Stage(beam.PTransform):
-    """`Chunk`s -> one `Staged`. The rejected rows go on record in the run's folder."""
+    """`Chunk`s, in one PCollection or in several -> one `Staged`. The rejected rows go on record in the run's folder."""
 
     def __init__(self, run: RunFolder) -> None:
         super().__init__()
         self._run = run
 
-    def expand(self, chunks: beam.PCollection) -> beam.PCollection:
+    def expand(self, chunks: beam.PCollection | tuple[beam.PCollection, ...]) -> beam.PCollection:
+        if isinstance(chunks, tuple):
+            # Staged before they meet, since the local runner holds all that goes into a Flatten.
+            each = [part | f"WriteFiles{number}" >> step(_stage, self._run) for number, part in enumerate(chunks)]
+            inventories = each | beam.Flatten()
+        else:
+            inventories = chunks | "WriteFiles" >> step(_stage, self._run)
         return (
-            chunks
-            | "WriteFiles" >> step(_stage, self._run)
+            inventories
             | "MergeInventories" >> beam.CombineGlobally(Inventory.merge).without_defaults()
             | "CheckRows" >> step(_staged, self._run)
         )
@@ -36,6 +42,7 @@ def _stage(chunk: Chunk, run: RunFolder) -> Inventory:
 
 
 def _staged(inventory: Inventory, run: RunFolder) -> Staged:
+    pa.default_memory_pool().release_unused()  # of reading, which the later stages would not use again
     chunks = sorted(inventory.chunks, key=lambda chunk: in_source_order(chunk.header))
     by_source = itertools.groupby((chunk.header for chunk in chunks), lambda header: header.source)
     *earlier, (reading, report) = (checked_report(list(headers)) for _, headers in by_source)

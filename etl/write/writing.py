@@ -101,6 +101,7 @@ class ShardWriter:
                         written.sizes[split] += len(content)
                     written.examples[split, name] += piece.stop - piece.start
                     self._count_labels(stored, piece, split, written)
+        storage.begin_syncing([f"{self.folder}/{name}" for name in files])
         return written
 
     def _shuffled(

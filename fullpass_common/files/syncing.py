@@ -17,6 +17,13 @@ def sync_content(path: str) -> None:
     _sync(path)
 
 
+def begin_writing(path: str) -> None:
+    """Linux takes this advice as the cue to write a file out. It keeps the pages that are not yet written."""
+    if hasattr(os, "posix_fadvise"):
+        with open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def sync_name(path: str) -> None:
     """The folders on the way to it, any of which may be new."""
     folder = os.path.realpath(os.path.dirname(path))

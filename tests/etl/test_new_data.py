@@ -53,7 +53,8 @@ def analyzed(monkeypatch):
     counts, plan = [], Summaries.plan
 
     def counting(summaries, staged):
-        counts.append(sum(file.rows for file in (planned := plan(summaries, staged)).files))
+        planned = plan(summaries, staged)
+        counts.append(sum(file.rows for file in planned.files))
         return planned
 
     monkeypatch.setattr(Summaries, "plan", counting)

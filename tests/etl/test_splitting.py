@@ -159,7 +159,7 @@ def test_borders_are_those_of_a_full_sort_for_any_files_and_ties(tmp_path, seed)
     parts = [rng.normal(rng.normal(), 1, size).round(seed) for size in rng.choice([1, 700, 1025, 30_000], 6)]
     files = [write_staged(f"{tmp_path}/{n}", "train", pa.record_batch({POSITION: p})) for n, p in enumerate(parts)]
     brackets = borders.brackets(list(map(borders.sketch, parts)), shares)
-    found = borders.borders([borders.CountTask("", file, brackets).count() for file in files], shares)
+    found = borders.borders([borders.CountTask(file, brackets).count() for file in files], shares)
     times, before = np.unique(ordered := np.sort(np.concatenate(parts)), return_index=True)
     assert list(found) == [times[np.abs(before - share * len(ordered)).argmin()] for share in shares]
 
