@@ -7,7 +7,8 @@ import math
 from collections.abc import Callable
 
 from fullpass import commands
-from fullpass.job_init import command as drafting
+from fullpass.api.showing import printing
+from fullpass.job_init import command as init
 from fullpass.serving import command as serving
 from fullpass.source_keys import add_source_flag
 from fullpass_common.terminal import console
@@ -24,7 +25,8 @@ def run(argv: list[str]) -> int:
     except SystemExit as stop:
         return int(stop.code or 0)
     arguments.beam_flags = unknown
-    return console.run_command(arguments.command, arguments)
+    with printing():
+        return console.run_command(arguments.command, arguments)
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -44,7 +46,7 @@ def make_parser() -> argparse.ArgumentParser:
         subparser.set_defaults(command=command, usage=subparser.format_usage)
         return subparser
 
-    drafting.add_arguments(add("init", drafting.init, "look at data, and write a job file to start from"))
+    init.add_arguments(add("init", init.init, "look at data, and write a job file to start from"))
     run_parser = add("run", commands.run, "prepare, then train")
     _add_preparation_arguments(run_parser)
     task.add_training_flags(run_parser)

@@ -14,7 +14,7 @@ from etl.formats import totals
 from etl.formats.base import Request
 from etl.parsing.conventions import trained_conventions
 from etl.parsing.texts import tidy
-from etl.predict.inputs import ERROR, FAULTY_FIELD, find_input, input_batches
+from etl.predict.inputs import ERROR, FAULTY_FIELD, Input, find_input, input_batches
 from etl.read.reading import Reading, without_column
 from etl.staging.row_keys import KEPT, RowKeys, is_field
 from fullpass_common.errors import DataError, listed, quoted
@@ -43,7 +43,7 @@ class _Seen:
     unseen: dict[str, collections.Counter[str]] = dataclasses.field(default_factory=dict)
 
 
-def drift(prepared: Prepared, given: str, stated: dict[str, Any] | None = None) -> dict[str, Any]:
+def drift(prepared: Prepared, given: Input, stated: dict[str, Any] | None = None) -> dict[str, Any]:
     prepared.require_split("train")
     job = prepared.job
     fields = fields_as_prepared(prepared, inputs_only=True)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from etl.predict.inputs import find_input
+from etl.predict.inputs import Input, find_input
 from etl.read.inputs import Inputs
 from etl.read.ledger import Rejections
 from etl.replay import replayed
@@ -48,13 +48,13 @@ class _Examples:
 
 def evaluate(
     results: Results,
-    given: str | None = None,
+    given: Input | None = None,
     split: str | None = None,
     by: str | None = None,
     stated: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """`given` is files, or a folder that was prepared with the same transform."""
-    is_prepared = given is None or storage.exists(manifest_path(storage.absolute(given)))
+    is_prepared = given is None or (isinstance(given, str) and storage.exists(manifest_path(storage.absolute(given))))
     if split and not is_prepared:
         raise JobError("--split chooses among prepared data, and all rows of INPUT are scored. Remove one of them.")
     if stated and is_prepared:
@@ -63,7 +63,7 @@ def evaluate(
     if given and not is_prepared:
         source = _of_files(export, given, by, stated)
     else:
-        prepared = Prepared(given) if given else results.data_of_export
+        prepared = Prepared(given) if isinstance(given, str) else results.data_of_export
         if export.transform_id != prepared.transform_id:
             out = storage.shown(prepared.out)
             cause = f"{storage.shown(export.folder)} was trained with another transform than {out} was prepared with"
@@ -84,13 +84,14 @@ def _usual_splits(prepared: Prepared, exposure: Exposure) -> list[str]:
 
 
 @contextlib.contextmanager
-def _of_files(export: Export, given: str, by: str | None, stated: dict[str, Any] | None) -> Iterator[_Examples]:
+def _of_files(export: Export, given: Input, by: str | None, stated: dict[str, Any] | None) -> Iterator[_Examples]:
     files, source = find_input(export, given, export.manifest["fields"], stated)
-    source = source.model_copy(update={"max_rejected": 1, "data": None, "path": given})
+    source = source.model_copy(update={"max_rejected": 1, "data": None, "path": files[0].path})
     # All rows are in one split, however the source was divided.
     job = export.job.model_copy(update={"source": source, "split": Split(train=1)})
     with replayed(export, job, files, _field_of(export, by), None, is_new=True) as replay:
-        title, seen = storage.shown(storage.absolute(given)), Exposure.of(export).seen_of(replay.rows)
+        title = storage.shown(storage.absolute(given)) if isinstance(given, str) else "the data"
+        seen = Exposure.of(export).seen_of(replay.rows)
         yield _Examples(
             title, replay.batches(["train"]), seen, replay.slice_names, replay.rejections, replay.unlabelled, True
         )

@@ -3,7 +3,7 @@
 import argparse
 import contextlib
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import yaml
@@ -30,10 +30,16 @@ def source_keys(flags: list[str], allowed: Collection[str]) -> dict[str, Any]:
     return dict(_source_key(flag, allowed) for flag in flags)
 
 
-def keys_of_new_files(flags: list[str]) -> dict[str, Any]:
-    """Checked as part of a job, so that a fault is worded as in a job file."""
-    stated = source_keys(flags, OF_NEW_FILES)
-    source = Job(source=stated | {"path": "INPUT"}, features={"any": "number"}).source
+def require_keys(stated: Mapping[str, Any], allowed: Collection[str]) -> None:
+    """The job names the nearest to one that no source has."""
+    for key in stated.keys() & Source.model_fields.keys() - set(allowed):
+        raise JobError(f"source {quoted(key)} does not say how files are written. The keys are: {', '.join(allowed)}.")
+
+
+def checked_keys(stated: Mapping[str, Any]) -> dict[str, Any]:
+    """Of new files. They are checked as part of a job, so that a fault is worded as in a job file."""
+    require_keys(stated, OF_NEW_FILES)
+    source = Job(source=dict(stated) | {"path": "INPUT"}, features={"any": "number"}).source
     return {key: getattr(source, key) for key in stated}
 
 

@@ -9,8 +9,8 @@ import apache_beam as beam
 import numpy as np
 import tensorflow as tf
 
-from etl.analyze.tft_import import tft, tft_beam
 from etl.increments import AnalysisPlan
+from etl.tft_import import tft, tft_beam
 from fullpass_common.errors import DataError
 from fullpass_common.files import storage
 from runners.steps import flat_step, incomplete, step

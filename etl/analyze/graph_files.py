@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from etl.analyze.tft_import import metadata_io, tft
+from etl.tft_import import metadata_io, tft
 from fullpass_common.files import storage
 from fullpass_common.files.local_copies import LocalCopy, written_locally
 

@@ -17,7 +17,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from etl.analyze.tft_import import tft_beam, tft_common, tft_impl
+from etl.tft_import import tft_beam, tft_common, tft_impl
 from fullpass_common.files import storage
 from fullpass_common.files.local_copies import LocalCopy
 from fullpass_common.patching import replaced

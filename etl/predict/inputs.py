@@ -1,7 +1,8 @@
 """Reads the input of `predict` as the job's source is read, into batches that keep every row."""
 
+import dataclasses
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from etl.earlier_transform import fields_as_prepared
 from etl.files.listing import InputFile, match_files, zip_files
 from etl.formats import format_by_extension, format_of
 from etl.formats.base import Request
+from etl.formats.selectors import array_named_in
 from etl.parsing.conventions import trained_conventions
 from etl.parsing.converter import Converter
+from etl.read import in_memory
 from etl.read.reading import Reading
 from etl.staging.row_keys import COPIED, ENTITY, KEPT, ORDER, RowKeys, key_fields
 from fullpass_common.errors import JobError, quoted
@@ -29,6 +32,17 @@ _OF_ONE_FORMAT = ("skip", "comment", "encoding", "delimiter")
 """Keys of a source that say how its own files were saved, and would misread those of another format."""
 
 
+@dataclasses.dataclass(frozen=True)
+class InMemory:
+    """A data frame or a dict of arrays as input, with a folder for the file that it is read from."""
+
+    data: Any
+    folder: str
+
+
+Input = str | InMemory
+
+
 def fields_to_predict(export: Export) -> dict[str, Field]:
     """Those that the export takes, and those that order its windows."""
     keys = key_fields(export.job, export.job.needed_fields())
@@ -36,7 +50,7 @@ def fields_to_predict(export: Export) -> dict[str, Field]:
 
 
 def plan_reading(
-    export: Export, given: str, keep: list[str], stated: dict[str, Any] | None = None
+    export: Export, given: Input, keep: list[str], stated: dict[str, Any] | None = None
 ) -> tuple[list[InputFile], Reading]:
     """As the job's source is read, but without the labels."""
     job, manifest = export.job, export.manifest
@@ -49,10 +63,12 @@ def plan_reading(
 
 
 def find_input(
-    transform: Transform, given: str, wanted: Iterable[str], stated: dict[str, Any] | None = None
+    transform: Transform, given: Input, wanted: Iterable[str], stated: dict[str, Any] | None = None
 ) -> tuple[list[InputFile], Source]:
     """The files that INPUT names, and the job's source as it applies to them, with the keys that are `stated`."""
     source, manifest = transform.job.source, transform.manifest
+    if isinstance(given, InMemory):
+        return _in_memory(source, given, stated or {})
     if source.zipped:
         if stated:
             raise JobError("--source does not apply to zipped sources. Give files that are written as those were.")
@@ -66,6 +82,19 @@ def find_input(
         as_read = as_read.model_copy(update=dict.fromkeys(_OF_ONE_FORMAT) | kept)
     # These are among the training's conventions, which hold only for files of its format and delimiter.
     return files, as_read.model_copy(update={"decimal": None, "date_order": None} | (stated or {}))
+
+
+def _in_memory(source: Source, given: InMemory, stated: dict[str, Any]) -> tuple[list[InputFile], Source]:
+    """A field is found by its own name, or as the job finds it in the source."""
+    names = set(map(str, given.data if isinstance(given.data, Mapping) else getattr(given.data, "columns", ())))
+    fields = {
+        name: column
+        for part in source.zipped or [source]
+        for name, column in part.fields.items()
+        if name not in names and not names.isdisjoint((column, array_named_in(column)))
+    }
+    own = Source(data=given.data, fields=fields, missing=source.missing).model_copy(update=stated)
+    return in_memory.as_files(in_memory.table_of(own), own, given.folder)
 
 
 def _files(source: Source, given: str, columns: Iterable[str] = ()) -> tuple[list[InputFile], Source]:

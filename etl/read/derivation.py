@@ -17,7 +17,7 @@ def with_preprocess(job: Job, reading: Reading, fields: dict[str, Field], absent
 
     Each of the `absent` fields must be one that `preprocess` returns, and comes with the error that it is otherwise.
     """
-    from etl.analyze.tft_import import tft
+    from etl.tft_import import tft
 
     returned: set[str] = set()
 
@@ -50,7 +50,7 @@ class NotDerivedError(DataError):
 
 def only_derived(job: Job, fields: dict[str, Field]) -> set[str]:
     """The names that `preprocess` returns without reading a field of the same name, where no file says which exist."""
-    from etl.analyze.tft_import import tft
+    from etl.tft_import import tft
 
     returned: set[str] = set()
 

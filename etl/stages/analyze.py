@@ -7,13 +7,13 @@ import apache_beam as beam
 from etl.analyze.analyzer import Analyzer
 from etl.analyze.graph_files import write_graph
 from etl.analyze.row_check import require_independent_rows
-from etl.analyze.tft_import import tft_beam
 from etl.analyze.tft_patches import tft_context
 from etl.analyze.training_rows import StagedBatch, TrainingRows, adapter_config, rows_at_a_time
 from etl.increments import AnalysisPlan, Summaries
 from etl.publishing import RunFolder
 from etl.read.inventory import Staged
 from etl.staging.files import fields_of
+from etl.tft_import import tft_beam
 from etl.write.manifest import Analysis
 from etl.write.split_checks import require_training_values
 from fullpass_common.terminal.progress import begin_phase

@@ -16,7 +16,7 @@ from runners.steps import require_visible, step
 
 
 class Stage(beam.PTransform):
-    """`Chunk`s, in one PCollection or in several -> one `Staged`. The rejected rows go on record in the run's folder."""
+    """`Chunk`s, in one PCollection or in several -> one `Staged`. Rejected rows go on record in the run's folder."""
 
     def __init__(self, run: RunFolder) -> None:
         super().__init__()

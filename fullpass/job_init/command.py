@@ -6,11 +6,10 @@ import os
 import shlex
 import sys
 
+from fullpass.job_init.saving import drafted, save_job
 from fullpass.source_keys import OF_A_NEW_JOB, add_source_flag, cures_as_flags, source_keys
-from fullpass_common.errors import DataError, JobError
 from fullpass_common.files import storage
 from fullpass_common.terminal import console
-from fullpass_common.terminal.progress import log
 from fullpass_common.terminal.text import plain
 
 
@@ -32,19 +31,14 @@ def init(arguments: argparse.Namespace) -> None:
 
         _deliver(json.dumps(job_schema(), indent=1) + "\n", arguments)
         return
-    if not arguments.input or not (arguments.predict or "").strip(", "):
-        raise JobError("init needs the data, and what to predict: fullpass init trips.csv --predict fare")
     stated = {key: value for key, value in source_keys(arguments.source, OF_A_NEW_JOB).items() if value is not None}
     stated |= {"pattern": arguments.pattern} if arguments.pattern else {}
 
-    from fullpass.job_init.drafter import draft_job
     from fullpass.job_init.job_text import job_text
 
     with cures_as_flags("init", set(OF_A_NEW_JOB) - {"pattern", *stated}):
-        draft = draft_job(list(map(storage.absolute, arguments.input)), arguments.predict, stated)
+        draft = drafted(arguments.input, arguments.predict, stated)
     _deliver(job_text(draft, _folder_of_job(arguments)), arguments)
-    for note in draft.notes:
-        log.warning(plain(note))
     job = plain(shlex.quote(arguments.output or "job.yaml"))
     done = f"Wrote {job}, with" if arguments.output else "Save this as job.yaml, or add --output job.yaml. It has"
     print(f"{done} {draft.summary()}.\nNext: fullpass run {job} --out out", file=sys.stderr)
@@ -58,23 +52,9 @@ def _folder_of_job(arguments: argparse.Namespace) -> str | None:
 
 
 def _deliver(text: str, arguments: argparse.Namespace) -> None:
-    content = text.encode()
-    if not arguments.output:
+    if arguments.output:
+        save_job(text, arguments.output, arguments.force)
+    else:
         # A job file is UTF-8, whatever the terminal is.
-        sys.stdout.buffer.write(content)
+        sys.stdout.buffer.write(text.encode())
         sys.stdout.flush()
-        return
-    path = storage.absolute(arguments.output)
-    if os.path.isdir(path):
-        raise JobError(f"--output {storage.shown(path)} is a folder. Name a file, such as job.yaml.")
-    if not arguments.force and (state := storage.state_if_any(path)):
-        if state.size == len(content) and storage.read_bytes(path) == content:
-            return
-        raise JobError(f"{storage.shown(path)} exists, and differs. Choose another --output, or add --force.")
-    try:
-        storage.make_folder(os.path.dirname(path))
-        storage.write_bytes(path, content)
-    except OSError as error:
-        raise DataError(
-            f"{storage.shown(path)} cannot be written: {error.strerror}. Choose another --output."
-        ) from None

@@ -49,6 +49,20 @@ def writer_for(path: str) -> type["_Writer"]:
     return writers[extension]
 
 
+def with_flat_vectors(batch: pa.RecordBatch, heads: dict[str, Any]) -> pa.RecordBatch:
+    """A column for each element of a vector, named after its class or its number."""
+    names, columns = [], []
+    for name, column in zip(batch.column_names, batch.columns, strict=True):
+        if pa.types.is_fixed_size_list(column.type):
+            classes = heads.get(name.removesuffix("_probabilities"), {}).get("classes")
+            names += [f"{name}_{part}" for part in classes or range(column.type.list_size)]
+            columns += [pc.list_element(column, index) for index in range(column.type.list_size)]
+        else:
+            names.append(name)
+            columns.append(column)
+    return pa.record_batch(columns, names=names)
+
+
 class _Writer:
     def __init__(self, file: IO[bytes], heads: dict[str, Any]) -> None:
         self.file, self.heads = file, heads
@@ -64,16 +78,9 @@ class _CsvWriter(_Writer):
     has_header = False
 
     def write(self, batch: pa.RecordBatch) -> None:
-        names, columns = [], []
-        for name, column in zip(batch.column_names, batch.columns, strict=True):
-            if pa.types.is_fixed_size_list(column.type):
-                classes = self.heads.get(name.removesuffix("_probabilities"), {}).get("classes")
-                names += [f"{name}_{part}" for part in classes or range(column.type.list_size)]
-                columns += [pc.list_element(column, index) for index in range(column.type.list_size)]
-            else:
-                names.append(name)
-                columns.append(_as_json(column) if pa.types.is_nested(column.type) else column)
-        safe = pa.record_batch([_inert(column) for column in columns], names=_inert(pa.array(names)).to_pylist())
+        flat = with_flat_vectors(batch, self.heads)
+        columns = [_inert(_as_json(column) if pa.types.is_nested(column.type) else column) for column in flat.columns]
+        safe = pa.record_batch(columns, names=_inert(pa.array(flat.column_names)).to_pylist())
         pyarrow.csv.write_csv(safe, self.file, pyarrow.csv.WriteOptions(include_header=not self.has_header))
         self.has_header = True
 

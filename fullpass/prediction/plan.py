@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from etl.files.listing import InputFile
 from etl.predict.answering import Answers, RowAnswerer
-from etl.predict.inputs import input_batches, output_batch, plan_reading
+from etl.predict.inputs import Input, input_batches, output_batch, plan_reading
 from etl.read.read_tasks import ReadPlan, ReadTask, for_a_graph
 from fullpass.prediction.outputs import open_output
 from fullpass_common.files import storage
@@ -38,7 +38,7 @@ class Prediction:
 
     @classmethod
     def plan(
-        cls, export: Export, given: str, keep: list[str], stated: dict[str, Any] | None = None
+        cls, export: Export, given: Input, keep: list[str], stated: dict[str, Any] | None = None
     ) -> tuple["Prediction", ReadPlan, list[InputFile]]:
         files, reading = plan_reading(export, given, keep, stated)
         reading.open(files[0])
@@ -72,5 +72,5 @@ class Prediction:
         return count, failed
 
 
-def _input_files(export: str, given: str, keep: list[str], stated: dict[str, Any] | None) -> list[InputFile]:
+def _input_files(export: str, given: Input, keep: list[str], stated: dict[str, Any] | None) -> list[InputFile]:
     return plan_reading(Export(export), given, keep, stated)[0]

@@ -1,15 +1,18 @@
 """`predict` in this process: one output row for each input row, in order. It spares the seconds of importing Beam."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
 
 from etl.predict.answering import answerer_for
+from etl.predict.inputs import Input
 from etl.predict.sequence_pieces import in_input_order, sequence_pieces, stage_rows
 from etl.read.read_tasks import ReadTask
-from fullpass.prediction.outputs import working_folder, writer_for
+from etl.staging.files import joined
+from fullpass.prediction.outputs import with_flat_vectors, working_folder, writer_for
 from fullpass.prediction.plan import Prediction, export_to_predict_with
 from fullpass.prediction.protection import refuse_harmful_output
 from fullpass_common.files import storage
@@ -19,7 +22,7 @@ from fullpass_common.terminal.progress import progress_bar
 
 
 def predict_file(
-    out: str, source: str, output: str, keep: list[str], stated: dict[str, Any] | None = None
+    out: str, source: Input, output: str, keep: list[str], stated: dict[str, Any] | None = None
 ) -> tuple[int, int]:
     """Returns how many rows were written, and how many of them could not be read."""
     output, export = storage.absolute(output), export_to_predict_with(out)
@@ -31,6 +34,14 @@ def predict_file(
         counts = prediction.write(draft := f"{local}/{os.path.basename(output)}", batches)
         storage.move(draft, output)
     return counts
+
+
+def predict_frame(out: str, source: Input, keep: list[str], stated: dict[str, Any] | None = None) -> Any:
+    """A pandas frame with the columns that a CSV file would have."""
+    prediction, plan, files = Prediction.plan(export := export_to_predict_with(out), source, keep, stated)
+    with tempfile.TemporaryDirectory(prefix="fullpass-") as folder:
+        whole = joined(list(predicted(prediction, ReadTask(plan, files), folder)))
+        return with_flat_vectors(whole, export.manifest["heads"]).to_pandas()
 
 
 def predicted(prediction: Prediction, task: ReadTask, folder: str) -> Iterator[pa.RecordBatch]:

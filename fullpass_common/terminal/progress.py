@@ -18,7 +18,7 @@ _lock = threading.Lock()
 def progress_bar(title: str, total: float | None, unit: str, **look: Any) -> Iterator[Any]:
     from tqdm import tqdm
 
-    hidden = False if _is_in_ipython() else None  # None: unless on a terminal
+    hidden = False if is_in_ipython() else None  # None: unless on a terminal
     look |= {"unit": unit, "unit_scale": True, "disable": hidden, "leave": False, "delay": 0.5}
     with tqdm(desc=title, total=total, **look) as bar:
         _bars.append(bar)
@@ -49,7 +49,7 @@ def begin_phase(title: str, total: float | None, unit: str) -> None:
 
 def tell(line: str) -> None:
     """A step of the work. In IPython it is shown, since no command's summary follows there."""
-    if _is_in_ipython():
+    if is_in_ipython():
         from tqdm import tqdm
 
         tqdm.write(line, sys.stderr)
@@ -57,7 +57,7 @@ def tell(line: str) -> None:
         log.debug(line)
 
 
-def _is_in_ipython() -> bool:
+def is_in_ipython() -> bool:
     return "IPython" in sys.modules and sys.modules["IPython"].get_ipython() is not None
 
 

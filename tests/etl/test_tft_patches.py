@@ -4,8 +4,8 @@ import inspect
 
 import tensorflow as tf
 
-from etl.analyze.tft_import import tft_beam, tft_common, tft_impl
 from etl.analyze.tft_patches import tft_context
+from etl.tft_import import tft_beam, tft_common, tft_impl
 
 
 def parameters(function):

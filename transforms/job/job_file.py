@@ -40,6 +40,12 @@ def load_job(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Job
     return _checked(mapping, overrides, os.path.dirname(path), reader)
 
 
+def mapping_in(text: str) -> dict[str, Any]:
+    """What a job file with this text holds, once it has been checked. Its paths must be absolute."""
+    reader = _YamlReader("the job")
+    return _as_mapping(_checked(reader.read(text), (), os.getcwd(), reader))
+
+
 def overridden(job: Job, overrides: Iterable[str]) -> Job:
     """With no job file at hand, the paths in these start at the current folder."""
     if not (overrides := list(overrides)):
