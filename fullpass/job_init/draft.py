@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Any
 
+from transforms.heads import HEAD_KINDS
+
 
 @dataclasses.dataclass
 class Entry:
@@ -23,6 +25,10 @@ class Entry:
     @property
     def is_media(self) -> bool:
         return self.type in ("image", "audio")
+
+    @property
+    def has_classes(self) -> bool:
+        return self.type in HEAD_KINDS and HEAD_KINDS[self.type].has_classes
 
 
 @dataclasses.dataclass

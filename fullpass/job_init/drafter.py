@@ -24,6 +24,7 @@ from fullpass.job_init.trial import try_out
 from fullpass.job_init.values import Values, says_no_number
 from fullpass_common.errors import DataError, listed, quoted
 from fullpass_common.files import storage
+from transforms.heads import HEAD_KINDS
 from transforms.ops.spelling import NO_NUMBER
 
 _FEWEST_STEPS = 5
@@ -132,12 +133,12 @@ def _infer_missing(draft: Draft, values: dict[str, Values]) -> None:
     for entry in [*draft.used, *draft.heads]:
         with contextlib.suppress(WrongTypeError):
             own = values[entry.field]
-            if entry.type in ("number", "regression", "datetime"):
-                words = own.texts.unique().to_pylist() if entry.type == "datetime" else own.words
-                needed += [(entry, word) for word in words if says_no_number(word) and word.lower() not in NO_NUMBER]
-            elif entry.type in ("category", "binary", "multiclass", "multilabel"):
+            if entry.type == "category" or entry.has_classes:
                 needed += [(entry, word) for word in own.blanks]
                 meaningful.update(own.counts)
+            elif entry.type in ("number", "datetime", *HEAD_KINDS):
+                words = own.texts.unique().to_pylist() if entry.type == "datetime" else own.words
+                needed += [(entry, word) for word in words if says_no_number(word) and word.lower() not in NO_NUMBER]
     for entry, word in needed:
         if word in meaningful:
             entry.options.setdefault("replace", {})[word] = ""

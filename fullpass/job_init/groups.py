@@ -38,7 +38,7 @@ def _is_a_group(entry: Entry, own: Values, head: Entry, label: Values) -> bool:
     if (own.finite % 1).any() or own.counts.total() < 0.9 * own.rows:
         return False
     is_named = names.hints_at(entry.field, f"{names.IDENTIFIER} {names.ENTITY}")
-    is_class = head.type != "regression"
+    is_class = head.has_classes
     fewest = _FEWEST_GROUPS if is_named else _FEWEST_WITHOUT_A_HINT
     if len(own.counts) < max(fewest, 2 * len(label.counts) if is_class else 0):
         return False  # too few to fill the splits, or another name for the classes

@@ -33,7 +33,7 @@ def leave_out_leaks(draft: Draft, values: dict[str, Values]) -> None:
 
 
 def _leaks(head: Entry, features: list[Entry], values: dict[str, Values]) -> dict[str, str]:
-    is_class, name = head.type != "regression", quoted(head.field)
+    is_class, name = head.has_classes, quoted(head.field)
     labels = values[head.field].ids if is_class else values[head.field].numbers
     has_media = any(entry.is_media for entry in features)
     found, numbers = {}, {}

@@ -21,7 +21,6 @@ from transforms.statistics.measures import Measures
 _MOSTLY = 0.5
 _IMBALANCE = 10
 _SMALLEST_GAIN = 0.01
-_JUDGED_BY = {"binary": ["auc"], "multiclass": ["accuracy"], "multilabel": ["auc"], "regression": ["mae", "rmse"]}
 
 Case = tuple[Column | None, str]
 
@@ -31,7 +30,7 @@ class Concern:
     title: str
     advice: str
     cases: list[tuple[str, str, str]]
-    """Each has a column's place and name, or none, and what is the matter."""
+    """Each is a column's key in the job and its name, both empty where no column is meant, and the finding."""
 
 
 def of_data(prepared: Prepared, sample: dict[str, Measures]) -> list[Concern]:
@@ -75,8 +74,9 @@ def of_model(prepared: Prepared, split: str, scores: dict[str, dict[str, Any]], 
         for name, own in scores.items():
             head = prepared.job.heads[name]
             labelled = prepared.distributions[head.job_key].splits[split].present
-            judged = [key for key in _JUDGED_BY[head.type] if None not in (own[key], own["baseline"][key])]
-            if judged and not any(_is_better(key, own[key], own["baseline"][key], labelled) for key in judged):
+            judged = [key for key in head.score.judged_by if None not in (own[key], own["baseline"][key])]
+            wins = [_is_better(own[key], own["baseline"][key], key in head.score.errors, labelled) for key in judged]
+            if judged and not any(wins):
                 figures = f"{metric(own[judged[0]])}, and that of a constant guess {metric(own['baseline'][judged[0]])}"
                 yield head, f"its {judged[0]} on the {split} split is {figures}"
 
@@ -91,8 +91,8 @@ def of_model(prepared: Prepared, split: str, scores: dict[str, dict[str, Any]], 
     ]
 
 
-def _is_better(name: str, model: float, baseline: float, labelled: int) -> bool:
-    if name in ("mae", "rmse"):
+def _is_better(model: float, baseline: float, is_error: bool, labelled: int) -> bool:
+    if is_error:
         return model < baseline * (1 - _SMALLEST_GAIN)
     return model > baseline + min(2 * math.sqrt(baseline * (1 - baseline) / max(labelled, 1)), (1 - baseline) / 5)
 

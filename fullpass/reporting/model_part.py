@@ -5,10 +5,10 @@ from typing import Any
 
 from fullpass.reporting import concerns, model_plots
 from fullpass.reporting.drawing import Picture, styled
-from fullpass.reporting.model_plots import HEAD_PLOTS, HeadPlots
+from fullpass.reporting.model_plots import HeadPlots
 from fullpass.results import Results
 from fullpass_common.files import storage
-from trainer.scoring.diagnosis import IMPORTANCE_BY, importances, outcomes
+from trainer.scoring.diagnosis import importances, outcomes
 from transforms.artifacts.exposure import Exposure
 from transforms.artifacts.signature_names import signature_names
 
@@ -39,10 +39,9 @@ class ModelPart:
         with styled():
             for name, found in outcomes(model, prepared, split).items():
                 head = prepared.job.heads[name]
-                if len(found.status):
-                    heads[name] = HEAD_PLOTS[head.type](head, prepared.stats(head), found)
-                    if any(harm > 0 for harm in weighed.get(name, {}).values()):
-                        heads[name].pictures.append(model_plots.importance(weighed[name], IMPORTANCE_BY[head.type]))
+                heads[name] = model_plots.of_head(found, prepared.stats(head).get("classes", []))
+                if any(harm > 0 for harm in weighed.get(name, {}).values()):
+                    heads[name].pictures.append(model_plots.importance(weighed[name], head.score.importance_by))
             curves = _curves(training, model.heads) if training else []
         export = results.export.folder.removeprefix(f"{results.out}/")
         warnings = concerns.of_model(prepared, split, metrics[split], Exposure.of(results.export).seen)

@@ -2,16 +2,15 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.ticker import PercentFormatter
 
 from fullpass.reporting.drawing import COLOURS, FAINT, MAIN, Picture, drawn, label, new_axes
-from trainer.scoring.diagnosis import Outcomes
-from transforms.column import UNSEEN, Stats
-from transforms.heads.base import LABELLED
+from transforms.column import UNSEEN
+from transforms.heads.scores import Amounts, OneOfMany, Outcomes, YesOrNo
 
 _SQUARE = 2.9
 _MATRIX_CLASSES = 12
@@ -53,30 +52,39 @@ def importance(losses: dict[str, float], metric: str) -> Picture:
     return drawn(axes, "Features that matter" + (f", of {len(losses):,}" if len(losses) > len(names) else ""))
 
 
-def _binary(head: Any, stats: Stats, found: Outcomes) -> HeadPlots:
-    known = (found.status == LABELLED) & (found.label[:, 0] != 0.5)
-    positive, chance = found.label[known, 0] > 0.5, found.prediction[known, 0]
-    matrix = _confusion(positive.astype(int), (chance > 0.5).astype(int), stats["classes"], np.arange(2))
+def of_head(found: Outcomes, classes: list[str]) -> HeadPlots:
+    match found:
+        case YesOrNo(true, chance) if true.shape[1] == 1:
+            return _one_yes_or_no(true[:, 0], chance[:, 0], classes)
+        case YesOrNo(true, chance):
+            return _several_yes_or_no(true, chance)
+        case OneOfMany(true, chances):
+            return _one_of_many(true, chances, [*classes, UNSEEN])
+        case Amounts(true, predicted):
+            known = ~np.isnan(true) & np.isfinite(predicted)
+            return _amounts(true[known], predicted[known])
+
+
+def _one_yes_or_no(positive: np.ndarray, chance: np.ndarray, classes: list[str]) -> HeadPlots:
+    matrix = _confusion(positive.astype(int), (chance > 0.5).astype(int), classes, np.arange(2))
     return HeadPlots([matrix, *_roc(positive, chance), _calibration(positive, chance, "predicted probability")])
 
 
-def _multilabel(head: Any, stats: Stats, found: Outcomes) -> HeadPlots:
-    true, guessed = found.label > 0.5, found.prediction > 0.5
+def _several_yes_or_no(true: np.ndarray, chances: np.ndarray) -> HeadPlots:
+    guessed = chances > 0.5
     involved = true.sum(axis=0) + guessed.sum(axis=0)
     f1 = 2 * (true & guessed).sum(axis=0)[involved > 0] / involved[involved > 0]
     step = true.size // 2**20 + 1
-    positive, chance = true[::step].ravel(), found.prediction[::step].ravel()
+    positive, chance = true[::step].ravel(), chances[::step].ravel()
     return HeadPlots(
         [*_roc(positive, chance), _calibration(positive, chance, "predicted probability"), _by_class(f1, "F1")]
     )
 
 
-def _multiclass(head: Any, stats: Stats, found: Outcomes) -> HeadPlots:
-    names = [*stats["classes"], UNSEEN]
-    true = np.where(found.status == LABELLED, head.class_ids(found.label), stats["size"])
-    guessed = found.prediction.argmax(axis=1)
+def _one_of_many(true: np.ndarray, chances: np.ndarray, names: list[str]) -> HeadPlots:
+    guessed = chances.argmax(axis=1)
     is_right = true == guessed
-    calibration = _calibration(is_right, found.prediction.max(axis=1), "probability of the class named")
+    calibration = _calibration(is_right, chances.max(axis=1), "probability of the class named")
     if len(occurring := np.union1d(true, guessed)) <= _MATRIX_CLASSES:
         return HeadPlots([_confusion(true, guessed, names, occurring), calibration])
     mistakes = collections.Counter(
@@ -90,10 +98,7 @@ def _multiclass(head: Any, stats: Stats, found: Outcomes) -> HeadPlots:
     return HeadPlots([*matrix, recalls, calibration], listed)
 
 
-def _regression(head: Any, stats: Stats, found: Outcomes) -> HeadPlots:
-    present = np.asarray(head.present(found.label))
-    true, guessed = (np.asarray(head.in_own_units(each, stats))[present] for each in (found.label, found.prediction))
-    true, guessed = true[np.isfinite(guessed)], guessed[np.isfinite(guessed)]
+def _amounts(true: np.ndarray, guessed: np.ndarray) -> HeadPlots:
     if not len(true):
         return HeadPlots([])
     axes, ends = new_axes(_SQUARE), _ends(np.concatenate([true, guessed]))
@@ -109,14 +114,6 @@ def _regression(head: Any, stats: Stats, found: Outcomes) -> HeadPlots:
     errors.axvline(0, color=FAINT, linestyle="--", linewidth=1)
     errors.set(xlabel="predicted minus true", ylabel="labels")
     return HeadPlots([drawn(axes, "Predicted against true"), drawn(errors, "Errors")])
-
-
-HEAD_PLOTS: dict[str, Callable[[Any, Stats, Outcomes], HeadPlots]] = {
-    "binary": _binary,
-    "multiclass": _multiclass,
-    "multilabel": _multilabel,
-    "regression": _regression,
-}
 
 
 def _ends(values: np.ndarray) -> tuple[float, float]:

@@ -7,8 +7,8 @@ from sklearn.metrics import roc_auc_score
 import etl
 import transforms
 from trainer.feeding.dataset import large_batches
-from trainer.scoring.scores import RocCurves
 from transforms.artifacts.prepared import Prepared
+from transforms.heads.scores import RocCurves
 
 
 def test_a_batch_has_fewer_rows_where_each_has_many_probabilities(tmp_path):
@@ -22,7 +22,7 @@ def test_a_batch_has_fewer_rows_where_each_has_many_probabilities(tmp_path):
 
 @pytest.mark.parametrize(("limit", "error"), [(2**21, 1e-12), (1, 2e-3)])
 def test_the_mean_area_of_all_classes_is_scikit_learns(monkeypatch, limit, error):
-    monkeypatch.setattr("trainer.scoring.scores._MAX_DISTINCT_SCORES", limit)
+    monkeypatch.setattr("transforms.heads.scores._MAX_DISTINCT_SCORES", limit)
     rng = np.random.default_rng(0)
     chances = rng.random((3000, 30)).round(3).astype(np.float32) ** 4
     true = (rng.random(chances.shape) < chances) & (np.arange(30) != 7)

@@ -98,7 +98,7 @@ class Predictor:
         size = self.prepared.stats(head)["size"]
         rank = 3 if self.prepared.job.window and head.is_per_step else 2
         output = tf.cast(output[..., None] if output.shape.rank == rank - 1 else output, tf.float32)
-        has_both_classes = head.type == "binary" and output.shape[-1] == 2
+        has_both_classes = head.activation == "sigmoid" and head.has_one_class_a_row and output.shape[-1] == 2
         if head.activation and getattr(loss, "from_logits", False) and not hasattr(output, "_keras_logits"):
             output = keras.activations.get("softmax" if has_both_classes else head.activation)(output)
         output = output[..., 1:] if has_both_classes else output

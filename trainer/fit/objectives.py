@@ -106,7 +106,7 @@ def extra_metrics(head: Head, stats: Stats) -> list[ExtraMetric]:
     """Those of the head's `metrics` that are not reported anyway. A second one of a name is `NAME_2`."""
     metrics, uses = [], collections.Counter[str]()
     for given in head.metrics:
-        if given not in head.reported:
+        if given not in head.score.names:
             uses[name := _name_of(given)] += 1
             metrics.append(ExtraMetric(given, head, stats, f"_{uses[name]}" * (uses[name] > 1)))
     return metrics

@@ -1,6 +1,5 @@
 """What a model answers on held-out examples, and how much each feature has to do with it."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,10 @@ from trainer.exporting.exported import ExportedModel
 from trainer.feeding.dataset import large_batches
 from trainer.feeding.inputs import model_inputs
 from trainer.feeding.samples import first_examples
-from trainer.scoring.scores import SCORES
 from transforms.artifacts.exports import examples_to_answer
 from transforms.artifacts.prepared import Prepared
 from transforms.heads.base import NO_LABEL, Head
+from transforms.heads.scores import Outcomes
 from transforms.lazy import Tensor
 
 _MOST_LABELS = 200_000
@@ -23,41 +22,29 @@ _BATCH_ROWS = 4096
 _SHUFFLED_VALUES = 2**26
 """Over all features, which keeps the time within seconds for hundreds of them."""
 _MOST_SHUFFLED, _FEWEST_SHUFFLED = 4000, 200
-IMPORTANCE_BY = {"binary": "auc", "multiclass": "accuracy", "multilabel": "micro_f1", "regression": "mae"}
-
-
-@dataclasses.dataclass(frozen=True)
-class Outcomes:
-    """Of one head, on the rows that have a label, in the stored form."""
-
-    label: np.ndarray
-    status: np.ndarray
-    prediction: np.ndarray
-
-    @classmethod
-    def of(cls, head: Head, stored: dict[str, Tensor], prediction: Tensor) -> "Outcomes":
-        status = np.asarray(stored[head.status_key])
-        return cls(*(np.asarray(each)[status != NO_LABEL] for each in (stored[head.label_key], status, prediction)))
 
 
 def outcomes(model: ExportedModel, prepared: Prepared, split: str) -> dict[str, Outcomes]:
-    """Of the whole split, or of as many of its examples as a plot can use."""
-    found: dict[str, list[Outcomes]] = {name: [] for name in model.heads}
+    """For each head that has labels in the split: its outcomes on as many examples as a plot can use."""
+    heads = prepared.job.heads
+    found: dict[str, list[list[np.ndarray]]] = {name: [] for name in model.heads}
     labels, values = 0.0, 0
     for stored in large_batches(prepared, split, _BATCH_ROWS):
         for name, prediction in model(model_inputs(prepared, stored)).items():
-            found[name].append(latest := Outcomes.of(prepared.job.heads[name], stored, prediction))
-            labels, values = labels + len(latest.status) / len(found), values + latest.prediction.size
+            found[name].append(latest := _labelled(heads[name], stored, prediction))
+            labels, values = labels + len(latest[-1]) / len(found), values + latest[-1].size
         if labels >= _MOST_LABELS or values >= _MOST_VALUES:
             break
+    joined = {name: map(np.concatenate, zip(*parts, strict=True)) for name, parts in found.items()}
     return {
-        name: Outcomes(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
-        for name, parts in found.items()
+        name: heads[name].outcomes(label, status, prediction, prepared.stats(heads[name]))
+        for name, (label, status, prediction) in joined.items()
+        if len(status)
     }
 
 
 def importances(model: ExportedModel, prepared: Prepared, split: str) -> dict[str, dict[str, float]]:
-    """By head and feature: how much worse `IMPORTANCE_BY` gets when that feature is shuffled among the examples."""
+    """By head and feature: how much worse the head's metric gets when that feature is shuffled among the examples."""
     job, entry = prepared.job, prepared.manifest["splits"][split]
     affordable = _SHUFFLED_VALUES * entry["examples"] * 4 // (entry["bytes"] * len(job.features))
     most = int(np.clip(affordable, _FEWEST_SHUFFLED, examples_to_answer(prepared.manifest, _MOST_SHUFFLED)))
@@ -83,8 +70,16 @@ def importances(model: ExportedModel, prepared: Prepared, split: str) -> dict[st
     return found
 
 
+def _labelled(head: Head, stored: dict[str, Tensor], prediction: Tensor) -> list[np.ndarray]:
+    """The label, status and prediction of the rows that have a label."""
+    status = np.asarray(stored[head.status_key])
+    return [np.asarray(each)[status != NO_LABEL] for each in (stored[head.label_key], status, prediction)]
+
+
 def _error(prepared: Prepared, head: Head, stored: dict[str, Tensor], prediction: Tensor) -> float | None:
-    found, score = Outcomes.of(head, stored, prediction), SCORES[head.type](head, prepared.stats(head))
-    score.add(found.label, found.prediction, found.status)
-    value = score.result()[name := IMPORTANCE_BY[head.type]]
-    return value if value is None or name == "mae" else -value
+    stats = prepared.stats(head)
+    label, status, predicted = _labelled(head, stored, prediction)
+    score = head.score(stats["size"])
+    score.add(head.outcomes(label, status, predicted, stats))
+    value = score.result()[score.importance_by]
+    return value if value is None or score.importance_by in score.errors else -value

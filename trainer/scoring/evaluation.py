@@ -12,7 +12,6 @@ from trainer.feeding.dataset import large_batches
 from trainer.feeding.inputs import model_inputs
 from trainer.feeding.lengths import with_own_padding
 from trainer.fit.objectives import extra_metrics
-from trainer.scoring.scores import SCORES
 from transforms.artifacts.prepared import Prepared
 from transforms.column import Stats
 from transforms.heads.base import LABELLED, NO_LABEL, Head
@@ -56,8 +55,8 @@ class Scorecard:
     """One head's metrics: for the model, and for each constant guess that the training split suggests."""
 
     def __init__(self, head: Head, stats: Stats) -> None:
-        self._guesses = head.constant_guesses(stats)
-        self._tallies = [(SCORES[head.type](head, stats), extra_metrics(head, stats)) for _ in [None, *self._guesses]]
+        self._head, self._stats, self._guesses = head, stats, head.constant_guesses(stats)
+        self._tallies = [(head.score(stats["size"]), extra_metrics(head, stats)) for _ in [None, *self._guesses]]
         self.labelled = 0
 
     def add(self, label: np.ndarray, status: np.ndarray, prediction: np.ndarray) -> None:
@@ -66,7 +65,7 @@ class Scorecard:
         self.labelled += len(label)
         constants = [np.broadcast_to(np.float32(guess), prediction.shape) for guess in self._guesses]
         for (score, extras), guessed in zip(self._tallies, [prediction, *constants], strict=True):
-            score.add(label, guessed, status)
+            score.add(self._head.outcomes(label, status, guessed, self._stats))
             for extra in extras if len(label) else ():
                 extra.update_state(tf.constant(label), tf.constant(guessed), tf.cast(status == LABELLED, tf.float32))
 

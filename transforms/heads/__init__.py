@@ -1,14 +1,11 @@
-"""The kinds of heads."""
+"""The kinds of heads. Each has a file here, such as `binary.py` with its `Binary`."""
+
+import importlib
 
 from transforms.heads.base import Head
-from transforms.heads.binary import Binary
-from transforms.heads.multiclass import Multiclass
-from transforms.heads.multilabel import Multilabel
-from transforms.heads.regression import Regression
+
+_KINDS = ("binary", "multiclass", "multilabel", "regression")
 
 HEAD_KINDS: dict[str, type[Head]] = {
-    "binary": Binary,
-    "multiclass": Multiclass,
-    "multilabel": Multilabel,
-    "regression": Regression,
+    kind: getattr(importlib.import_module(f"transforms.heads.{kind}"), kind.capitalize()) for kind in _KINDS
 }

@@ -1,4 +1,4 @@
-"""What every kind of head does beyond what a feature does."""
+"""The contract of a head kind: how its label is stored, trained on, scored and answered."""
 
 import abc
 import dataclasses
@@ -10,6 +10,7 @@ import pydantic
 
 from fullpass_common.errors import listed, quoted, suggestion
 from transforms.column import Column, Stats
+from transforms.heads.scores import Outcomes, Score
 from transforms.lazy import Tensor, tf
 from transforms.ops import cleaning
 from transforms.options import Options, Texts, as_list, refuse
@@ -35,8 +36,9 @@ class Head(Column):
     set_in_training: ClassVar[frozenset[str]] = frozenset({"weight", "loss", "metrics", "class_weight", "reconstruct"})
     losses: ClassVar[tuple[str, ...]]
     """The Keras losses that suit it, the default first."""
-    reported: ClassVar[tuple[str, ...]]
-    """The metrics that it always gets."""
+    score: ClassVar[type[Score]]
+    """Computes the metrics that it always gets, from what `outcomes` gives."""
+    has_classes: ClassVar[bool] = True
     has_one_class_a_row: ClassVar[bool] = True
     """Only then does `class_weight` make all classes equally common."""
 
@@ -58,7 +60,7 @@ class Head(Column):
         return self
 
     @pydantic.model_validator(mode="after")
-    def _one_place_in_time(self) -> Self:
+    def _at_or_ahead(self) -> Self:
         if self.at and self.ahead:
             refuse("the label is at the window's last row or ahead of it. Keep one of `at` and `ahead`.", "ahead")
         return self
@@ -80,7 +82,7 @@ class Head(Column):
         rules = super().rules()
         return dataclasses.replace(rules, missing=(*rules.missing, *self.missing))
 
-    def stored(self, label: Tensor, present: Tensor, unseen: Tensor = 0) -> dict[str, Tensor]:
+    def stored(self, label: Tensor, present: Tensor, unseen: Tensor | int = 0) -> dict[str, Tensor]:
         status = tf.cast(present, tf.int64) * (LABELLED + tf.cast(unseen, tf.int64))
         return {self.label_key: label, self.status_key: status}
 
@@ -119,6 +121,10 @@ class Head(Column):
         """What Keras's metric of this name is given, with how much each row counts."""
         label, prediction = self.for_metrics(label, prediction, stats)
         return self.for_keras(label, name, stats), prediction, counts
+
+    @abc.abstractmethod
+    def outcomes(self, label: np.ndarray, status: np.ndarray, prediction: np.ndarray, stats: Stats) -> Outcomes:
+        """Stored labels beside predictions, for `score` and the report's plots. Every row given has a label."""
 
     @abc.abstractmethod
     def constant_guesses(self, stats: Stats) -> list[np.ndarray]:

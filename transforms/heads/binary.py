@@ -7,7 +7,8 @@ import numpy as np
 from fullpass_common.errors import listed, quoted, suggestion
 from transforms.column import Stats
 from transforms.fields import Form
-from transforms.heads.base import Head, balanced
+from transforms.heads.base import LABELLED, Head, balanced
+from transforms.heads.scores import BinaryScore, YesOrNo
 from transforms.lazy import Tensor, tf
 from transforms.ops import cleaning, spelling
 from transforms.ops.cleaning import Tokens, exact
@@ -20,7 +21,7 @@ class Binary(Head):
     """Its classes are the negative one and then the positive one."""
 
     activation: ClassVar[str | None] = "sigmoid"
-    reported: ClassVar[tuple[str, ...]] = ("accuracy", "auc")
+    score = BinaryScore
     losses: ClassVar[tuple[str, ...]] = ("binary_crossentropy", "binary_focal_crossentropy", "mse", "mae")
 
     type: Literal["binary"]
@@ -112,6 +113,10 @@ class Binary(Head):
     def class_weights(self, label: Tensor, stats: Stats) -> Tensor:
         negative, positive = balanced(stats["counts"])
         return negative + (positive - negative) * label[..., 0]
+
+    def outcomes(self, label: np.ndarray, status: np.ndarray, prediction: np.ndarray, stats: Stats) -> YesOrNo:
+        known = (status == LABELLED) & (label[:, 0] != 0.5)
+        return YesOrNo(label[known] > 0.5, prediction[known], int((status > LABELLED).sum()))
 
     def constant_guesses(self, stats: Stats) -> list[np.ndarray]:
         return [np.array([stats["counts"][1] / sum(stats["counts"])])]

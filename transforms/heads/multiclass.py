@@ -9,7 +9,8 @@ import pydantic
 from fullpass_common.errors import listed
 from transforms.column import Stats
 from transforms.fields import Form
-from transforms.heads.base import MAX_CLASSES, ClassOptions, Head, balanced
+from transforms.heads.base import LABELLED, MAX_CLASSES, ClassOptions, Head, balanced
+from transforms.heads.scores import MulticlassScore, OneOfMany
 from transforms.lazy import Tensor, tf
 from transforms.ops import cleaning, scaling
 from transforms.ops.cleaning import Tokens
@@ -22,7 +23,7 @@ from transforms.statistics.measures import Measures
 
 class Multiclass(Head, ClassOptions):
     activation: ClassVar[str | None] = "softmax"
-    reported: ClassVar[tuple[str, ...]] = ("accuracy", "macro_f1")
+    score = MulticlassScore
     losses: ClassVar[tuple[str, ...]] = (
         "sparse_categorical_crossentropy",
         "categorical_crossentropy",
@@ -108,6 +109,9 @@ class Multiclass(Head, ClassOptions):
     def for_keras(self, label: Tensor, function: str, stats: Stats) -> Tensor:
         ids = self.class_ids(label)
         return ids if function.lower().startswith("sparse") else tf.one_hot(ids, stats["size"])
+
+    def outcomes(self, label: np.ndarray, status: np.ndarray, prediction: np.ndarray, stats: Stats) -> OneOfMany:
+        return OneOfMany(np.where(status == LABELLED, self.class_ids(label), stats["size"]), prediction)
 
     def constant_guesses(self, stats: Stats) -> list[np.ndarray]:
         return [np.divide(stats["counts"], sum(stats["counts"]))]

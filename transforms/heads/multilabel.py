@@ -6,7 +6,8 @@ import numpy as np
 
 from transforms.column import Stats
 from transforms.fields import Form
-from transforms.heads.base import MAX_CLASSES, NO_LABEL, ClassOptions, Head, balanced
+from transforms.heads.base import LABELLED, MAX_CLASSES, NO_LABEL, ClassOptions, Head, balanced
+from transforms.heads.scores import MultilabelScore, YesOrNo
 from transforms.lazy import Tensor, tf
 from transforms.ops import cleaning
 from transforms.ops.cleaning import Tokens
@@ -21,7 +22,7 @@ class Multilabel(Head, ClassOptions):
     """An empty cell is a missing label. The separator alone, or an empty list, says that no class applies."""
 
     activation: ClassVar[str | None] = "sigmoid"
-    reported: ClassVar[tuple[str, ...]] = ("auc", "micro_f1")
+    score = MultilabelScore
     losses: ClassVar[tuple[str, ...]] = ("binary_crossentropy", "binary_focal_crossentropy")
     has_one_class_a_row: ClassVar[bool] = False
 
@@ -93,6 +94,9 @@ class Multilabel(Head, ClassOptions):
         having = (weights @ labels + balanced(stats["counts"])) / (labels.sum(axis=0) + 1)
         lacking = (weights @ (1 - labels) + 1) / ((1 - labels).sum(axis=0) + 1)
         return np.log(having / lacking)
+
+    def outcomes(self, label: np.ndarray, status: np.ndarray, prediction: np.ndarray, stats: Stats) -> YesOrNo:
+        return YesOrNo(label > 0.5, prediction, int((status - LABELLED).sum()))
 
     def constant_guesses(self, stats: Stats) -> list[np.ndarray]:
         return [np.divide(stats["counts"], stats["labelled"])]

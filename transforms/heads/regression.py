@@ -10,6 +10,7 @@ import pydantic
 from transforms.column import Stats
 from transforms.fields import Form
 from transforms.heads.base import Head
+from transforms.heads.scores import Amounts, RegressionScore
 from transforms.lazy import Tensor, tf
 from transforms.ops import cleaning, scaling
 from transforms.ops.spelling import is_word
@@ -27,7 +28,8 @@ _COUNTED_VALUES = 2**17
 class Regression(Head):
     takes_several_fields: ClassVar[bool] = True
     activation: ClassVar[str | None] = None
-    reported: ClassVar[tuple[str, ...]] = ("mae", "rmse", "r2")
+    score = RegressionScore
+    has_classes = has_one_class_a_row = False
     losses: ClassVar[tuple[str, ...]] = (
         *("mse", "mean_squared_error", "mae", "mean_absolute_error", "huber", "log_cosh"),
         *_ONLY_UNSCALED,
@@ -152,6 +154,10 @@ class Regression(Head):
         if stats["size"] == 1 or any(word in name.lower() for word in _OF_WHOLE_VECTORS):
             return label, prediction, counts * tf.cast(tf.reduce_all(present, axis=-1), tf.float32)
         return label[..., None], prediction[..., None], counts[..., None] * tf.cast(present, tf.float32)
+
+    def outcomes(self, label: np.ndarray, status: np.ndarray, prediction: np.ndarray, stats: Stats) -> Amounts:
+        true = np.where(self.present(label), self.in_own_units(label, stats), np.nan)
+        return Amounts(true, self.in_own_units(prediction, stats).numpy())
 
     def constant_guesses(self, stats: Stats) -> list[np.ndarray]:
         centres = (cleaning.exact(np.atleast_1d(stats[key])) for key in ("mean", "median"))

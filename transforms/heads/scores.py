@@ -1,26 +1,61 @@
-"""The metrics of each kind of head, added up batch by batch in bounded memory."""
+"""Labels beside predictions, in the three forms that are scored and plotted, and the metrics of each form."""
 
 import abc
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from transforms.column import Stats
-from transforms.heads.base import LABELLED
 from transforms.statistics.summaries import Moments
 
 _MAX_DISTINCT_SCORES = 2**21
 _SCORES_OF_A_CLASS = 128
 
 
-class Score(abc.ABC):
-    """Compares predictions with the labels of rows that have one."""
+class YesOrNo(NamedTuple):
+    """Whether each class applies, and its predicted probability. Both have the shape `[rows, classes]`."""
 
-    def __init__(self, head: Any, stats: Stats) -> None:
-        self.head, self.stats = head, stats
+    true: np.ndarray
+    chance: np.ndarray
+    unseen: int
+    """How many more labels there are that training never saw. They count as wrong."""
+
+
+class OneOfMany(NamedTuple):
+    """Each row's class, and the probabilities as `[rows, classes]`. The id `classes` is for an unseen label."""
+
+    true: np.ndarray
+    chances: np.ndarray
+
+
+class Amounts(NamedTuple):
+    """Numbers in the data's own units, as `[rows, size]`. A missing element of `true` is NaN."""
+
+    true: np.ndarray
+    predicted: np.ndarray
+
+
+Outcomes = YesOrNo | OneOfMany | Amounts
+
+
+class Score(abc.ABC):
+    """Adds up metrics batch by batch, in bounded memory."""
+
+    names: ClassVar[tuple[str, ...]]
+    """The keys of `result`."""
+    errors: ClassVar[tuple[str, ...]] = ()
+    """The metrics for which lower is better. The others are shares from 0 to 1, or are not compared."""
+    judged_by: ClassVar[tuple[str, ...]]
+    """The report warns unless one of these metrics beats the baseline."""
+    importance_by: ClassVar[str]
+    """The metric by which the report ranks features."""
 
     @abc.abstractmethod
-    def add(self, label: np.ndarray, prediction: np.ndarray, status: np.ndarray) -> None: ...
+    def __init__(self, size: int) -> None:
+        """`size` is the width of the head's output."""
+
+    @abc.abstractmethod
+    def add(self, batch: Any) -> None:
+        """Takes what the head's `outcomes` gives."""
 
     @abc.abstractmethod
     def result(self) -> dict[str, float | None]:
@@ -28,31 +63,29 @@ class Score(abc.ABC):
 
 
 class BinaryScore(Score):
-    def __init__(self, head: Any, stats: Stats) -> None:
-        super().__init__(head, stats)
-        self._right = self._rows = 0
-        self._curve = RocCurves(1)
+    names, judged_by, importance_by = ("accuracy", "auc"), ("auc",), "auc"
 
-    def add(self, label: np.ndarray, prediction: np.ndarray, status: np.ndarray) -> None:
-        known = (status == LABELLED) & (label[:, 0] != 0.5)
-        positive, chance = label[known, 0] > 0.5, prediction[known, 0]
-        self._right += int(((chance > 0.5) == positive).sum())
-        self._rows += int(known.sum() + (status > LABELLED).sum())
-        self._curve.add(positive[:, None], chance[:, None])
+    def __init__(self, size: int) -> None:
+        self._right = self._rows = 0
+        self._curve = RocCurves(size)
+
+    def add(self, batch: YesOrNo) -> None:
+        self._right += int(((batch.chance > 0.5) == batch.true).sum())
+        self._rows += len(batch.true) + batch.unseen
+        self._curve.add(batch.true, batch.chance)
 
     def result(self) -> dict[str, float | None]:
         return {"accuracy": _ratio(self._right, self._rows), "auc": self._curve.mean_area()}
 
 
 class MulticlassScore(Score):
-    def __init__(self, head: Any, stats: Stats) -> None:
-        super().__init__(head, stats)
-        # The last place is for all labels that training never saw.
-        self._true, self._guessed, self._right = np.zeros((3, stats["size"] + 1), np.int64)
+    names, judged_by, importance_by = ("accuracy", "macro_f1"), ("accuracy",), "accuracy"
 
-    def add(self, label: np.ndarray, prediction: np.ndarray, status: np.ndarray) -> None:
-        true = np.where(status == LABELLED, self.head.class_ids(label), self.stats["size"])
-        guessed = prediction.argmax(axis=-1)
+    def __init__(self, size: int) -> None:
+        self._true, self._guessed, self._right = np.zeros((3, size + 1), np.int64)
+
+    def add(self, batch: OneOfMany) -> None:
+        true, guessed = batch.true, batch.chances.argmax(axis=-1)
         for counts, ids in ((self._true, true), (self._guessed, guessed), (self._right, true[true == guessed])):
             counts += np.bincount(ids, minlength=len(counts))
 
@@ -63,16 +96,17 @@ class MulticlassScore(Score):
 
 
 class MultilabelScore(Score):
-    def __init__(self, head: Any, stats: Stats) -> None:
-        super().__init__(head, stats)
-        self._right = self._involved = 0
-        self._curves = RocCurves(stats["size"])
+    names, judged_by, importance_by = ("auc", "micro_f1"), ("auc",), "micro_f1"
 
-    def add(self, label: np.ndarray, prediction: np.ndarray, status: np.ndarray) -> None:
-        true, guessed = label > 0.5, prediction > 0.5
-        self._right += int((true & guessed).sum())
-        self._involved += int(true.sum() + guessed.sum() + (status - LABELLED).sum())
-        self._curves.add(true, prediction)
+    def __init__(self, size: int) -> None:
+        self._right = self._involved = 0
+        self._curves = RocCurves(size)
+
+    def add(self, batch: YesOrNo) -> None:
+        guessed = batch.chance > 0.5
+        self._right += int((batch.true & guessed).sum())
+        self._involved += int(batch.true.sum() + guessed.sum()) + batch.unseen
+        self._curves.add(batch.true, batch.chance)
 
     def result(self) -> dict[str, float | None]:
         return {"auc": self._curves.mean_area(), "micro_f1": _ratio(2 * self._right, self._involved)}
@@ -81,17 +115,18 @@ class MultilabelScore(Score):
 class RegressionScore(Score):
     """For a vector, errors are pooled over its elements, and each element's spread is about its own mean."""
 
-    def __init__(self, head: Any, stats: Stats) -> None:
-        super().__init__(head, stats)
-        self._absolute = self._squared = 0.0
-        self._labels = Moments.of(np.empty((0, stats["size"])))
+    names, importance_by = ("mae", "rmse", "r2"), "mae"
+    errors = judged_by = ("mae", "rmse")
 
-    def add(self, label: np.ndarray, prediction: np.ndarray, status: np.ndarray) -> None:
-        true = np.where(self.head.present(label), self.head.in_own_units(label, self.stats), np.nan)
-        errors = (self.head.in_own_units(prediction, self.stats).numpy() - true)[~np.isnan(true)]
+    def __init__(self, size: int) -> None:
+        self._absolute = self._squared = 0.0
+        self._labels = Moments.of(np.empty((0, size)))
+
+    def add(self, batch: Amounts) -> None:
+        errors = (batch.predicted - batch.true)[~np.isnan(batch.true)]
         self._absolute += float(np.abs(errors).sum())
         self._squared += float(np.square(errors).sum())
-        self._labels = Moments.merge([self._labels, Moments.of(true)])
+        self._labels = Moments.merge([self._labels, Moments.of(batch.true)])
 
     def result(self) -> dict[str, float | None]:
         counts = self._labels.count
@@ -102,14 +137,6 @@ class RegressionScore(Score):
             "rmse": None if squared is None else squared**0.5,
             "r2": None if unexplained is None else 1 - unexplained,
         }
-
-
-SCORES: dict[str, type[Score]] = {
-    "binary": BinaryScore,
-    "multiclass": MulticlassScore,
-    "multilabel": MultilabelScore,
-    "regression": RegressionScore,
-}
 
 
 class RocCurves:
