@@ -1,8 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
-TOOLS ?= ../shared/tools
-JOBS ?= ../shared/jobs
 
 .PHONY: demo flink-demo test test-large browser lint bench bench-quick quality constraints
 
@@ -34,13 +32,13 @@ lint: $(READY)
 	$(BIN)/lint-imports --no-logo
 
 bench: $(READY)
-	$(BIN)/python -m benchmarks.speed $(TOOLS) $(PARTS)
+	$(BIN)/python -m benchmarks.speed $(PARTS)
 
 bench-quick: $(READY)
-	$(BIN)/python -m benchmarks.speed $(TOOLS) $(PARTS) --quick
+	$(BIN)/python -m benchmarks.speed $(PARTS) --quick
 
 quality: $(READY)
-	$(BIN)/python -m benchmarks.quality $(JOBS) $(CASES)
+	$(BIN)/python -m benchmarks.quality $(CASES) $(if $(JOBS),--jobs $(JOBS))
 
 # Pins anew what pyproject.toml allows. Versions that are pinned already stay where they can.
 constraints: $(READY)

@@ -1,13 +1,13 @@
 """What the analysis costs when one file is added to ten, beside what it costs for all eleven.
 
-usage: python -m benchmarks.new_data TOOLS [--rows N] [--workers N]
+usage: python -m benchmarks.new_data [--rows N] [--workers N]
 
-TOOLS is the folder with make_table.py, whose table is cut into eleven files. The statistics must come out equal.
+The benchmark table is cut into eleven files. The statistics must come out equal.
 """
 
 import argparse
 import itertools
-import subprocess
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -15,22 +15,30 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measure import machine, measure
+from benchmarks.table import make_table
 from fullpass_common.files import storage
 
 _FILES = 11
+# The analysis is a stage of one Beam job. Its time is that of building the stage, and from its plan to its saved graph.
 _TIMING_THE_ANALYSIS = """
 import time
-from etl.analyze import analysis
-from fullpass import cli
+from etl.increments import Summaries
+from etl.stages.analyze import Analyze
+from etl.write.manifest import Analysis
+from fullpass.__main__ import main
 
-def timed(*arguments, analyze=analysis.analyze):
-    start = time.perf_counter()
-    stats = analyze(*arguments)
-    print("analysis", time.perf_counter() - start)
-    return stats
+def timed(name, function):
+    def call(*arguments, **options):
+        start = time.perf_counter()
+        result = function(*arguments, **options)
+        print("timed", name, start, time.perf_counter(), flush=True)
+        return result
+    return call
 
-analysis.analyze = timed
-cli.main()
+Analyze.expand = timed("build", Analyze.expand)
+Summaries.plan = timed("plan", Summaries.plan)
+Analysis.saved = staticmethod(timed("save", Analysis.saved))
+main()
 """
 
 
@@ -49,7 +57,9 @@ def prepare(folder: Path, workers: int, *flags: str) -> tuple[float, float, dict
     """The seconds of the analysis and of the whole command, and the manifest."""
     command = ["prepare", folder / "table.yaml", "--out", folder / "out", "--set", "source.path=day-*.csv", *flags]
     found = measure([sys.executable, "-c", _TIMING_THE_ANALYSIS, *map(str, command), "--workers", str(workers)])
-    seconds = float(found.printed.partition("analysis ")[2].split()[0])
+    times = re.findall(r"timed (\w+) (\S+) (\S+)", found.printed)
+    start, end = ({each[0]: float(each[column]) for each in times} for column in (1, 2))
+    seconds = end["build"] - start["build"] + end["save"] - start["plan"]
     return seconds, found.seconds, storage.read_json(f"{folder}/out/data/manifest.json")
 
 
@@ -66,16 +76,12 @@ def require_equal(grown: dict, full: dict) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("tools", type=Path)
     parser.add_argument("--rows", type=int, default=1_000_000, help="in each file")
     parser.add_argument("--workers", type=int, default=2)
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        subprocess.run(
-            [sys.executable, arguments.tools / "make_table.py", str(_FILES * arguments.rows), folder], check=True
-        )
+        folder = make_table(_FILES * arguments.rows, Path(scratch))
         last = cut_into_files(folder / "table.csv", arguments.rows)[-1]
         waiting = last.rename(folder / "waiting")
         prepare(folder, arguments.workers)

@@ -1,6 +1,6 @@
 """What the report adds to `fullpass prepare` on the table benchmark: its counts, and drawing them.
 
-usage: python -m benchmarks.report TOOLS [--rows N] [--workers N] [--pairs N]
+usage: python -m benchmarks.report [--rows N] [--workers N] [--pairs N]
 """
 
 import argparse
@@ -15,18 +15,16 @@ from benchmarks.table import make_table
 
 _WITH = "from fullpass.__main__ import main; main()"
 _WITHOUT = f"""
-from etl.write.writing import ShardWriter
-from fullpass.reporting import Report
+from unittest import mock
 
-ShardWriter._profile = lambda *_: {{}}
-Report.write = lambda *_, **__: None
+mock.patch("etl.write.writing.ShardWriter._profile", lambda *_: {{}}).start()
+mock.patch("fullpass.reporting.Report.write", lambda *_, **__: None).start()
 {_WITH}
 """
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("tools", type=Path)
     parser.add_argument("--rows", type=int, default=4_000_000)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--pairs", type=int, default=4)
@@ -35,7 +33,7 @@ def main() -> None:
     print(f"{machine()}; {arguments.workers} workers; {arguments.rows:,} rows")
     ratios = []
     with tempfile.TemporaryDirectory() as scratch:
-        table = make_table(arguments.tools, arguments.rows, Path(scratch))
+        table = make_table(arguments.rows, Path(scratch))
         flags = ["prepare", f"{table}/table.yaml", "--out", f"{table}/out", "--workers", str(arguments.workers)]
         for pair in range(arguments.pairs):
             seconds = {}

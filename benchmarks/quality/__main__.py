@@ -1,8 +1,9 @@
 """How good the default model is: the mean of several seeds, beside boosted trees for tables.
 
-usage: python -m benchmarks.quality JOBS [CASE ...] [--seeds N] [--split validation]
+usage: python -m benchmarks.quality [CASE ...] [--jobs FOLDER] [--seeds N] [--split validation]
 
-JOBS is the folder of job files. Changes to the model are chosen on validation; the test split is for reporting.
+scikit-learn's data sets come with it. Each other case needs its job file in --jobs, and is skipped without that.
+Changes to the model are chosen on validation; the test split is for reporting.
 """
 
 import argparse
@@ -64,7 +65,7 @@ def _train(out: str, seed: int, split: str, *flags: str) -> tuple[float, dict[st
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("jobs", type=Path)
+    parser.add_argument("--jobs", type=Path, default=Path("jobs"), metavar="FOLDER")
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"by default all of: {', '.join(CASES)}")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--split", choices=("validation", "test"), default="test")
@@ -76,6 +77,9 @@ def main() -> None:
     rows = [["job", "head", "metric", "mean", "seeds", "alone", "trees", "target", "training", ""]]
     with quiet():
         for name in arguments.cases or CASES:
+            if lacking := CASES[name].lacking_file(arguments.jobs):
+                print(f"{name}: skipped, since there is no {lacking}. --jobs names the folder of job files.")
+                continue
             for row in measured(name, CASES[name], arguments.jobs, arguments.seeds, arguments.split):
                 rows.append(row)
                 print("  ".join(row), flush=True)

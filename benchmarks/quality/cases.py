@@ -19,8 +19,14 @@ class Case:
     def job_file(self, jobs: Path, scratch: Path) -> Path:
         return jobs / f"{self.job}.yaml"
 
+    def lacking_file(self, jobs: Path) -> Path | None:
+        return None if (path := jobs / f"{self.job}.yaml").exists() else path
+
 
 class OfScikitLearn(Case):
+    def lacking_file(self, jobs: Path) -> Path | None:
+        return None
+
     def job_file(self, jobs: Path, scratch: Path) -> Path:
         frame = getattr(sklearn.datasets, f"load_{self.job}")(as_frame=True).frame
         frame.to_csv(scratch / "table.csv", index=False)

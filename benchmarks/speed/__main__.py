@@ -1,8 +1,8 @@
 """Every speed target, each as a ratio from paired runs, in one table.
 
-usage: python -m benchmarks.speed TOOLS [PART ...] [--quick] [--pairs N]
+usage: python -m benchmarks.speed [PART ...] [--quick] [--pairs N]
 
-TOOLS is the folder with make_table.py and stock_recipe.py. Both sides' results are checked before they are compared.
+It makes its own data. Both sides' results are checked before they are compared.
 """
 
 import argparse
@@ -19,6 +19,7 @@ _QUICK_SCALE = 0.025
 PARTS: dict[str, Callable[[Bench], Iterator[Result]]] = {
     "stock": preparing.against_the_stock_recipe,
     "script": preparing.against_a_careful_script,
+    "polars": preparing.against_polars,
     "small": preparing.small_table,
     "wide": preparing.wide_table,
     "large": preparing.large_table,
@@ -31,7 +32,6 @@ PARTS: dict[str, Callable[[Bench], Iterator[Result]]] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("tools", type=Path)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"by default all of: {', '.join(PARTS)}")
     parser.add_argument("--quick", action="store_true", help="one pair on a fortieth of the data, where start-up rules")
     parser.add_argument("--pairs", type=int, help="by default 3")
@@ -43,7 +43,7 @@ def main() -> None:
     rows = [["work", "against", "fullpass", "other", "ratio", "target", ""]]
     with tempfile.TemporaryDirectory() as scratch:
         pairs = arguments.pairs or (1 if arguments.quick else 3)
-        bench = Bench(arguments.tools.resolve(), Path(scratch), _QUICK_SCALE if arguments.quick else 1, pairs)
+        bench = Bench(Path(scratch), _QUICK_SCALE if arguments.quick else 1, pairs)
         for name in arguments.parts or PARTS:
             for result in PARTS[name](bench):
                 rows.append(result.cells(is_judged=not arguments.quick))

@@ -22,7 +22,7 @@ class Result:
     work: str
     against: str
     pairs: Pairs
-    target: float
+    target: float | None
     unit: str = "s"
     is_cost: bool = False
     """Whether the ratio is ours over theirs and the target its most, as opposed to a speed-up and its least."""
@@ -32,15 +32,16 @@ class Result:
     def cells(self, is_judged: bool) -> list[str]:
         ratio = statistics.median(ours / theirs if self.is_cost else theirs / ours for ours, theirs in self.pairs)
         ours, theirs = (f"{statistics.median(side):,.2f} {self.unit}" for side in zip(*self.pairs, strict=True))
-        is_met = ratio <= self.target if self.is_cost else ratio >= self.target
-        over, target = "over " * self.is_bound, f"{'at most' if self.is_cost else 'at least'} {self.target:g}"
-        verdict = ("met" if is_met else "not shown" if self.is_bound else "MISSED") * is_judged
+        over, target, verdict = "over " * self.is_bound, "", ""
+        if self.target is not None:
+            is_met = ratio <= self.target if self.is_cost else ratio >= self.target
+            target = f"{'at most' if self.is_cost else 'at least'} {self.target:g}"
+            verdict = ("met" if is_met else "not shown" if self.is_bound else "MISSED") * is_judged
         return [self.work, self.against, ours, over + theirs, f"{over}{ratio:.2f}", target, verdict]
 
 
 @dataclasses.dataclass(frozen=True)
 class Bench:
-    tools: Path
     scratch: Path
     scale: float
     pairs: int
@@ -51,7 +52,7 @@ class Bench:
     def table(self, rows: int) -> Path:
         """The folder of the benchmark table, which is made once."""
         folder = self.scratch / f"table-{rows}"
-        return folder if folder.exists() else make_table(self.tools, rows, folder)
+        return folder if folder.exists() else make_table(rows, folder)
 
     def paired(self, ours: Callable[[], float], theirs: Callable[[], float]) -> Pairs:
         """The sides take turns at going first."""

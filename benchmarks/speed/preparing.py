@@ -1,7 +1,7 @@
 """`prepare` on tables."""
 
 import dataclasses
-import re
+import importlib.util
 import shutil
 import sys
 from collections.abc import Iterator
@@ -26,21 +26,25 @@ def small_table(bench: Bench) -> Iterator[Result]:
 
 
 def against_a_careful_script(bench: Bench) -> Iterator[Result]:
-    table, script = bench.table(rows := bench.scaled(_ROWS)), _Other(Path(__file__).with_name("careful_script.py"))
+    table, script = bench.table(rows := bench.scaled(_ROWS)), _Other("careful_script")
     pairs = bench.paired(lambda: run_fullpass(table, rows, WORKERS).seconds, lambda: script.seconds(table, rows))
     yield Result(f"prepare, {rows:,} rows", "a careful script, all in memory", pairs, 1, is_bound=script.fell_short)
 
 
+def against_polars(bench: Bench) -> Iterator[Result]:
+    """For comparison only, since that recipe does less work."""
+    if not importlib.util.find_spec("polars"):
+        print("polars: skipped, since Polars is not installed. `pip install polars` adds it.", flush=True)
+        return
+    table, recipe = bench.table(rows := bench.scaled(_ROWS)), _Other("polars_recipe", (str(WORKERS),))
+    pairs = bench.paired(lambda: run_fullpass(table, rows, WORKERS).seconds, lambda: recipe.seconds(table, rows))
+    yield Result(f"prepare, {rows:,} rows", "Polars, in memory, to Parquet", pairs, None, is_bound=recipe.fell_short)
+
+
 def wide_table(bench: Bench) -> Iterator[Result]:
     """The stock recipe is stopped once it has taken longer than the target needs, or more memory than there is."""
-    (numbers, times), rows = (306, 24) if bench.scale == 1 else (26, 2), bench.scaled(100_000)
-    categories = 8 * times
-    tools = shutil.copytree(bench.tools, bench.scratch / "wide-tools")
-    for name in ("make_table.py", "stock_recipe.py"):
-        code = (tools / name).read_text().replace("range(13)", f"range({numbers})")
-        code = re.sub(r"(enumerate\(\[3, .*?\])", rf"\1 * {times}", code.replace("range(8)", f"range({categories})"))
-        (tools / name).write_text(code)
-    table, recipe, pairs = make_table(tools, rows, bench.scratch / "wide"), _stock_recipe(tools), []
+    (numbers, categories), rows = (306, 192) if bench.scale == 1 else (26, 16), bench.scaled(100_000)
+    table, recipe, pairs = make_table(rows, bench.scratch / "wide", numbers, categories), _stock_recipe(), []
     for _ in range(bench.pairs):
         ours = run_fullpass(table, rows, WORKERS).seconds
         pairs.append((ours, recipe.seconds(table, rows, Measurement(1.02 * _WIDE_TARGET * ours, _MOST_GIGABYTES))))
@@ -64,33 +68,35 @@ def large_table(bench: Bench) -> Iterator[Result]:
 
 
 def _beside_stock(bench: Bench, rows: int, target: float) -> Result:
-    table, recipe = bench.table(rows), _stock_recipe(bench.tools)
+    table, recipe = bench.table(rows), _stock_recipe()
     pairs = bench.paired(lambda: run_fullpass(table, rows, WORKERS).seconds, lambda: recipe.seconds(table, rows))
     return Result(f"prepare, {rows:,} rows", _STOCK, pairs, target, is_bound=recipe.fell_short)
 
 
 @dataclasses.dataclass
 class _Other:
-    script: Path
+    name: str
+    """Of a module in `benchmarks.baselines`."""
     arguments: tuple[str, ...] = ()
     fell_short: bool = False
     """Whether a run was stopped or has lost rows, so that its time is only a lower bound."""
 
     def seconds(self, table: Path, rows: int, cap: Measurement | None = None) -> float:
         shutil.rmtree(out := table / "other", ignore_errors=True)
+        program = [sys.executable, "-m", f"benchmarks.baselines.{self.name}"]
         try:
-            seconds = measure([sys.executable, self.script, table / "table.csv", out, *self.arguments], cap=cap).seconds
+            seconds = measure([*program, table / "table.csv", out, *self.arguments], cap=cap).seconds
         except CutShortError as cut:
             self.fell_short = True
             return cut.found.seconds
         count = checked_count([str(shard) for shard in out.glob("part-*")])
-        require(0 < count <= rows, f"{self.script.name} wrote {count:,} records of {rows:,}")
+        require(0 < count <= rows, f"{self.name} wrote {count:,} records of {rows:,}")
         if count < rows:
             self.fell_short = True
-            print(f"{self.script.name} wrote only {count:,} records of {rows:,}, so its time is a lower bound.")
+            print(f"{self.name} wrote only {count:,} records of {rows:,}, so its time is a lower bound.")
         shutil.rmtree(out)
         return seconds
 
 
-def _stock_recipe(tools: Path) -> _Other:
-    return _Other(tools / "stock_recipe.py", (str(WORKERS),))
+def _stock_recipe() -> _Other:
+    return _Other("stock_recipe", (str(WORKERS),))

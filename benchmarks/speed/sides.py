@@ -41,6 +41,7 @@ def _consumed(columns: Iterable[Any]) -> dict[str, Any]:
 
 def epoch(out: str, is_cached: bool = False) -> dict[str, Any]:
     """The time of an epoch's training steps, after the first epoch, which traces the model and fills the cache."""
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # as `fullpass train` does
     import keras
 
     from trainer.fit import fitting

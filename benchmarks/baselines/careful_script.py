@@ -1,6 +1,6 @@
 """The benchmark table as a careful person would prepare it in one process, all in memory: split, shuffled, normalized.
 
-usage: careful_script.py TABLE_CSV OUT_FOLDER
+usage: python -m benchmarks.baselines.careful_script TABLE_CSV OUT_FOLDER
 """
 
 import os
