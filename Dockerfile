@@ -1,7 +1,7 @@
 # The image of Dataflow's workers. It also trains: docker run --entrypoint fullpass IMAGE train gs://BUCKET/DIR
-# Both versions must be those of the machine that submits.
-ARG PYTHON=3.11
-ARG BEAM=2.77.0
+# Both versions must be those of the machine that submits, so they have no default. docs/dataflow.md has the command.
+ARG PYTHON
+ARG BEAM
 FROM apache/beam_python${PYTHON}_sdk:${BEAM}
 
 # Into the image's own Python, since workers do not see a virtual environment. Its entry point, Beam's `boot`, stays.

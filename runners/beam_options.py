@@ -34,6 +34,9 @@ def beam_options(runner: str | None, workers: int | None, flags: list[str], own_
     if workers:
         worker_flags = _WORKER_FLAGS.get(full_name.rpartition(".")[2], ["--direct_num_workers"])
         flags = [*flags, *(f"{flag}={workers}" for flag in worker_flags)]
+        if "--num_workers" in worker_flags:
+            # Autoscaling would take N only as a start. This comes first, so that the user's own flag wins.
+            flags.insert(0, "--autoscaling_algorithm=NONE")
     return PipelineOptions(flags)
 
 

@@ -18,6 +18,7 @@ from fullpass_common.files import storage
 class Job:
     def __init__(self, request):
         self.request, self.state, self.errors = request, "PENDING", []
+        self.refusals = 0  # how many of the next requests for its state are over the quota
         self.options = request["environment"]["sdkPipelineOptions"]["options"]
         self.graph = storage.read_bytes(self.options["pipelineUrl"])
 
@@ -63,8 +64,11 @@ def dataflow_service(work):
             if self.command == "PUT":
                 self.rfile.read(int(self.headers["Content-Length"]))
                 job.was_cancelled = True
+            elif job.refusals:
+                job.refusals -= 1
+                return self.reply({"error": {"code": 429, "message": "Quota exceeded"}}, 429)
             messages = [{"messageText": text, "messageImportance": "JOB_MESSAGE_ERROR"} for text in job.errors]
-            self.reply(
+            return self.reply(
                 {"jobMessages": messages} if detail else {"id": number, "currentState": f"JOB_STATE_{job.state}"}
             )
 

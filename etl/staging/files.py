@@ -1,10 +1,11 @@
 """Staged rows: checked fields in Arrow files, from which the later stages read.
 
-A file is cut into parts that can be read alone. Its rows are in random order, so that any choice of parts is a fair
-sample of their files; or, for windows, in the order of their sequences.
+A file is a row of parts, each a whole Arrow stream, so that one request to a store fetches a part. Its rows are in
+random order, so that any choice of parts is a fair sample; or, for windows, in the order of their sequences.
 """
 
 import dataclasses
+import itertools
 import math
 import zlib
 from collections.abc import Iterable, Sequence
@@ -32,6 +33,8 @@ class StagedFile:
     size: int
     part_rows: int
     columns: int
+    bounds: tuple[int, ...] = dataclasses.field(compare=False, repr=False)
+    """The byte at which each part begins, and the file's end."""
     position_offset: int = 0
     step_offset: int = 0
     """A task counts positions and steps from 0. These say what other tasks had counted before it."""
@@ -42,10 +45,25 @@ class StagedFile:
 
     def load(self, parts: Iterable[int] | None = None, columns: Sequence[str] = ()) -> pa.Table:
         """These parts or all, in these columns or all."""
-        with storage.open_file(self.path) if storage.is_url(self.path) else pa.memory_map(self.path) as file:
-            indices = list(map(pa.ipc.open_file(file).schema.get_field_index, columns)) if columns else None
-            reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=indices))
-            return pa.Table.from_batches(map(reader.get_batch, range(self.parts) if parts is None else parts))
+        streams = self._streams(list(range(self.parts) if parts is None else parts))
+        indices = list(map(pa.ipc.open_stream(streams[0]).schema.get_field_index, columns)) if columns else None
+        options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=indices)
+        return pa.Table.from_batches(pa.ipc.open_stream(part, options=options).read_next_batch() for part in streams)
+
+    def _streams(self, parts: list[int]) -> list[pa.Buffer]:
+        """Neighbours are fetched together."""
+        runs = [[part for _, part in run] for _, run in itertools.groupby(enumerate(parts), lambda at: at[1] - at[0])]
+        bounds, streams = self.bounds, []
+        for run in runs:
+            fetched = self._bytes(first := bounds[run[0]], bounds[run[-1] + 1])
+            streams += [fetched[bounds[part] - first : bounds[part + 1] - first] for part in run]
+        return streams
+
+    def _bytes(self, start: int, stop: int) -> pa.Buffer:
+        if storage.is_url(self.path):
+            return pa.py_buffer(storage.read_range(self.path, start, stop))
+        with pa.memory_map(self.path) as file:
+            return file.read_buffer()[start:stop]
 
     def splits(self, table: pa.Table, splitter: Splitter) -> np.ndarray:
         """For each row that was loaded, its index in `SPLITS`."""
@@ -94,7 +112,10 @@ def shuffled(rows: pa.RecordBatch, seed: str) -> pa.RecordBatch:
 def write_staged(path: str, split: str, rows: pa.RecordBatch) -> StagedFile:
     size = rows.nbytes
     part_rows = math.ceil(len(rows) / min(max(size // max(_MIN_PART_BYTES, 2**12 * rows.num_columns), 1), _MAX_PARTS))
-    with storage.create(path) as file, pa.ipc.new_file(file, rows.schema) as writer:
+    bounds = [0]
+    with storage.create(path) as file:
         for start in range(0, len(rows), part_rows):
-            writer.write_batch(rows.slice(start, part_rows))
-    return StagedFile(path, split, len(rows), size, part_rows, rows.num_columns)
+            with pa.ipc.new_stream(file, rows.schema) as writer:
+                writer.write_batch(rows.slice(start, part_rows))
+            bounds.append(file.tell())
+    return StagedFile(path, split, len(rows), size, part_rows, rows.num_columns, tuple(bounds))

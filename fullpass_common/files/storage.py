@@ -88,6 +88,12 @@ def read_bytes(path: str) -> bytes:
         return file.read()
 
 
+def read_range(url: str, start: int, stop: int) -> bytes:
+    """Bytes of an object, in one request."""
+    with store_of(url) as store:
+        return store.read(url, start, stop)
+
+
 def write_bytes(path: str, content: bytes, synced: bool = False) -> None:
     with create(path, synced) as file:
         file.write(content)

@@ -7,14 +7,17 @@ from typing import Any
 
 from apache_beam.options.pipeline_options import (
     GoogleCloudOptions,
+    S3Options,
     SetupOptions,
     StandardOptions,
     TestOptions,
+    WorkerOptions,
 )
 
 from fullpass_common.errors import JobError, RunnerError, quoted
 from fullpass_common.files import storage
 from fullpass_common.files.stores.gcs import NEEDS_EXTRA, SIGN_IN
+from fullpass_common.files.stores.s3 import SECRET_FORM, names_a_secret
 
 LONGEST_PREFIX = 45
 """Of a job's name, which has 63 characters at most and also tells its command and its run."""
@@ -29,7 +32,7 @@ def check_dataflow(options: Any, paths: list[tuple[str, str]]) -> None:
     cloud = options.view_as(GoogleCloudOptions)
     # A stand-in for the service that stages into a local folder has its workers on this machine.
     is_all_local = "localhost" in cloud.dataflow_endpoint and not storage.is_url(cloud.temp_location or "gs://")
-    faults = [*_flag_faults(options), *(() if is_all_local else _path_faults(cloud, paths))]
+    faults = [*_flag_faults(options), *_s3_faults(options, paths), *(() if is_all_local else _path_faults(cloud, paths))]
     if faults:
         raise JobError("\n".join(["this cannot be submitted to Dataflow:", *(f"  {fault}" for fault in faults)]))
     if not cloud.no_auth and not options.view_as(TestOptions).dry_run:
@@ -55,6 +58,18 @@ def _flag_faults(options: Any) -> Iterator[str]:
             yield f"--{flag} does not fit a batch job whose result is published when it ends. Remove it."
     if setup.requirements_file and not os.path.isfile(setup.requirements_file):
         yield f"--requirements_file: there is no file {setup.requirements_file}. Check the path."
+
+
+def _s3_faults(options: Any, paths: list[tuple[str, str]]) -> Iterator[str]:
+    s3, cure = options.view_as(S3Options), f"Keep it in Secret Manager, and give its name: {SECRET_FORM}"
+    for flag in ("s3_secret_access_key", "s3_session_token"):
+        if (value := getattr(s3, flag)) and not names_a_secret(value):
+            yield f"--{flag} would be shown to everyone who can view the job. {cure}."
+    # An image of the user's may have its own way to sign in.
+    may_sign_in = s3.s3_secret_access_key or options.view_as(WorkerOptions).sdk_container_image
+    if not may_sign_in and (name := next((name for name, path in paths if path.startswith("s3://")), None)):
+        flags = f"--s3_access_key_id=ID --s3_secret_access_key={SECRET_FORM}"
+        yield f"{name}: workers do not get your AWS credentials. Keep the key in Secret Manager, and give {flags}."
 
 
 def _path_faults(cloud: Any, paths: list[tuple[str, str]]) -> Iterator[str]:

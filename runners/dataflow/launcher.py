@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from apache_beam.options.pipeline_options import (
     DebugOptions,
     GoogleCloudOptions,
     PipelineOptions,
+    S3Options,
     SetupOptions,
     TestOptions,
     WorkerOptions,
@@ -29,6 +31,8 @@ from runners.launch import DryRunEnd
 
 _DISK_GB = 50  # the default, 25, is tight for TensorFlow beside Beam's image
 _LONGEST_PAUSE = 10
+_ASK_AGAIN = (408, 429)  # Beam's client tries again only after a server's error
+_S3_VARIABLES = {"s3_endpoint_url": "AWS_ENDPOINT_URL", "s3_region_name": "AWS_DEFAULT_REGION"}
 
 
 class DataflowLauncher(Launcher):
@@ -47,7 +51,7 @@ class DataflowLauncher(Launcher):
 
     def run(self, name: str, build: Build, tasks: int | None) -> None:
         job_name = f"{self._cloud.job_name or 'fullpass'}-{name}-{self._run}"
-        options = self.options_with(job_name=job_name, **self._packages, **self._workers(tasks))
+        options = self.options_with(job_name=job_name, **self._packages, **self._workers(tasks), **self._s3_server())
         build(pipeline := new_pipeline(runner := DataflowRunner(), options))
 
         def submit() -> Any:
@@ -61,7 +65,7 @@ class DataflowLauncher(Launcher):
         def state() -> str:
             nonlocal told
             with _explained(f"the state of {link} is not known"):
-                now = result.state
+                now = _state_unless_busy(result) or told or PipelineState.PENDING
             if now != told:
                 log.warning(f"{job_name} is {now.lower().replace('_', ' ')}")
             told = now
@@ -69,7 +73,8 @@ class DataflowLauncher(Launcher):
 
         def cancel(result: Any) -> None:
             try:
-                result.cancel()
+                # `result.cancel()` would first ask for the state, which a busy service may refuse.
+                runner.dataflow_client.modify_job_state(result.job_id(), "JOB_STATE_CANCELLED")
             except Exception:
                 log.warning(f"{job_name} could not be cancelled, and may still be running: {self._link(result)}")
 
@@ -113,6 +118,21 @@ class DataflowLauncher(Launcher):
         counts = {"num_workers": stated.num_workers, "max_num_workers": stated.max_num_workers}
         capped = {name: min(count, tasks or count) for name, count in counts.items() if count}
         return capped | {"disk_size_gb": stated.disk_size_gb or _DISK_GB}
+
+    def _s3_server(self) -> dict[str, Any]:
+        """Workers do not have this machine's environment."""
+        stated = self.options.view_as(S3Options)
+        return {flag: getattr(stated, flag) or os.environ.get(name) for flag, name in _S3_VARIABLES.items()}
+
+
+def _state_unless_busy(result: Any) -> str | None:
+    """All of a project's requests share one quota, and the job runs on whether or not we are answered."""
+    try:
+        return result.state
+    except Exception as error:
+        if getattr(error, "code", None) in _ASK_AGAIN:
+            return None
+        raise
 
 
 @contextlib.contextmanager

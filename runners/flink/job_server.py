@@ -3,6 +3,8 @@
 import contextlib
 import glob
 import os
+import re
+import shutil
 import tempfile
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +13,7 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import FlinkRunnerOptions, JobServerOptions
 
 from fullpass_common.files import storage
+from fullpass_common.terminal.progress import log
 from runners.flink.downloads import cached, require_programs, run_fetcher
 from runners.flink.servers import free_port, is_listening, serving
 
@@ -47,6 +50,53 @@ _POM = """<project>
   </dependencies>
 </project>
 """
+# Beam's own driver listens on all interfaces whatever `--job-host` says, and runs any job that it is sent.
+_LOOPBACK_DRIVER = """
+import java.io.IOException;
+import java.net.*;
+import java.util.List;
+import org.apache.beam.model.pipeline.v1.Endpoints.ApiServiceDescriptor;
+import org.apache.beam.runners.flink.*;
+import org.apache.beam.runners.jobsubmission.JobServerDriver;
+import org.apache.beam.sdk.fn.server.ServerFactory;
+import org.apache.beam.sdk.io.FileSystems;
+import org.apache.beam.sdk.options.PipelineOptionsFactory;
+import org.apache.beam.vendor.grpc.VENDORED.io.grpc.BindableService;
+import org.apache.beam.vendor.grpc.VENDORED.io.grpc.Server;
+import org.apache.beam.vendor.grpc.VENDORED.io.grpc.netty.NettyServerBuilder;
+
+public class Driver extends JobServerDriver {
+  Driver(FlinkJobServerDriver.FlinkServerConfiguration flags) {
+    super(flags, new Loopback(), new Loopback(), () -> FlinkJobInvoker.create(flags));
+  }
+
+  public static void main(String[] flags) {
+    FileSystems.setDefaultPipelineOptions(PipelineOptionsFactory.create());
+    new Driver(FlinkJobServerDriver.parseArgs(flags)).run();
+  }
+
+  static class Loopback extends ServerFactory {
+    public Server allocateAddressAndCreate(List<BindableService> services, ApiServiceDescriptor.Builder address)
+        throws IOException {
+      Server server = create(services, address.setUrl("127.0.0.1:0").build());
+      address.setUrl("127.0.0.1:" + server.getPort());
+      return server;
+    }
+
+    public Server create(List<BindableService> services, ApiServiceDescriptor address) throws IOException {
+      int port = URI.create("//" + address.getUrl()).getPort();
+      NettyServerBuilder builder = NettyServerBuilder.forAddress(new InetSocketAddress("127.0.0.1", port));
+      services.forEach(builder::addService);
+      builder.maxInboundMessageSize(Integer.MAX_VALUE).permitKeepAliveTime(19, java.util.concurrent.TimeUnit.SECONDS);
+      return builder.build().start();
+    }
+  }
+}
+"""
+# Beam drops the scheme of the address. Flink's default cipher is one that many servers no longer accept.
+_TLS = """security.ssl.rest.enabled: true
+security.ssl.algorithms: TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256
+"""
 
 
 def job_server_jars(flink_release: str = FLINK_RELEASE) -> str:
@@ -74,8 +124,23 @@ def job_server(options: Any, master: str, flink_release: str) -> Iterator[str]:
         # It does little but wait, so it is tuned to start soon.
         java = [stated.job_server_java_launcher, *JAVA_OPTIONS, "-XX:TieredStopAtLevel=1", f"-Djava.io.tmpdir={folder}"]
         command = [*java, *stated.job_server_jvm_properties, "-cp", os.pathsep.join(sorted(jars))]
-        command += ["org.apache.beam.runners.flink.FlinkJobServerDriver", f"--flink-master={master}"]
-        command += [f"--job-port={port}", f"--artifact-port={stated.artifact_port}", "--expansion-port=0"]
+        command += [_driver(stated.job_server_java_launcher, jars, folder), f"--flink-master={master}"]
+        if master.startswith("https://") and not os.environ.get("FLINK_CONF_DIR"):
+            storage.write_bytes(f"{folder}/flink-conf.yaml", _TLS.encode())
+            command.append(f"--flink-conf-dir={folder}")
+        command += [f"--job-port={port}", f"--artifact-port={stated.artifact_port}", "--expansion-port=-1"]
         with serving("Beam's job server", [*command, f"--artifacts-dir={folder}"], f"{folder}/log") as server:
             server.wait_until(lambda: is_listening(port))
-            yield f"localhost:{port}"
+            yield f"127.0.0.1:{port}"
+
+
+def _driver(java: str, jars: list[str], folder: str) -> str:
+    """Ours, as a source file that Java compiles as it starts, or else Beam's class."""
+    grpc = re.search(r"beam-vendor-grpc-(\d+)_(\d+)_(\d+)", " ".join(jars))
+    if not (grpc and shutil.which("javac", path=os.path.dirname(os.path.realpath(shutil.which(java) or java)))):
+        cure = "It keeps to this machine with a JDK, and without --flink_job_server_jar"
+        log.warning(f"Beam's job server listens on all interfaces while the job runs. {cure}")
+        return "org.apache.beam.runners.flink.FlinkJobServerDriver"
+    source = _LOOPBACK_DRIVER.replace("VENDORED", "v" + "p".join(grpc.groups()))
+    storage.write_bytes(path := f"{folder}/Driver.java", source.encode())
+    return path

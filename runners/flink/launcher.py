@@ -140,7 +140,8 @@ class FlinkLauncher(Launcher):
 
     def _waits_for_lost_slots(self, job_name: str, slots: int) -> bool:
         with contextlib.suppress(RunnerError):
-            return bool(self._api and self._api.slots()[0] < slots and self._api.running_jobs(job_name))
+            if self._api and not self._api.grows:
+                return self._api.slots()[0] < slots and bool(self._api.running_jobs(job_name))
         return False
 
     def _settings(self, job_name: str, slots: int) -> dict[str, Any]:
@@ -154,6 +155,8 @@ class FlinkLauncher(Launcher):
             "environment_cache_millis": portable.environment_cache_millis or _WORKER_IDLE_MILLISECONDS,
             "number_of_execution_retries": 0,
         } | self._java_settings
+        if self._api:
+            settings["flink_master"] = self._api.url
         if not self._states("sdk_worker_parallelism"):
             settings["sdk_worker_parallelism"] = self._api.most_slots_of_one_manager() if self._api else slots
         if self._uses_our_worker:
@@ -178,8 +181,11 @@ class FlinkLauncher(Launcher):
         return self._portable.job_endpoint or self.enter_context(job_server(self.options, master, release))
 
     def _slots(self, tasks: int | None) -> int:
-        """As many as there is work for, of those that were free at the start and are still there."""
+        """As many as there is work for, of those that were free at the start and are still there, or that Flink can start."""
         asked = self._flink.parallelism if self._flink.parallelism > 0 else None
+        if self._api and self._api.grows:
+            slots = asked or max(self._api.slots()[1], self._api.most_slots_of_one_manager())
+            return min(slots, tasks or slots)
         slots, deadline = asked or usable_cores(), time.monotonic() + _SLOT_SECONDS
         while self._api and (slots := self._api.slots()[0] - self._slots_of_others) < 1:
             if time.monotonic() > deadline:

@@ -1,13 +1,15 @@
 """What is asked of a Flink cluster's REST interface."""
 
 import contextlib
+import functools
 import time
+import urllib.parse
 from collections.abc import Callable
 from typing import Any
 
 import requests
 
-from fullpass_common.errors import RunnerError
+from fullpass_common.errors import JobError, RunnerError, quoted
 
 _ENDED = ("CANCELLING", "FAILING", "FINISHED", "FAILED", "CANCELED", "SUSPENDED")
 _CANCEL_SECONDS = 60
@@ -15,7 +17,22 @@ _CANCEL_SECONDS = 60
 
 class FlinkApi:
     def __init__(self, master: str) -> None:
-        self.url = (master if "://" in master else f"http://{master}").rstrip("/")
+        try:
+            given = urllib.parse.urlsplit(master if "://" in master else f"http://{master}")
+            # With no port, Beam would take 8081 whatever the scheme, and `requests` the scheme's own.
+            port = "" if given.port else ":8081" if "://" not in master else ":443" if given.scheme == "https" else ":80"
+        except ValueError:
+            raise JobError(f"--flink_master {quoted(master)} is not an address. Give it as HOST:8081.") from None
+        self.url = f"{given.scheme}://{given.netloc}{port}{given.path.rstrip('/')}"
+
+    @functools.cached_property
+    def config(self) -> dict[str, str]:
+        return {entry["key"]: entry["value"] for entry in self.get("jobmanager/config")}
+
+    @property
+    def grows(self) -> bool:
+        """On native Kubernetes and on YARN, Flink starts task managers when a job asks for slots."""
+        return self.config.get("execution.target", "").startswith(("kubernetes", "yarn"))
 
     def get(self, path: str) -> Any:
         return self._request("GET", path)
@@ -29,7 +46,8 @@ class FlinkApi:
         return overview["slots-total"], overview["slots-available"]
 
     def most_slots_of_one_manager(self) -> int:
-        return max((manager["slotsNumber"] for manager in self.get("taskmanagers")["taskmanagers"]), default=1)
+        slots = [manager["slotsNumber"] for manager in self.get("taskmanagers")["taskmanagers"]]
+        return max(slots or [int(self.config.get("taskmanager.numberOfTaskSlots", 1))])
 
     def running_jobs(self, name: str) -> list[str]:
         jobs = self.get("jobs/overview")["jobs"]
@@ -52,6 +70,9 @@ class FlinkApi:
             response = requests.request(method, f"{self.url}/{path}", timeout=30)
             response.raise_for_status()
             return response.json()
+        except requests.exceptions.SSLError as error:
+            cure = "If its certificate is of your own authority, name that authority's in REQUESTS_CA_BUNDLE"
+            raise RunnerError(f"no secure connection to Flink at {self.url} could be made: {error}. {cure}.") from error
         except requests.RequestException as error:
             cause = "nothing answers there" if isinstance(error, requests.ConnectionError) else str(error)
             cure = "Check that the cluster runs, and that --flink_master is its REST address, such as HOST:8081"

@@ -4,17 +4,21 @@ import io
 import re
 import sys
 import threading
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from apache_beam.io.filesystems import FileSystems
+from apache_beam.options.pipeline_options import PipelineOptions
 
 import etl
 import trainer
 import transforms
 from etl.files.listing import match_files
+from etl.staging.files import write_staged
 from fullpass import cli
 from fullpass_common.errors import StoreError
 from fullpass_common.files import locks, storage
@@ -97,6 +101,33 @@ def test_hdf5_is_read_by_ranges(s3, monkeypatch):
     monkeypatch.setattr(S3Store, "read", lambda *range_: fetched.append(whole(*range_)) or fetched[-1])
     assert read(f"{s3}/big.h5", {"x": "number"}, batch_bytes=2**19, in_spans=True).values["x"] == wanted.tolist()
     assert sum(map(len, fetched)) < len(content.getvalue()) / 10
+
+
+def test_a_staged_part_takes_one_request_and_so_do_neighbours(s3, monkeypatch):
+    rows = pa.record_batch({"x": np.arange(100_000), "y": pa.array(["a", "b"] * 50_000).dictionary_encode()})
+    file, requests, read_range = write_staged(f"{s3}/staged", "train", rows), [], S3Store.read
+    monkeypatch.setattr(S3Store, "read", lambda *range_: requests.append(range_) or read_range(*range_))
+    monkeypatch.setattr(S3Store, "state", lambda *_: pytest.fail("the size was asked for"))
+    parts = [rows.slice(part * file.part_rows, file.part_rows) for part in (5, 1, 2)]
+    assert (file.load([5, 1, 2]).to_batches(), len(requests)) == (parts, 2)
+    assert (file.load(columns=["x"]), len(requests)) == (pa.table(rows).select(["x"]), 3)
+
+
+def test_a_key_may_be_named_in_secret_manager(s3, monkeypatch):
+    class Secrets:
+        def access_secret_version(self, name):
+            held = {"projects/p/secrets/s3/versions/1": f"{KEYS['AWS_SECRET_ACCESS_KEY']}\n".encode()}
+            return SimpleNamespace(payload=SimpleNamespace(data=held[name]))
+
+    def write_with(secret):
+        options = PipelineOptions([], s3_access_key_id=KEYS["AWS_ACCESS_KEY_ID"], s3_secret_access_key=secret)
+        monkeypatch.setattr(FileSystems, "_pipeline_options", options)
+        storage.write_bytes(f"{s3}/a", b"")
+
+    monkeypatch.setattr("google.cloud.secretmanager.SecretManagerServiceClient", Secrets)
+    write_with("projects/p/secrets/s3/versions/1")
+    with pytest.raises(StoreError, match=r"other/versions/1 cannot be read.*secretAccessor"):
+        write_with("projects/p/secrets/other/versions/1")
 
 
 def test_a_job_with_its_code_on_s3_is_prepared_trained_and_served_there(s3, tmp_path, capfd):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import apache_beam as beam
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,6 +17,8 @@ import transforms
 from fullpass import cli
 from fullpass_common.errors import RunnerError
 from fullpass_common.files import storage
+from runners.beam_options import beam_options
+from runners.launch import run_pipeline
 from tests import dataflow_stand_in, runner_jobs
 from tests.dataflow_stand_in import dataflow_service
 from tests.support import ROOT, Run, assert_same_data, write
@@ -146,6 +149,8 @@ def test_a_terminated_command_cancels_its_job(submission, capfd):
         ("--out out --temp_location /tmp", 2, ["not a folder in a bucket", "--out: workers cannot see the local path"]),
         ("--out gs://b/o --project 123 --job_name My_Job", 2, ["source.path: workers", "project's ID", "'My_Job'"]),
         ("--out gs://b/o --template_location gs://b/t", 2, ["--template_location does not fit"]),
+        ("--out s3://b/o", 2, ["--out: workers do not get your AWS credentials"]),
+        ("--out s3://b/o --s3_secret_access_key=plain", 2, ["--s3_secret_access_key would be shown", "Secret Manager"]),
         (
             "--out gs://b/o --project p --region r --temp_location gs://b/t --set source.path=gs://b/t.csv",
             1,
@@ -170,6 +175,32 @@ def test_a_missing_extra_is_named_with_its_command(tmp_path, monkeypatch, capfd)
     assert "pip install 'fullpass[gcp]'" in capfd.readouterr().err
 
 
-def test_the_image_is_of_the_pinned_beam():
-    (pinned,) = re.findall(r"(?m)^apache-beam==(\S+)", (ROOT / "constraints.txt").read_text())
-    assert f"ARG BEAM={pinned}\n" in (ROOT / "Dockerfile").read_text()
+def test_the_image_is_built_for_the_submitters_versions():
+    """A checkout has the pinned Beam, and `pip install` the newest, so no default would suit both."""
+    for name in ("PYTHON", "BEAM"):
+        assert f"ARG {name}=" not in (ROOT / "Dockerfile").read_text()
+        assert f"--build-arg {name}=" in (ROOT / "docs/dataflow.md").read_text()
+
+
+def submit_nothing(tmp_path, endpoint, workers=None, *more):
+    flags = [*command("", tmp_path, endpoint)[6:], "--sdk_container_image=example/fullpass:1", *more]
+    run_pipeline(beam_options("dataflow", workers, flags), "work", lambda pipeline: pipeline | beam.Impulse())
+
+
+def test_workers_are_not_scaled_unless_that_is_asked_for_and_know_the_s3_server(tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9000")
+    with dataflow_service(lambda job: None) as (endpoint, jobs):
+        submit_nothing(tmp_path, endpoint, 3)
+        submit_nothing(tmp_path, endpoint, 3, "--autoscaling_algorithm=THROUGHPUT_BASED")
+    pools = [job.request["environment"]["workerPools"][0] for job in jobs]
+    assert [(pool["numWorkers"], pool["autoscalingSettings"]["algorithm"]) for pool in pools] == [(3, 1), (3, 2)]
+    assert jobs[0].options["s3_endpoint_url"] == "http://127.0.0.1:9000"
+
+
+def test_a_job_runs_on_while_the_service_is_too_busy_to_tell_its_state(tmp_path):
+    def work(job):
+        job.refusals = 2
+
+    with dataflow_service(work) as (endpoint, jobs):
+        submit_nothing(tmp_path, endpoint)
+    assert (jobs[0].refusals, hasattr(jobs[0], "was_cancelled")) == (0, False)

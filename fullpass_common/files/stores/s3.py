@@ -3,12 +3,16 @@
 import contextlib
 import functools
 import os
+import re
 import threading
 from collections.abc import Iterator
 from typing import IO, Any
 
-from fullpass_common.errors import JobError
+from fullpass_common.errors import JobError, StoreError
 from fullpass_common.files.stores.base import FileState, Store, bucket_and_key
+from fullpass_common.files.stores.gcs import NEEDS_EXTRA
+
+SECRET_FORM = "projects/PROJECT/secrets/NAME/versions/latest"
 
 _BEAM_FLAGS = {
     "aws_access_key_id": "s3_access_key_id",
@@ -84,7 +88,25 @@ def _settings(options: Any) -> dict[str, Any]:
     from apache_beam.options.pipeline_options import S3Options
 
     flags = options.view_as(S3Options)
-    return {name: getattr(flags, flag) for name, flag in _BEAM_FLAGS.items()} | {"use_ssl": not flags.s3_disable_ssl}
+    stated = {name: getattr(flags, flag) for name, flag in _BEAM_FLAGS.items()} | {"use_ssl": not flags.s3_disable_ssl}
+    return {name: _secret(value) if names_a_secret(value) else value for name, value in stated.items()}
+
+
+def names_a_secret(value: object) -> bool:
+    """A job's options are no secret on Dataflow, so a flag may name an entry of Google's Secret Manager."""
+    return bool(re.fullmatch(r"projects/[^/]+/secrets/[^/]+/versions/[^/]+", str(value)))
+
+
+def _secret(name: str) -> str:
+    try:
+        from google.cloud.secretmanager import SecretManagerServiceClient
+    except ImportError:
+        raise JobError(f"Secret Manager {NEEDS_EXTRA}.") from None
+    try:
+        return SecretManagerServiceClient().access_secret_version(name=name).payload.data.decode().strip()
+    except Exception as error:
+        cure = "You and the workers' service account need the role roles/secretmanager.secretAccessor"
+        raise StoreError(f"the secret {name} cannot be read: {str(error).rstrip('.')}. {cure}.") from error
 
 
 @functools.lru_cache(maxsize=4)
