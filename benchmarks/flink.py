@@ -1,6 +1,6 @@
 """`fullpass prepare` on two Flink task managers beside the local runner, on the table of `benchmarks.table`.
 
-usage: python -m benchmarks.flink TOOLS [--rows N]
+usage: python -m benchmarks.flink [--rows N]
 """
 
 import argparse
@@ -18,8 +18,6 @@ from benchmarks.measure import machine
 from benchmarks.table import make_table, run_fullpass
 from runners.flink.rest_api import FlinkApi
 from runners.flink_cluster import Cluster, flink_cluster
-
-_STEPS = {"read": "Read", "analyze": "ReadTrain", "write": "Write"}
 
 
 @contextlib.contextmanager
@@ -54,12 +52,11 @@ def tasks_by_manager(api: FlinkApi, job: str, step: str) -> collections.Counter[
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("tools", type=Path)
     parser.add_argument("--rows", type=int, default=4_000_000)
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as scratch:
-        table = make_table(arguments.tools, arguments.rows, Path(scratch))
+        table = make_table(arguments.rows, Path(scratch))
         local = run_fullpass(table, arguments.rows, 2)
         with flink_cluster() as cluster:
             with workers_seconds(cluster) as seconds:
@@ -69,8 +66,8 @@ def main() -> None:
             print(f"Local: {local.seconds:.0f} s. Flink: {flink.seconds:.0f} s, {ratio:.1f} times as long.")
             api = FlinkApi(cluster.master)
             for job in sorted(api.get("jobs/overview")["jobs"], key=lambda job: job["start-time"]):
-                tasks = tasks_by_manager(api, job["jid"], _STEPS[name := job["name"].split("-")[1]])
-                print(f"{name:<8} {job['duration'] / 1000:4.0f} s, tasks: {dict(sorted(tasks.items()))}")
+                tasks = dict(sorted(tasks_by_manager(api, job["jid"], "Read").items()))
+                print(f"The job {job['name']} took {job['duration'] / 1000:.0f} s. Pieces read: {tasks}")
     print("Processor time of each manager's workers:", ", ".join(f"{sum(each.values()):.0f} s" for each in seconds))
 
 

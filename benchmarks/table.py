@@ -18,7 +18,7 @@ import yaml
 
 from benchmarks.measure import Measurement, measure
 from fullpass_common.files import storage
-from fullpass_common.terminal.console import quiet
+from fullpass_common.terminal.quiet import quiet
 from transforms.lazy import tf
 
 NUMBERS, CATEGORIES = 13, 8

@@ -85,7 +85,7 @@ def reading_as_prepared(earlier: Prepared, job: Job, source: Source) -> Reading:
 def copy_transform(earlier: Prepared, run: RunFolder) -> Analysis:
     """Its graph and its vocabularies go into the run's folder."""
     storage.copy_folder(earlier.graph, run.graph)
-    stats = {column.job_key: dict(earlier.stats(column)) for column in earlier.job.columns}
+    stats = {column.job_key: earlier.stats(column).copy() for column in earlier.job.columns}
     for name, vocabulary in earlier.vocabularies.items():
         stats[earlier.job.features[name].job_key]["vocabulary"] = vocabulary
     return Analysis.saved(earlier.job, stats, run, transform_id=earlier.transform_id, transform_from=earlier.out)

@@ -4,8 +4,8 @@ import numpy as np
 
 from fullpass_common.errors import quoted
 from fullpass_common.terminal.text import figure
-from transforms.column import Stats
 from transforms.features.category import shown_crossed
+from transforms.statistics.stats import Stats
 
 _NAMED = 3
 

@@ -1,12 +1,14 @@
 """`python -m trainer.task DIR`: the entry point for training services. `fullpass train` is the same command."""
 
 import argparse
+import os
 
 import trainer
 from fullpass_common.files import storage
 from fullpass_common.terminal import console
 from trainer.job_choice import training_job
 from trainer.summary import training_summary
+from transforms.artifacts.exports import export_numbers
 from transforms.artifacts.prepared import Prepared
 from transforms.job.definition import Job
 from transforms.job.job_file import load_job
@@ -45,10 +47,19 @@ def train_and_print(arguments: argparse.Namespace, job: Job) -> bool:
     """Whether this process has written the model, which in a cluster only the chief does."""
     metrics = trainer.train(arguments.out, job, job_dir=arguments.job_dir, start_from=arguments.start_from)
     if metrics:
-        print(training_summary(metrics, storage.absolute(arguments.job_dir or arguments.out)), flush=True)
+        folder = storage.absolute(arguments.job_dir or arguments.out)
+        print(training_summary(metrics, folder), flush=True)
+        _hand_to_vertex(folder)
     else:
         print("This worker has finished. The chief has written the model and the export.")
     return bool(metrics)
+
+
+def _hand_to_vertex(folder: str) -> None:
+    """Vertex AI registers the SavedModel that it finds in the folder that it names."""
+    if target := os.environ.get("AIP_MODEL_DIR"):
+        storage.copy_folder(f"{folder}/export/{max(export_numbers(folder))}", storage.absolute(target))
+        print(f"The export is also in {target}, which AIP_MODEL_DIR names.")
 
 
 def main(argv: list[str] | None = None) -> int:

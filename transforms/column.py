@@ -15,16 +15,15 @@ from transforms.ops import cleaning
 from transforms.ops.spelling import as_number, is_word
 from transforms.options import Names, Options, Text, refuse
 from transforms.statistics.measures import Axis, Measures
+from transforms.statistics.stats import Stats
 
-Stats = dict[str, Any]
-"""What the full pass found out about a column, as JSON."""
 UNSEEN = "(unseen)"
 
 
 class Column(Options, abc.ABC):
     """A feature or a head.
 
-    A value passes through `clean`, and then through `observe`, `summarize` and `settle` in the pass that
+    A value passes through `clean`, and then through `observe`, `summarize` and `finalize` in the pass that
     analyzes, or through `transform` once the statistics are known.
     """
 
@@ -42,7 +41,7 @@ class Column(Options, abc.ABC):
     _source_missing: tuple[str, ...] = ()
 
     def bind(self, name: str, source_missing: list[str]) -> None:
-        """Tell the column its place in a job, and check what only that place settles."""
+        """Give the column its name and the source's `missing`, and check what depends on them."""
         self._name, self._source_missing = name, tuple(source_missing)
         if len(self.from_ or ()) > 1 and not self.takes_several_fields:
             refuse(f"a {self.type} is made from one field. Name one.", self.section, name, "from")

@@ -4,7 +4,7 @@ import contextlib
 import importlib
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 
 class _LazyModule:
@@ -19,8 +19,12 @@ class _LazyModule:
 
 tf: Any = _LazyModule("tensorflow")
 
-Tensor = Any
-"""A dense or ragged TensorFlow tensor."""
+if TYPE_CHECKING:
+    import tensorflow
+
+    Tensor: TypeAlias = tensorflow.Tensor | tensorflow.RaggedTensor
+else:
+    Tensor = Any
 
 
 @contextlib.contextmanager

@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable
 
 from fullpass_common.errors import JobError, listed, quoted
-from transforms.column import Column, Stats
+from transforms.column import Column
 from transforms.features.base import MISSING_FLAGS
 from transforms.fields import Field
 from transforms.job.definition import Job
 from transforms.lazy import Tensor, tf
+from transforms.statistics.stats import Stats
 
 Analyzer = Callable[[Tensor, list[tuple[Column, list[Tensor]]]], dict[str, Stats] | None]
 """From a batch's size and each column's observed tensors to statistics, or to None while the data is yet to be read."""

@@ -17,7 +17,7 @@ from benchmarks.measure import machine, measure
 from benchmarks.quality.cases import CASES, Case
 from benchmarks.quality.trees import tree_score
 from fullpass_common.files import storage
-from fullpass_common.terminal.console import quiet
+from fullpass_common.terminal.quiet import quiet
 from fullpass_common.terminal.text import metric, table
 from transforms.artifacts.prepared import Prepared
 from transforms.job.job_file import store_job

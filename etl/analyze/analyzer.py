@@ -15,10 +15,11 @@ from fullpass_common.errors import DataError
 from fullpass_common.files import storage
 from runners.steps import flat_step, incomplete, step
 from transforms import limits
-from transforms.column import Column, Stats
+from transforms.column import Column
 from transforms.lazy import Tensor
 from transforms.statistics import summaries
 from transforms.statistics.counting import TooMuchTextError
+from transforms.statistics.stats import Stats
 from transforms.statistics.summary_files import load_summary, save_summary
 
 _READY = b"ready"

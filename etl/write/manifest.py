@@ -14,11 +14,11 @@ from fullpass_common.files import storage
 from fullpass_common.files.checksums import Checksum
 from transforms.artifacts.prepared import FORMAT_VERSION, Manifest
 from transforms.artifacts.signature_names import signature_names
-from transforms.column import Stats
 from transforms.job.definition import Job
 from transforms.job.sections import SPLITS
 from transforms.statistics.profiles import Distribution
 from transforms.statistics.row_samples import RowSample, save_samples
+from transforms.statistics.stats import Stats, without
 
 _SHOWN_VALUES = 10
 
@@ -130,11 +130,11 @@ def _checksums(written: Written, folder: str) -> dict[str, Checksum]:
 
 
 def _entry(kind: str, stats: Stats) -> Stats:
-    return {"type": kind} | {key: value for key, value in stats.items() if key != "notes"}
+    return {"type": kind} | without(stats, "notes")
 
 
 def _with_top_values(stats: Stats) -> Stats:
-    light = {key: value for key, value in stats.items() if key != "vocabulary"}
+    light = without(stats, "vocabulary")
     return light | {"top": list(stats["vocabulary"])[:_SHOWN_VALUES]} if "vocabulary" in stats else light
 
 

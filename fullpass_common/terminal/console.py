@@ -1,17 +1,14 @@
-"""How every command behaves on a terminal: its common flags, its errors and exit codes, and its quiet."""
+"""How every command behaves on a terminal: its common flags, its errors and its exit codes."""
 
 import argparse
 import contextlib
 import gc
-import io
 import logging
 import os
 import platform
 import select
 import sys
-import tempfile
 import traceback
-import warnings
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
@@ -19,6 +16,7 @@ from fullpass_common.errors import FullpassError, JobError
 from fullpass_common.files.temporary import remove_own_folder, use_own_folder
 from fullpass_common.terminal.interruptions import terminated_as_interrupted
 from fullpass_common.terminal.progress import log
+from fullpass_common.terminal.quiet import quiet
 from fullpass_common.terminal.text import plain
 
 DRIFTED, INTERRUPTED = 3, 130
@@ -100,35 +98,3 @@ def _verbose() -> Iterator[None]:
     logging.basicConfig(level=logging.INFO)
     log.setLevel(logging.DEBUG)
     yield
-
-
-@contextlib.contextmanager
-def quiet() -> Iterator[None]:
-    """TensorFlow writes to descriptor 2 before it reads any setting, so that goes to a file and `sys.stderr` on."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    root, own = logging.getLogger(), logging.StreamHandler()
-    own.setFormatter(logging.Formatter("note: %(message)s"))
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(warnings.catch_warnings(action="ignore"))
-        noise = stack.enter_context(tempfile.TemporaryFile())
-        kept = os.dup(2)
-        stack.callback(os.close, kept)
-        if sys.stderr is sys.__stderr__:
-            terminal = open(kept, "w", 1, None, "backslashreplace", closefd=False)  # noqa: SIM115
-            stack.enter_context(contextlib.redirect_stderr(stack.enter_context(terminal)))
-        own.setStream(sys.stderr)
-        os.dup2(noise.fileno(), 2)
-        stack.callback(os.dup2, kept, 2)
-        for logger, handler in ((root, logging.NullHandler()), (log, own)):
-            logger.addHandler(handler)
-            stack.callback(logger.removeHandler, handler)
-        for name in ("tensorflow", "absl"):
-            logging.getLogger(name).addFilter(_never)
-            stack.callback(logging.getLogger(name).removeFilter, _never)
-        yield
-
-
-def _never(record: logging.LogRecord) -> bool:
-    return False

@@ -32,7 +32,9 @@ def check_dataflow(options: Any, paths: list[tuple[str, str]]) -> None:
     cloud = options.view_as(GoogleCloudOptions)
     # A stand-in for the service that stages into a local folder has its workers on this machine.
     is_all_local = "localhost" in cloud.dataflow_endpoint and not storage.is_url(cloud.temp_location or "gs://")
-    faults = [*_flag_faults(options), *_s3_faults(options, paths), *(() if is_all_local else _path_faults(cloud, paths))]
+    faults = [*_flag_faults(options), *_s3_faults(options, paths)]
+    if not is_all_local:
+        faults += _path_faults(cloud, paths)
     if faults:
         raise JobError("\n".join(["this cannot be submitted to Dataflow:", *(f"  {fault}" for fault in faults)]))
     if not cloud.no_auth and not options.view_as(TestOptions).dry_run:

@@ -7,6 +7,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import apache_beam as beam
@@ -49,49 +50,6 @@ _POM = """<project>
     <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>2.0.16</version></dependency>
   </dependencies>
 </project>
-"""
-# Beam's own driver listens on all interfaces whatever `--job-host` says, and runs any job that it is sent.
-_LOOPBACK_DRIVER = """
-import java.io.IOException;
-import java.net.*;
-import java.util.List;
-import org.apache.beam.model.pipeline.v1.Endpoints.ApiServiceDescriptor;
-import org.apache.beam.runners.flink.*;
-import org.apache.beam.runners.jobsubmission.JobServerDriver;
-import org.apache.beam.sdk.fn.server.ServerFactory;
-import org.apache.beam.sdk.io.FileSystems;
-import org.apache.beam.sdk.options.PipelineOptionsFactory;
-import org.apache.beam.vendor.grpc.VENDORED.io.grpc.BindableService;
-import org.apache.beam.vendor.grpc.VENDORED.io.grpc.Server;
-import org.apache.beam.vendor.grpc.VENDORED.io.grpc.netty.NettyServerBuilder;
-
-public class Driver extends JobServerDriver {
-  Driver(FlinkJobServerDriver.FlinkServerConfiguration flags) {
-    super(flags, new Loopback(), new Loopback(), () -> FlinkJobInvoker.create(flags));
-  }
-
-  public static void main(String[] flags) {
-    FileSystems.setDefaultPipelineOptions(PipelineOptionsFactory.create());
-    new Driver(FlinkJobServerDriver.parseArgs(flags)).run();
-  }
-
-  static class Loopback extends ServerFactory {
-    public Server allocateAddressAndCreate(List<BindableService> services, ApiServiceDescriptor.Builder address)
-        throws IOException {
-      Server server = create(services, address.setUrl("127.0.0.1:0").build());
-      address.setUrl("127.0.0.1:" + server.getPort());
-      return server;
-    }
-
-    public Server create(List<BindableService> services, ApiServiceDescriptor address) throws IOException {
-      int port = URI.create("//" + address.getUrl()).getPort();
-      NettyServerBuilder builder = NettyServerBuilder.forAddress(new InetSocketAddress("127.0.0.1", port));
-      services.forEach(builder::addService);
-      builder.maxInboundMessageSize(Integer.MAX_VALUE).permitKeepAliveTime(19, java.util.concurrent.TimeUnit.SECONDS);
-      return builder.build().start();
-    }
-  }
-}
 """
 # Beam drops the scheme of the address. Flink's default cipher is one that many servers no longer accept.
 _TLS = """security.ssl.rest.enabled: true
@@ -141,6 +99,6 @@ def _driver(java: str, jars: list[str], folder: str) -> str:
         cure = "It keeps to this machine with a JDK, and without --flink_job_server_jar"
         log.warning(f"Beam's job server listens on all interfaces while the job runs. {cure}")
         return "org.apache.beam.runners.flink.FlinkJobServerDriver"
-    source = _LOOPBACK_DRIVER.replace("VENDORED", "v" + "p".join(grpc.groups()))
+    source = Path(__file__).with_name("Driver.java").read_text().replace("VENDORED", "v" + "p".join(grpc.groups()))
     storage.write_bytes(path := f"{folder}/Driver.java", source.encode())
     return path

@@ -181,7 +181,7 @@ class FlinkLauncher(Launcher):
         return self._portable.job_endpoint or self.enter_context(job_server(self.options, master, release))
 
     def _slots(self, tasks: int | None) -> int:
-        """As many as there is work for, of those that were free at the start and are still there, or that Flink can start."""
+        """As many as there is work for, of those that are free or that Flink can start."""
         asked = self._flink.parallelism if self._flink.parallelism > 0 else None
         if self._api and self._api.grows:
             slots = asked or max(self._api.slots()[1], self._api.most_slots_of_one_manager())

@@ -20,7 +20,8 @@ class FlinkApi:
         try:
             given = urllib.parse.urlsplit(master if "://" in master else f"http://{master}")
             # With no port, Beam would take 8081 whatever the scheme, and `requests` the scheme's own.
-            port = "" if given.port else ":8081" if "://" not in master else ":443" if given.scheme == "https" else ":80"
+            usual = {"https": 443, "http": 80}.get(master.partition("://")[0], 8081)
+            port = "" if given.port else f":{usual}"
         except ValueError:
             raise JobError(f"--flink_master {quoted(master)} is not an address. Give it as HOST:8081.") from None
         self.url = f"{given.scheme}://{given.netloc}{port}{given.path.rstrip('/')}"

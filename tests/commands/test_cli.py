@@ -20,6 +20,10 @@ def job(tmp_path):
     return write(tmp_path / "job.yaml", JOB)
 
 
+def files_of(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def test_run_prints_a_summary_and_no_noise_beside_the_users_own_trainer_py(job):
     write(job.parent / "trainer.py", "raise SystemExit('the wrong trainer')")
     write(job.parent / "transforms/__init__.py", "raise SystemExit('the wrong transforms')")
@@ -36,8 +40,10 @@ def test_run_prints_a_summary_and_no_noise_beside_the_users_own_trainer_py(job):
     assert lines[-1].startswith("Report:  out/report.html, with ")
 
     command = [sys.executable, "-P", "-m", "trainer.task", "out", "--set", "train.epochs=1", "--job-dir", "other"]
-    done = subprocess.run(command, cwd=job.parent, capture_output=True, text=True, check=True)
-    assert (done.stdout.splitlines()[-1], done.stderr) == ("Export:  other/export/1", "")
+    settings = os.environ | {"AIP_MODEL_DIR": f"{job.parent}/vertex/model/"}
+    done = subprocess.run(command, cwd=job.parent, env=settings, capture_output=True, text=True, check=True)
+    assert (done.stdout.splitlines()[-2], done.stderr) == ("Export:  other/export/1", "")
+    assert files_of(job.parent / "vertex/model") == files_of(job.parent / "other/export/1")
     assert len(json.loads((job.parent / "other/model/training.json").read_text())["history"]["loss"]) == 1
 
 
@@ -87,3 +93,24 @@ def test_an_import_that_one_of_our_packages_hides_is_refused(job, capfd, own, na
     write(job.parent / "mine.py", f"from {name} import helper\ndef build(inputs, heads): ...")
     assert cli.run(["run", str(job), "--out", str(job.parent / "out"), "--set", "model.build=mine.py:build"]) == 2
     assert "which hides yours. Rename yours" in capfd.readouterr().err
+
+
+NOISY = """
+import os, sys, warnings
+import numpy as np
+from fullpass_common.terminal.quiet import quiet
+with quiet():
+    os.write(2, b"native words\\n")
+    warnings.warn("the user's own")
+    np.mean([])
+    if sys.argv[1:]:
+        os.abort()
+"""
+
+
+def test_the_users_warnings_show_and_native_output_only_after_a_crash(tmp_path):
+    command = [sys.executable, write(tmp_path / "mine.py", NOISY)]
+    calm, crash = (subprocess.run([*command, *more], capture_output=True, text=True).stderr for more in ([], ["crash"]))
+    assert "mine.py:7: UserWarning: the user's own" in calm
+    assert "invalid value" not in calm
+    assert crash == calm + "native words\n"

@@ -21,7 +21,7 @@ from transforms.artifacts.prepared import Prepared
 
 TENSORFLOW_ALONE = """
 import json, sys
-for name in (*"transforms trainer etl runners fullpass fullpass_common tensorflow_transform tfx_bsl apache_beam".split(),):
+for name in "transforms trainer etl runners fullpass fullpass_common tensorflow_transform tfx_bsl apache_beam".split():
     sys.modules[name] = None
 import tensorflow as tf
 loaded = tf.saved_model.load(sys.argv[1])

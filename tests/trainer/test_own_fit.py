@@ -1,6 +1,8 @@
 """What can go wrong between `load_dataset`, the user's own `fit`, and `export`."""
 
+import contextlib
 import shutil
+import warnings
 
 import keras
 import numpy as np
@@ -104,3 +106,15 @@ def test_data_that_was_prepared_anew_after_the_fit_is_refused(lines, tmp_path):
     etl.prepare(Prepared(out).job_with(["features.a.scale=minmax"]), out)
     with pytest.raises(DataError, match="has been prepared anew since `load_dataset`"):
         trainer.export(model, out, **form)
+
+
+def test_keras_is_changed_only_for_our_inputs_and_only_while_it_pairs_them_by_position(lines):
+    trainer.load_dataset(lines.out)
+
+    def takes_by_key(name):
+        model = keras.Model(taken := {name: keras.Input([1], name="taken")}, taken[name] + 0)
+        with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError):
+            return float(model({"!first": np.zeros([1, 1]), name: np.ones([1, 1])})[0, 0]) == 1
+
+    assert takes_by_key("a")
+    assert not takes_by_key("not of fullpass"), "Keras now takes inputs by key, so by_key.py can go"

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from fullpass_common.errors import JobError, listed, quoted, suggestion
 from fullpass_common.files.local_copies import LocalCopy
-from trainer.feeding.by_key import match_inputs_by_key
+from trainer.feeding.by_key import match_by_key
 from transforms.artifacts.graph import TransformGraph
 from transforms.artifacts.prepared import Prepared, Transform
 from transforms.features.base import WINDOW_MASK, with_flags
@@ -17,9 +17,6 @@ from transforms.lazy import Tensor
 
 Selection = str | Sequence[str] | None
 """One name for that tensor alone, several for a tuple in that order, or None for a dict of all."""
-
-# Every dict of inputs is made here, so no model can meet one before this.
-match_inputs_by_key()
 
 
 def parse_records(prepared: Prepared, serialized: Tensor) -> dict[str, Tensor]:
@@ -39,7 +36,10 @@ def model_inputs(prepared: Transform, stored: dict[str, Tensor]) -> dict[str, Te
         inputs |= feature.model_inputs(stored, prepared.stats(feature))
         if name in prepared.manifest["missing_flags"]:
             inputs[feature.missing_key] = tf.cast(stored[feature.missing_key], tf.float32)
-    return inputs | ({WINDOW_MASK: stored[WINDOW_MASK]} if WINDOW_MASK in prepared.manifest["records"] else {})
+    if WINDOW_MASK in prepared.manifest["records"]:
+        inputs[WINDOW_MASK] = stored[WINDOW_MASK]
+    match_by_key(inputs)
+    return inputs
 
 
 def check_inputs(prepared: Prepared) -> dict[str, Tensor]:

@@ -10,10 +10,10 @@ import tensorflow as tf
 from fullpass_common.errors import JobError, quoted
 from trainer.models.balance import loss_weights
 from transforms.artifacts.prepared import Prepared
-from transforms.column import Stats
 from transforms.heads import Head
 from transforms.job.definition import Job
 from transforms.lazy import Tensor
+from transforms.statistics.stats import Stats
 from transforms.user_code.functions import UserCode
 
 DEFAULT_LEARNING_RATE = 2e-3

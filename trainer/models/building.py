@@ -15,9 +15,9 @@ from trainer.models.default_model import default_outputs
 from trainer.models.structure import functional, tensors_behind
 from transforms.artifacts.prepared import Prepared
 from transforms.artifacts.signature_names import signature_names
-from transforms.column import Stats
 from transforms.heads import Head
 from transforms.job.definition import Job
+from transforms.statistics.stats import Stats
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,11 +8,11 @@ from trainer.models.balance import is_balanced
 from trainer.models.encoders import ENCODERS, is_learned_from_raw
 from trainer.models.layers import LastStep, Probabilities
 from transforms.artifacts.prepared import Prepared
-from transforms.column import Stats
 from transforms.features.base import WINDOW_MASK
 from transforms.heads import Head
 from transforms.job.definition import Job
 from transforms.lazy import Tensor
+from transforms.statistics.stats import Stats
 
 _MEMORY_WIDTH = 64
 _SMALL_TABLE, _MOST_NETWORKS = 100_000, 4

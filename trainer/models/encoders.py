@@ -10,9 +10,9 @@ from keras import ops
 
 from trainer.models.layers import EachStep, MaskedMax, MaskedMean, PiecewiseLinear, WordPairs
 from trainer.models.pretrained import pretrained_encoder
-from transforms.column import Stats
 from transforms.lazy import Tensor
 from transforms.ops.cleaning import exact
+from transforms.statistics.stats import Stats
 
 Described = list[tuple[Any, Stats]]
 """Features of one kind, each with its statistics."""

@@ -14,9 +14,9 @@ from fullpass_common.errors import FullpassError, JobError, quoted
 from fullpass_common.files import storage
 from trainer.models.layers import Pretrained
 from trainer.models.structure import all_layers
-from transforms.column import Stats
 from transforms.features.image import ImageFeature
 from transforms.job.definition import Job
+from transforms.statistics.stats import Stats
 
 _TUNED_SHARE = 0.3
 """Of the layers, the last ones. The first see edges and textures, which all photographs have, and cost the most."""

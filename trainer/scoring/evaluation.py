@@ -13,11 +13,11 @@ from trainer.feeding.inputs import model_inputs
 from trainer.feeding.lengths import with_own_padding
 from trainer.fit.objectives import extra_metrics
 from transforms.artifacts.prepared import Prepared
-from transforms.column import Stats
 from transforms.heads.base import LABELLED, NO_LABEL, Head
 from transforms.job.definition import Job
 from transforms.job.sections import SPLITS
 from transforms.lazy import Tensor
+from transforms.statistics.stats import Stats
 
 Metrics = dict[str, dict[str, dict[str, Any]]]
 """By split, head and metric. Each head also has `baseline`, with the same metrics."""

@@ -11,11 +11,12 @@ from fullpass_common.errors import DataError, JobError, StoreError, listed, quot
 from fullpass_common.files import storage
 from fullpass_common.files.checksums import Checksum, damage_to
 from transforms.artifacts.wrong_folders import advice
-from transforms.column import Column, Stats
+from transforms.column import Column
 from transforms.job.definition import Job
 from transforms.job.job_file import load_job, overridden
 from transforms.statistics.profiles import Distribution
 from transforms.statistics.row_samples import RowSample, load_samples
+from transforms.statistics.stats import Stats
 
 FORMAT_VERSION = 1
 _COMPARED_BYTES = 2**30  # takes about a second

@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pydantic
 
-from transforms.column import Stats
 from transforms.features.base import Feature
 from transforms.features.tensor import flattened
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
 from transforms.ops import scaling
 from transforms.statistics.measures import Axis, Measures
+from transforms.statistics.stats import Stats
 from transforms.statistics.summaries import Moments
 
 FRAME_SECONDS, HOP_SECONDS = 0.025, 0.010

@@ -7,8 +7,9 @@ from typing import ClassVar
 import numpy as np
 
 from fullpass_common.errors import JobError
-from transforms.column import Column, Stats
+from transforms.column import Column
 from transforms.lazy import Tensor, tf
+from transforms.statistics.stats import Stats
 
 WINDOW_MASK = "window_mask"
 MISSING_FLAGS = "missing/features"
@@ -49,7 +50,7 @@ class Feature(Column):
         value = stored[self.name]
         if not isinstance(value, tf.RaggedTensor):
             return {self.name: value}
-        step = stats.get("shape", [None])[1:]
+        step = stats.get("shape", [])[1:]
         lengths = value.row_lengths() // math.prod(step)
         steps = tf.RaggedTensor.from_row_lengths(tf.reshape(value.values, [-1, *step]), lengths, validate=False)
         longest = tf.maximum(tf.reduce_max(lengths), 1)

@@ -7,7 +7,6 @@ import numpy as np
 import pydantic
 from pydantic import PositiveInt
 
-from transforms.column import Stats
 from transforms.features.base import Feature
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
@@ -17,6 +16,7 @@ from transforms.options import Name, VocabularySize, refuse
 from transforms.statistics.counting import Counts
 from transforms.statistics.look_alikes import look_alike_notes
 from transforms.statistics.measures import Measures, flat_lists
+from transforms.statistics.stats import Stats
 
 DEFAULT_MAX_SIZE = 1_000_000
 _CROSS = "\x1f"  # the unit separator, so that ("a b", "c") and ("a", "b c") differ

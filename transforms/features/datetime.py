@@ -11,7 +11,6 @@ import numpy as np
 import pydantic
 
 from fullpass_common.errors import quoted, suggestion
-from transforms.column import Stats
 from transforms.features.base import Feature
 from transforms.fields import Field, Form
 from transforms.lazy import Tensor, tf
@@ -19,6 +18,7 @@ from transforms.ops import calendar, cleaning, scaling
 from transforms.ops.cleaning import exact
 from transforms.options import Name, refuse
 from transforms.statistics.measures import Axis, Measures
+from transforms.statistics.stats import Stats
 from transforms.statistics.summaries import Moments
 
 PARTS = ["trend", *(f"{cycle}_{wave}" for cycle in calendar.CYCLES for wave in ("sin", "cos"))]

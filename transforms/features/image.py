@@ -9,13 +9,13 @@ import pydantic
 from pydantic import BeforeValidator, PositiveInt
 
 from fullpass_common.files import storage
-from transforms.column import Stats
 from transforms.features.base import Feature
 from transforms.fields import Field, Form
 from transforms.lazy import Tensor, tf
 from transforms.ops import pixels
 from transforms.options import Name, Options, as_list, job_folder, refuse
 from transforms.statistics.measures import Axis, Measures
+from transforms.statistics.stats import Stats
 from transforms.statistics.summaries import Moments
 
 Augmentation = Literal["flip", "crop", "rotate", "color"]

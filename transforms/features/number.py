@@ -6,7 +6,6 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 import pydantic
 
-from transforms.column import Stats
 from transforms.features.base import Feature
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
@@ -14,6 +13,7 @@ from transforms.ops import cleaning, scaling
 from transforms.options import refuse
 from transforms.statistics.measures import Axis, Measures
 from transforms.statistics.quantiles import Quantiles, knots_of, quantiles_of
+from transforms.statistics.stats import Stats
 from transforms.statistics.summaries import Moments
 
 _VALUES_FOR_THE_MODEL = 2**13

@@ -7,13 +7,13 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 import pydantic
 
-from transforms.column import Stats
 from transforms.features.base import Feature
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
 from transforms.ops import cleaning, scaling
 from transforms.options import Name, NumberType, as_list, refuse
 from transforms.statistics.measures import Axis, Measures
+from transforms.statistics.stats import Stats
 from transforms.statistics.summaries import Moments
 from transforms.user_code.functions import UserCode
 
@@ -93,7 +93,10 @@ class TensorFeature(Feature):
         dense = values.values if is_ragged else values
         kept = self._kept_axes(stats["shape"], dense.shape.rank)
         spread = [size if axis in kept else 1 for axis, size in enumerate(dense.shape)]
-        terms = {key: np.reshape(stats[key], spread) for key in stats.keys() - {"shape", "missing", "notes", "type"}}
+        terms = stats.copy()
+        for key in ("mean", "std", "min", "max", "log_mean", "log_std"):
+            if key in stats:
+                terms[key] = np.reshape(stats[key], spread)
         scaled = scaling.scale_values(tf.cast(dense, tf.float64), self.scale, terms)
         return {self.name: flattened(values.with_values(scaled)) if is_ragged else scaled}
 

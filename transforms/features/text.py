@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import PositiveInt
 
-from transforms.column import UNSEEN, Stats
+from transforms.column import UNSEEN
 from transforms.features.base import Feature
 from transforms.fields import Form
 from transforms.lazy import Tensor, tf
@@ -15,6 +15,7 @@ from transforms.ops.cleaning import Tokens
 from transforms.options import VocabularySize
 from transforms.statistics.counting import Counts
 from transforms.statistics.measures import Axis, Measures, flat_lists
+from transforms.statistics.stats import Stats
 
 UNSEEN_ID = 1  # 0 is padding
 

@@ -9,11 +9,12 @@ import numpy as np
 import pydantic
 
 from fullpass_common.errors import listed, quoted, suggestion
-from transforms.column import Column, Stats
+from transforms.column import Column
 from transforms.heads.scores import Outcomes, Score
 from transforms.lazy import Tensor, tf
 from transforms.ops import cleaning
 from transforms.options import Options, Texts, as_list, refuse
+from transforms.statistics.stats import Stats
 from transforms.user_code.functions import UserCode, name_or_code, store_name_or_code
 
 NameOrCode = Annotated[

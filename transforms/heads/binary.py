@@ -5,7 +5,6 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from fullpass_common.errors import listed, quoted, suggestion
-from transforms.column import Stats
 from transforms.fields import Form
 from transforms.heads.base import LABELLED, Head, balanced
 from transforms.heads.scores import BinaryScore, YesOrNo
@@ -15,6 +14,7 @@ from transforms.ops.cleaning import Tokens, exact
 from transforms.options import Text
 from transforms.statistics.counting import Counts
 from transforms.statistics.measures import Measures
+from transforms.statistics.stats import Stats
 
 
 class Binary(Head):

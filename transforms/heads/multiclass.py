@@ -7,7 +7,6 @@ import numpy as np
 import pydantic
 
 from fullpass_common.errors import listed
-from transforms.column import Stats
 from transforms.fields import Form
 from transforms.heads.base import LABELLED, MAX_CLASSES, ClassOptions, Head, balanced
 from transforms.heads.scores import MulticlassScore, OneOfMany
@@ -19,6 +18,7 @@ from transforms.options import as_list, refuse
 from transforms.statistics.counting import Counts
 from transforms.statistics.look_alikes import look_alike_notes
 from transforms.statistics.measures import Measures
+from transforms.statistics.stats import Stats
 
 
 class Multiclass(Head, ClassOptions):

@@ -4,7 +4,6 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from transforms.column import Stats
 from transforms.fields import Form
 from transforms.heads.base import LABELLED, MAX_CLASSES, NO_LABEL, ClassOptions, Head, balanced
 from transforms.heads.scores import MultilabelScore, YesOrNo
@@ -16,6 +15,7 @@ from transforms.options import Name
 from transforms.statistics.counting import Counts
 from transforms.statistics.look_alikes import look_alike_notes
 from transforms.statistics.measures import Measures
+from transforms.statistics.stats import Stats
 
 
 class Multilabel(Head, ClassOptions):

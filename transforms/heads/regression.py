@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 import pydantic
 
-from transforms.column import Stats
 from transforms.fields import Form
 from transforms.heads.base import Head
 from transforms.heads.scores import Amounts, RegressionScore
@@ -17,6 +16,7 @@ from transforms.ops.spelling import is_word
 from transforms.options import refuse
 from transforms.statistics.measures import Axis, Measures
 from transforms.statistics.quantiles import Quantiles, quantiles_of
+from transforms.statistics.stats import Stats
 from transforms.statistics.summaries import Moments
 from transforms.user_code.functions import UserCode
 

@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from transforms.column import Column, Stats
+from transforms.column import Column
 from transforms.lazy import Tensor, tf
 from transforms.ops.cleaning import exact, fill_missing
+from transforms.statistics.stats import Stats
 from transforms.statistics.summaries import Moments
 
 Scale = Literal["standard", "minmax", "log", "quantile", "none"]
@@ -28,7 +29,10 @@ def log_moments(scale: Scale, matrix: np.ndarray) -> list[Moments]:
 
 def log_stats(logs: Sequence[Moments], shape: Sequence[int] = ()) -> Stats:
     """From what `log_moments` gave."""
-    return {f"log_{key}": moments.describe(shape)[key] for moments in logs for key in ("mean", "std")}
+    if not logs:
+        return {}
+    found = logs[0].describe(shape)
+    return {"log_mean": found["mean"], "log_std": found["std"]}
 
 
 def affine_terms(scale: Scale, stats: Stats) -> tuple[Any, Any, Any]:

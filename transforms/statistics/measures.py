@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from transforms.statistics.stats import Stats
+
 _MOST_BARS = 48
 _FARTHEST = 1e290  # from which an edge can go a step further, and stay finite
 _MOST_CHANNELS = 4096
@@ -107,7 +109,7 @@ class Axis:
         return cls(title, bars, np.union1d(bars, around), is_time)
 
     @classmethod
-    def of_numbers(cls, title: str, stats: dict[str, Any]) -> "Axis":
+    def of_numbers(cls, title: str, stats: Stats) -> "Axis":
         """By the training split's quantiles. A plot leaves out far tails, which would flatten the rest."""
         marks = stats["quantiles"]
         margin = (marks[-2] / 2 - marks[1] / 2) or math.inf

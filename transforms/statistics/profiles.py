@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from transforms.column import Column, Stats
+from transforms.column import Column
 from transforms.features.base import Feature, with_flags
 from transforms.job.definition import Job
 from transforms.lazy import Tensor
 from transforms.statistics.measures import Axis, Measures
+from transforms.statistics.stats import Stats, without
 
 COUNTED_IDS = 1000
 """Ids beyond these are counted together."""
@@ -150,7 +151,7 @@ class Profiler:
 
     @classmethod
     def of(cls, job: Job, stats: Mapping[str, Stats], derived: Collection[str] = ()) -> "Profiler":
-        light = {job_key: {k: v for k, v in found.items() if k != "vocabulary"} for job_key, found in stats.items()}
+        light = {job_key: without(found, "vocabulary") for job_key, found in stats.items()}
         axes = {column.job_key: column.value_axis(light[column.job_key]) for column in job.columns}
         flagged = [feature for feature in job.features.values() if feature.is_flagged(light[feature.job_key])]
         return cls(job.columns, light, axes, derived, flagged)

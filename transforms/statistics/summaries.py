@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from transforms.statistics.counting import Counts
+from transforms.statistics.stats import Stats
 
 _VALUES_AT_A_TIME = 2**17  # so that they stay in the processor's cache
 _MIN_ROWS_AT_A_TIME = 256
@@ -94,18 +95,17 @@ class Moments:
             high=np.max([part.high for part in parts], axis=0),
         )
 
-    def describe(self, shape: Sequence[int] = ()) -> dict[str, Any]:
+    def describe(self, shape: Sequence[int] = ()) -> Stats:
         """The statistics as JSON, each in this shape. A column with no value gets zeros."""
         n = np.maximum(self.count, 1).astype(object)
         mean = self.total / n
-        found = {
-            "mean": mean.astype(np.float64),
-            "std": np.array([_root(variance) for variance in self.squares / n - mean**2]),
-            "min": np.where(self.count > 0, self.low, 0),
-            "max": np.where(self.count > 0, self.high, 0),
+        return {
+            "mean": mean.astype(np.float64).reshape(shape).tolist(),
+            "std": np.reshape([_root(variance) for variance in self.squares / n - mean**2], shape).tolist(),
+            "min": np.where(self.count > 0, self.low, 0).reshape(shape).tolist(),
+            "max": np.where(self.count > 0, self.high, 0).reshape(shape).tolist(),
+            "missing": self.rows * self.count.size - int(self.count.sum()),
         }
-        missing = self.rows * self.count.size - int(self.count.sum())
-        return {key: values.reshape(shape).tolist() for key, values in found.items()} | {"missing": missing}
 
 
 def _rough_mean(some_rows: np.ndarray, unit: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -89,7 +89,7 @@ def _settings(options: Any) -> dict[str, Any]:
 
     flags = options.view_as(S3Options)
     stated = {name: getattr(flags, flag) for name, flag in _BEAM_FLAGS.items()} | {"use_ssl": not flags.s3_disable_ssl}
-    return {name: _secret(value) if names_a_secret(value) else value for name, value in stated.items()}
+    return {name: _secret(str(value)) if names_a_secret(value) else value for name, value in stated.items()}
 
 
 def names_a_secret(value: object) -> bool:

@@ -1,0 +1,59 @@
+"""What the full pass finds out about a column. The manifest stores it as JSON."""
+
+from typing import Any, Literal, TypedDict
+
+PerAxis = Any
+"""A number, or for an array nested lists of numbers, with one for each position along the axes that are kept."""
+
+
+class Stats(TypedDict, total=False):
+    """Each kind of feature and head has some of these keys."""
+
+    type: str
+    missing: int
+    size: int
+    """How many ids a feature has, or how many outputs a head."""
+    notes: list[str]
+    """Warnings for the user, which the manifest keeps apart."""
+
+    # Numbers and arrays.
+    mean: PerAxis
+    std: PerAxis
+    min: PerAxis
+    max: PerAxis
+    median: PerAxis
+    log_mean: PerAxis
+    log_std: PerAxis
+    quantiles: Any
+    knots: list[float]
+    ranks: list[float]
+    edges: list[float]
+    buckets: int
+    shape: list[Any]
+    bits: int
+
+    # Times.
+    first: str
+    last: str
+    parts: Any
+
+    # Categories and text.
+    distinct: int
+    vocabulary: dict[str, int]
+    """Each value that gets an id, with its count. It is stored in the transform graph, and `top` in the manifest."""
+    top: list[str]
+    missing_id: int
+    unseen_id: int
+
+    # Heads with classes.
+    classes: list[str]
+    counts: list[int]
+    positive: str
+    yes_and_no: bool
+    labelled: int
+
+
+def without(stats: Stats, key: Literal["notes", "vocabulary"]) -> Stats:
+    rest = stats.copy()
+    rest.pop(key, None)
+    return rest
