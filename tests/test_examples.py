@@ -2,6 +2,8 @@
 
 import runpy
 import shutil
+import sys
+from unittest import mock
 
 import h5py
 import keras
@@ -12,6 +14,7 @@ import tensorflow as tf
 from keras import layers
 
 import etl
+import fullpass
 import trainer
 import transforms
 from fullpass.prediction.predicting import predict_file
@@ -31,6 +34,21 @@ def examples_in(path, compression=""):
 def assert_same_rows(found, expected):
     """The same values in any order, since the shards are shuffled."""
     np.testing.assert_allclose(np.sort(np.ravel(found)), np.sort(np.ravel(expected)), rtol=1e-4, atol=1e-4)
+
+
+def check_example_pipeline(folder, flags=()):
+    runpy.run_path(ROOT / "examples/penguins/get_data.py")["copy_penguins"](folder)
+    with mock.patch.object(sys, "argv", ["pipeline.py", str(folder / "penguins.csv"), str(folder / "out"), *flags]):
+        runpy.run_path(ROOT / "examples/beam_pipeline/pipeline.py", run_name="__main__")
+    biscoe = pd.read_csv(folder / "penguins.csv").query("island == 'Biscoe'")
+    manifest = fullpass.inspect(folder / "out")
+    assert manifest["rows"]["kept"] == len(biscoe)
+    assert sorted(manifest["heads"]["species"]["classes"]) == sorted(set(biscoe.species))
+
+
+def test_a_pipeline_of_ones_own_prepares_what_train_takes(tmp_path):
+    check_example_pipeline(tmp_path)
+    assert fullpass.train(tmp_path / "out")["test"]["species"]["accuracy"] > 0.85
 
 
 def test_spectrograms_one_array_in(tmp_path):

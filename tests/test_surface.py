@@ -13,6 +13,8 @@ from tests.support import ROOT
 from transforms.job.schema import job_schema
 
 PINNED = ROOT / "tests/surface.txt"
+RELEASED = ROOT / "tests/released_surface.txt"
+"""A copy of `surface.txt` as it was at the last release. Nothing writes it, so a dropped name cannot slip out of it."""
 
 
 def public_names():
@@ -98,6 +100,10 @@ def surface():
 
 def test_nothing_public_is_gone_or_changed():
     assert sorted(set(PINNED.read_text().splitlines()) - surface()) == []
+
+
+def test_the_pinned_surface_holds_all_that_was_released():
+    assert sorted(set(RELEASED.read_text().splitlines()) - set(PINNED.read_text().splitlines())) == []
 
 
 def test_nothing_has_become_public_unnoticed():

@@ -3,6 +3,7 @@ import glob
 import shutil
 import threading
 import time
+import types
 
 import apache_beam as beam
 import grpc
@@ -19,12 +20,14 @@ from fullpass.prediction.predicting import predict_file
 from fullpass_common.errors import RunnerError
 from fullpass_common.files import storage
 from runners.beam_options import beam_options
+from runners.flink.job_server import FLINK_RELEASE, job_server
 from runners.flink.rest_api import FlinkApi
 from runners.flink.servers import free_port
 from runners.flink_cluster import flink_cluster
 from runners.launch import run_pipeline
 from tests import runner_jobs
 from tests.support import Run, assert_same_data, cut_small, write
+from tests.test_examples import check_example_pipeline
 from transforms import DataError
 
 large = pytest.mark.large
@@ -169,7 +172,10 @@ def test_a_job_server_that_is_not_there_is_named(tmp_path):
         run_pipeline(beam_options("flink", 1, flags), "work", lambda pipeline: pipeline | beam.Impulse())
 
 
-def test_a_job_is_cancelled_on_the_cluster_when_the_job_server_dies(tmp_path, monkeypatch):
+@pytest.fixture
+def orphaned(monkeypatch):
+    """A cluster's REST answers, and a job server that dies as soon as it has submitted a job."""
+
     class Orphan:
         @property
         def state(self):
@@ -179,20 +185,59 @@ def test_a_job_is_cancelled_on_the_cluster_when_the_job_server_dies(tmp_path, mo
         "overview": {"flink-version": "1.20.3", "slots-total": 1, "slots-available": 1},
         "taskmanagers": {"taskmanagers": []},
         "jobs/overview": {"jobs": []},
+        "jobmanager/config": [],
     }
 
     def submit(pipeline, **_):
-        name = pipeline.options.get_all_options()["job_name"]
-        answers["jobs/overview"]["jobs"].append({"jid": "a1", "name": name, "state": "RUNNING"})
+        seen.options = pipeline.options.get_all_options()
+        answers["jobs/overview"]["jobs"].append({"jid": "a1", "name": seen.options["job_name"], "state": "RUNNING"})
         return Orphan()
 
-    asked = []
-    monkeypatch.setattr(FlinkApi, "_request", lambda _, *request: asked.append(request) or answers.get(request[1]))
+    def run(workers):
+        flags = [f"--flink_master=127.0.0.1:{free_port()}", f"--job_endpoint=127.0.0.1:{free_port()}"]
+        with pytest.raises(RunnerError, match="job server"):
+            run_pipeline(beam_options("flink", workers, flags), "work", lambda pipeline: pipeline | beam.Impulse())
+
+    seen = types.SimpleNamespace(answers=answers, asked=[], run=run)
+    monkeypatch.setattr(FlinkApi, "_request", lambda _, *request: seen.asked.append(request) or answers.get(request[1]))
     monkeypatch.setattr("apache_beam.Pipeline.run", submit)
-    flags = [f"--flink_master=127.0.0.1:{free_port()}", f"--job_endpoint=127.0.0.1:{free_port()}"]
-    with pytest.raises(RunnerError, match="job server"):
-        run_pipeline(beam_options("flink", 1, flags), "work", lambda pipeline: pipeline | beam.Impulse())
-    assert asked[-1] == ("PATCH", "jobs/a1?mode=cancel")
+    return seen
+
+
+def test_a_job_is_cancelled_on_the_cluster_when_the_job_server_dies(orphaned):
+    orphaned.run(1)
+    assert orphaned.asked[-1] == ("PATCH", "jobs/a1?mode=cancel")
+
+
+def test_a_cluster_that_starts_task_managers_on_demand_gets_the_job_while_it_has_no_slots(orphaned):
+    orphaned.answers["overview"] |= {"slots-total": 0, "slots-available": 0}
+    orphaned.answers["jobmanager/config"] = [{"key": "execution.target", "value": "kubernetes-session"}]
+    orphaned.run(6)
+    assert orphaned.options["parallelism"] == 6
+
+
+@pytest.mark.parametrize(
+    ("master", "url"),
+    [("flink", "http://flink:8081"), ("https://flink/", "https://flink:443"), ("https://flink:9", "https://flink:9")],
+)
+def test_an_address_keeps_its_scheme_and_gets_its_usual_port(master, url):
+    assert FlinkApi(master).url == url
+
+
+@large
+def test_the_job_server_listens_to_this_machine_alone():
+    if not (shutil.which("javac") and shutil.which("mvn")):
+        pytest.skip("the job server needs a JDK and Maven")
+    with job_server(PipelineOptions([]), "[local]", FLINK_RELEASE):
+        sockets = [each for child in psutil.Process().children() for each in child.net_connections()]
+    assert {each.laddr.ip.removeprefix("::ffff:") for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
+
+
+@large
+def test_the_example_pipeline_runs_there_as_one_job(cluster, tmp_path):
+    flags = ["--runner=FlinkRunner", f"--flink_master={cluster.master}"]
+    check_example_pipeline(tmp_path, flags)
+    assert [state for _, state in jobs_on(cluster)] == ["FINISHED"]
 
 
 def test_workers_are_slots_however_the_runner_is_spelt():
