@@ -1,5 +1,5 @@
 # The image of Dataflow's workers. It also trains: docker run --entrypoint fullpass IMAGE train gs://BUCKET/DIR
-# Both versions must be those of the machine that submits, so they have no default. docs/dataflow.md has the command.
+# Both versions must be those of the machine that submits, so they have no default. docs/scale/dataflow.md has the command.
 ARG PYTHON
 ARG BEAM
 FROM apache/beam_python${PYTHON}_sdk:${BEAM}

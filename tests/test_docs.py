@@ -16,10 +16,13 @@ from runners.beam_options import beam_options
 from tests.support import ROOT, served, write
 from tests.test_surface import commands, job_keys, parameters, public_names
 
-PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
-ON_THE_TRIPS = ["tutorial", "python", "export", "stored-formats", "own-model", "new-data", "tuning"]
+PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]}
+ON_THE_TRIPS = [
+    *("start/tutorial", "reference/python", "reference/export", "reference/stored-formats", "guides/own-model"),
+    *("start/notebook", "guides/new-data", "guides/tuning"),
+]
 EXAMPLES = {
-    page: found[1] for page, text in PAGES.items() if (found := re.search(r"python examples/(\w+)/make_data", text))
+    page: found for page, text in PAGES.items() if (found := re.findall(r"python examples/(\w+)/make_data", text))
 }
 SHORTER = {"run": ["--epochs", "2"], "train": ["--epochs", "2"], "tune": ["--epochs", "1", "--trials", "2"]}
 
@@ -66,11 +69,11 @@ def test_the_tutorial_and_the_pages_that_go_on_from_it(tmp_path, monkeypatch, pa
         follow(page, done)
     if pages == ON_THE_TRIPS:
         assert {words[0] for words in done} == commands().keys() - {"serve", "inspect", "report"}
-    for page in ("README.md", "docs/tutorial.md"):
+    for page in ("README.md", "docs/start/tutorial.md"):
         assert [yaml.safe_load(code) for _, code in blocks(page, "yaml")] == [
             yaml.safe_load(Path("job.yaml").read_text())
         ]
-    write(tmp_path / "other.yaml", blocks("docs/job-file.md", "yaml")[0][1])
+    write(tmp_path / "other.yaml", blocks("docs/reference/job-file.md", "yaml")[0][1])
     assert cli.run(["prepare", "other.yaml", "--out", "other"]) == 0
 
 
@@ -80,13 +83,13 @@ def test_the_commands_of_an_example(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("data"))
     monkeypatch.chdir(tmp_path)
     follow(page, [], ["sh"])
-    assert (tmp_path / "out" / EXAMPLES[page] / "export/1").is_dir()
+    assert all((tmp_path / "out" / name / "export/1").is_dir() for name in EXAMPLES[page])
 
 
 @pytest.mark.parametrize("page", EXAMPLES)
 def test_an_examples_page_prints_its_job(page):
-    job = (ROOT / "examples" / EXAMPLES[page] / "job.yaml").read_text()
-    assert yaml.safe_load(blocks(page, "yaml")[0][1]) == yaml.safe_load(job)
+    jobs = [yaml.safe_load((ROOT / "examples" / name / "job.yaml").read_text()) for name in EXAMPLES[page]]
+    assert [yaml.safe_load(code) for _, code in blocks(page, "yaml")] == jobs
 
 
 def test_every_job_file_and_excerpt_is_valid(tmp_path):
@@ -106,7 +109,7 @@ def test_every_command_has_only_flags_that_exist():
 
 
 def test_the_reference_has_each_commands_flags():
-    synopsis = {line.split()[1]: line for line in blocks("docs/commands.md", "")[0][1].splitlines()}
+    synopsis = {line.split()[1]: line for line in blocks("docs/reference/commands.md", "")[0][1].splitlines()}
     synopsis["run"] += synopsis["prepare"] + synopsis["train"].replace("[--job JOB]", "")
     assert synopsis.keys() == commands().keys()
     for name, parser in commands().items():
@@ -115,7 +118,7 @@ def test_the_reference_has_each_commands_flags():
 
 
 def test_the_reference_has_each_key_of_a_job_and_no_other():
-    text, keys = PAGES["docs/job-file.md"], {key.rpartition(".")[2].strip("<>") for key, _ in job_keys()} - {"", "NAME"}
+    text, keys = PAGES["docs/reference/job-file.md"], {key.rpartition(".")[2].strip("<>") for key, _ in job_keys()} - {"", "NAME"}
     words = {word for code in re.findall(r"`([^`\n]+)`|^## (.*)", text, re.M) for word in re.findall(r"\w+", str(code))}
     assert keys - words == set()
     in_tables = set(re.findall(r"(?m)^\| (?:\| )?`(?:\w+\.)?(\w+)[`:]", text))
@@ -123,7 +126,7 @@ def test_the_reference_has_each_key_of_a_job_and_no_other():
 
 
 def test_the_reference_has_each_public_name_with_its_signature():
-    text = " ".join(PAGES["docs/python.md"].split())
+    text = " ".join(PAGES["docs/reference/python.md"].split())
     for name, value in public_names():
         assert (f"`{name}" if isinstance(value, type) else f"`{name}{parameters(value)}`") in text
 

@@ -1,4 +1,4 @@
-"""The limits on input, as docs/reading.md states them. Each lies above what real data has."""
+"""The limits on input, as docs/reference/reading.md states them. Each lies above what real data has."""
 
 LINE_BYTES = 64 * 2**20
 """One record of a text file, or one element of a JSON array."""

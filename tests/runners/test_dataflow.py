@@ -179,7 +179,7 @@ def test_the_image_is_built_for_the_submitters_versions():
     """A checkout has the pinned Beam, and `pip install` the newest, so no default would suit both."""
     for name in ("PYTHON", "BEAM"):
         assert f"ARG {name}=" not in (ROOT / "Dockerfile").read_text()
-        assert f"--build-arg {name}=" in (ROOT / "docs/dataflow.md").read_text()
+        assert f"--build-arg {name}=" in (ROOT / "docs/scale/dataflow.md").read_text()
 
 
 def submit_nothing(tmp_path, endpoint, workers=None, *more):

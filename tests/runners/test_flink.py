@@ -1,9 +1,11 @@
 import contextlib
 import glob
 import shutil
+import sys
 import threading
 import time
 import types
+from pathlib import Path
 
 import apache_beam as beam
 import grpc
@@ -235,8 +237,11 @@ def test_the_job_server_listens_to_this_machine_alone():
 
 @large
 def test_the_example_pipeline_runs_there_as_one_job(cluster, tmp_path):
-    flags = ["--runner=FlinkRunner", f"--flink_master={cluster.master}"]
-    check_example_pipeline(tmp_path, flags)
+    worker = f"--environment_options=process_command={Path(sys.executable).with_name('fullpass-worker')}"
+    # Beam would download a job server of its own.
+    with job_server(PipelineOptions([]), f"http://{cluster.master}", FLINK_RELEASE) as address:
+        flags = ["--runner=PortableRunner", f"--job_endpoint={address}", "--environment_type=PROCESS", worker]
+        check_example_pipeline(tmp_path, [*flags, "--parallelism=2"])
     assert [state for _, state in jobs_on(cluster)] == ["FINISHED"]
 
 
