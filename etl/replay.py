@@ -51,7 +51,7 @@ class Replay:
         return self.slicer.names if self.slicer else []
 
     def batches(self, splits: Sequence[str]) -> Iterator[dict[str, Tensor]]:
-        """Stored values, and with a slicer `SLICE`: each row's place among the slices' names."""
+        """Stored values, and with a slicer `SLICE`: each row's index among the slices' names."""
         layout = self.maker.layout()
         for task in self.tasks:
             for parts in task.blocks if task.split in ("train", *splits) else ():

@@ -48,7 +48,7 @@ class Slicer:
         return [*self.values, *(f"[{low}, {high})" for low, high in itertools.pairwise(bounds)), OTHERS, MISSING]
 
     def __call__(self, column: pa.Array) -> np.ndarray:
-        """Each row's place in `names`."""
+        """Each row's index in `names`."""
         texts, others = _tidied(column, self.no_value), len(self.names) - 2
         if self.edges:
             numbers = _numbers(texts)

@@ -118,7 +118,10 @@ def test_the_reference_has_each_commands_flags():
 
 
 def test_the_reference_has_each_key_of_a_job_and_no_other():
-    text, keys = PAGES["docs/reference/job-file.md"], {key.rpartition(".")[2].strip("<>") for key, _ in job_keys()} - {"", "NAME"}
+    text, keys = (
+        PAGES["docs/reference/job-file.md"],
+        {key.rpartition(".")[2].strip("<>") for key, _ in job_keys()} - {"", "NAME"},
+    )
     words = {word for code in re.findall(r"`([^`\n]+)`|^## (.*)", text, re.M) for word in re.findall(r"\w+", str(code))}
     assert keys - words == set()
     in_tables = set(re.findall(r"(?m)^\| (?:\| )?`(?:\w+\.)?(\w+)[`:]", text))

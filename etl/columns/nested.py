@@ -176,7 +176,7 @@ def hot_size(column: pa.Array) -> int | None:
 
 
 def hot_classes(column: pa.Array, size: int | None) -> tuple[pa.Array, Reasons]:
-    """Where rows are vectors of zeros and ones, the places of their ones. Any other column stays as it is."""
+    """Where rows are vectors of zeros and ones, the indices of their ones. Any other column stays as it is."""
     size, nested = size or hot_size(column), _of_numbers(column)
     if not size or nested is None or nested.sizes.max(initial=0) < 2:
         return column, []

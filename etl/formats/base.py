@@ -75,7 +75,7 @@ class Request:
         return pattern_names(self.source.pattern)
 
     def refuse_leaks(self, path: str, selectors: Mapping[str, Item], overlap: Callable[[Item, Item], bool]) -> None:
-        """`places` says where each column is. Only a file tells whether `data[:, 0:9]` holds `data[:, -1]`."""
+        """`selectors` says where each column is. Only a file tells whether `data[:, 0:9]` holds `data[:, -1]`."""
         read = [(field, name) for field in self.fields.values() if (name := self.column_of(field)) in selectors]
         labels = [(self.answers[field.name], name) for field, name in read if field.name in self.answers]
         for (head, label), (field, name) in itertools.product(labels, read):
@@ -107,7 +107,7 @@ class Fault:
 
 @dataclasses.dataclass(frozen=True)
 class Rows:
-    """Consecutive rows. One that cannot be read keeps its place, and has a fault."""
+    """Consecutive rows. One that cannot be read stays among them, and has a fault."""
 
     columns: dict[str, pa.Array]
     row_numbers: np.ndarray
@@ -152,7 +152,7 @@ class Reader(abc.ABC):
         yield None
 
     def sampled_spans(self, count: int) -> list[Any]:
-        """At most this many parts from across the file, found without reading it all. Their `places` may be wrong."""
+        """At most this many parts from across the file, found without reading it all. Their row numbers may be wrong."""
         return evenly(list(self.spans()), count)
 
     @abc.abstractmethod

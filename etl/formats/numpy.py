@@ -48,7 +48,7 @@ class NumpyReader(ArrayReader):
 
 
 class StreamedArray:
-    """An array that begins at a stream's current place, read without holding or mapping all of it."""
+    """An array that begins at a stream's current position, read without holding or mapping all of it."""
 
     def __init__(
         self, stream: IO[bytes], shape: tuple[int, ...], dtype: np.dtype, path: str, by_column: bool = False

@@ -25,7 +25,7 @@ class Selector:
     column: str | None
     index: tuple[Any, ...]
     extent: tuple[range, ...]
-    """The places that it takes along each axis."""
+    """The indices that it takes along each axis."""
 
     def overlaps(self, other: "Selector", within_a_row: bool) -> bool:
         """Whether both take one value. Ranges of rows that are shifted against each other give each row two others."""
@@ -49,7 +49,7 @@ class Selector:
 
 
 def find_selector(text: str, user: str, arrays: Mapping[str, Any], path: str) -> Selector:
-    """Check a field's place against the arrays that a file has, each with a `shape` and a `dtype`."""
+    """Check a field's selector against the arrays that a file has, each with a `shape` and a `dtype`."""
     name, column, index = (text, None, None) if text in arrays else _parts_of(text)
     if index is not None and (whole := _find(text, None, arrays)):  # brackets may be part of a column's name
         (name, column), index = whole, None
@@ -74,7 +74,7 @@ def find_selector(text: str, user: str, arrays: Mapping[str, Any], path: str) ->
 
 
 def array_named_in(text: str) -> str:
-    """A field's place without its column and slice."""
+    """A selector without its column and slice."""
     return _parts_of(text)[0].strip().strip("/")
 
 

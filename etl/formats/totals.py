@@ -25,7 +25,7 @@ _COMPARED_TOTALS = 1000
 _ROUNDING = 0.005
 
 Table = Iterable[tuple[np.ndarray, Sequence[pa.Array]]]
-"""Batches of rows: their places, and the texts of each column."""
+"""Batches of rows: their row numbers, and the texts of each column."""
 
 
 def label_pattern(border: str = "") -> str:
@@ -62,7 +62,7 @@ class Search:
 
 @functools.lru_cache(maxsize=8)  # each part of a file asks, and the answer takes a pass over all of it
 def totals_in(search: Search) -> frozenset[int]:
-    """The places of the rows that have such a word and hold the sums of the rows above or below them."""
+    """The numbers of the rows that have such a word and hold the sums of the rows above or below them."""
     labelled: list[_Labelled] = []
     running, rows, has_some = np.zeros(()), 0, False
     for row_numbers, columns in search.read():

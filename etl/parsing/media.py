@@ -25,7 +25,7 @@ class UnreadableError(Exception):
 
 
 class Listing:
-    """A source file, as the place that its cells' paths start from."""
+    """A source file, to whose folder the paths in its cells are relative."""
 
     def __init__(self, path: str) -> None:
         self._folder = os.path.dirname(path)

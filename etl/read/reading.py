@@ -1,4 +1,4 @@
-"""The first look at a source, which settles what all of its files are then read with."""
+"""Probes the first rows of a source, for the types, shapes and conventions that all of its files are read with."""
 
 import contextlib
 import dataclasses
@@ -52,7 +52,7 @@ class Reading:
 
     @property
     def fields(self) -> dict[str, Field]:
-        """Those of the job, without the ones that only place a row."""
+        """Those of the job, without the ones that only split or order the rows."""
         return {name: field for name, field in self.request.fields.items() if is_field(name)}
 
 

@@ -1,7 +1,7 @@
 """Lays out a whole batch as `tf.train.Example`s in TFRecord framing, with no Python call for each value.
 
 Protocol buffers allow a varint to be padded. With each padded to the longest in its column, most bytes have the
-same place in every record, and a batch is a matrix that NumPy fills column by column.
+same offset in every record, and a batch is a matrix that NumPy fills column by column.
 """
 
 import itertools

@@ -7,7 +7,7 @@ from typing import Any
 
 import trainer
 from fullpass.api.showing import say, write_report
-from fullpass.job_init.saving import drafted, save_job
+from fullpass.job_init.saving import checked_draft, save_job
 from fullpass.reporting import Report
 from fullpass.source_keys import OF_A_NEW_JOB, require_keys
 from fullpass.summary import preparation_summary
@@ -45,7 +45,7 @@ def init(
     require_keys(stated, OF_A_NEW_JOB)
     paths = [data] if isinstance(data, str | os.PathLike) else data
     if isinstance(paths, list | tuple):
-        draft = drafted(paths, labels, stated)
+        draft = checked_draft(paths, labels, stated)
         if output:
             save_job(job_text(draft, os.path.dirname(storage.absolute(output))), output, force)
         say(text := job_text(draft, None))
@@ -57,7 +57,7 @@ def init(
 
     with tempfile.TemporaryDirectory(prefix="fullpass-") as folder:
         (file,), _ = in_memory.as_files(in_memory.table_of(given := Source(data=data)), given, folder)
-        text = job_text(drafted([file.path], labels, stated), None)
+        text = job_text(checked_draft([file.path], labels, stated), None)
     job = mapping_in(text)
     job["source"] = {key: value for key, value in job["source"].items() if key not in ("path", "format")}
     say(text.replace(file.path, "(in memory)"))

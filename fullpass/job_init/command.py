@@ -6,7 +6,7 @@ import os
 import shlex
 import sys
 
-from fullpass.job_init.saving import drafted, save_job
+from fullpass.job_init.saving import checked_draft, save_job
 from fullpass.source_keys import OF_A_NEW_JOB, add_source_flag, cures_as_flags, source_keys
 from fullpass_common.files import storage
 from fullpass_common.terminal import console
@@ -37,7 +37,7 @@ def init(arguments: argparse.Namespace) -> None:
     from fullpass.job_init.job_text import job_text
 
     with cures_as_flags("init", set(OF_A_NEW_JOB) - {"pattern", *stated}):
-        draft = drafted(arguments.input, arguments.predict, stated)
+        draft = checked_draft(arguments.input, arguments.predict, stated)
     _deliver(job_text(draft, _folder_of_job(arguments)), arguments)
     job = plain(shlex.quote(arguments.output or "job.yaml"))
     done = f"Wrote {job}, with" if arguments.output else "Save this as job.yaml, or add --output job.yaml. It has"

@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from fullpass.job_init.draft import Draft
 
 
-def drafted(paths: Sequence[str | os.PathLike[str]], predict: str | None, stated: dict[str, Any]) -> "Draft":
+def checked_draft(paths: Sequence[str | os.PathLike[str]], predict: str | None, stated: dict[str, Any]) -> "Draft":
     if not paths or not predict or not predict.strip(", "):
         raise JobError("init needs the data, and what to predict: fullpass init trips.csv --predict fare")
-    from fullpass.job_init.drafter import draft_job
+    from fullpass.job_init.steps import draft_job
 
     draft = draft_job(list(map(storage.absolute, paths)), predict, stated)
     for note in draft.notes:

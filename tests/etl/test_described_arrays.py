@@ -21,7 +21,7 @@ import transforms
 from etl.files.listing import list_files
 from etl.formats import open_reader
 from etl.formats.base import Request
-from fullpass.job_init.drafter import draft_job
+from fullpass.job_init.steps import draft_job
 from tests.support import ROOT, read, write
 from transforms import DataError
 

@@ -13,7 +13,7 @@ from PIL import Image
 from etl.files.listing import list_files
 from etl.formats.base import Request
 from etl.read.reading import probe_source
-from fullpass.job_init.drafter import draft_job
+from fullpass.job_init.steps import draft_job
 from tests.support import read
 from transforms import Job
 from transforms.ops import pixels

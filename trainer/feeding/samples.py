@@ -46,6 +46,6 @@ def at_last_step(values: Tensor, stored: dict[str, Tensor]) -> Tensor:
 
 
 def measures_of(prepared: Prepared, rows: dict[str, Tensor]) -> dict[str, Measures]:
-    """By each column's place, from stored rows alone."""
+    """By each column's `job_key`, from stored rows alone."""
     columns: list[Column] = prepared.job.columns
     return Profiler.of(prepared.job, {each.job_key: prepared.stats(each) for each in columns}).measures({}, rows)

@@ -124,7 +124,7 @@ class Probabilities(keras.layers.Layer):
 
 @keras.saving.register_keras_serializable("fullpass")
 class Pretrained(keras.layers.Layer):
-    """The mean of what a backbone sees at each place. Its normalization keeps the statistics that it came with."""
+    """The mean of what a backbone sees at each position. Its normalization keeps the statistics that it came with."""
 
     def __init__(self, backbone: keras.Model, **options: Any) -> None:
         super().__init__(**options)

@@ -36,7 +36,7 @@ def tensors_behind(outputs: list[Tensor]) -> dict[int, Tensor]:
 
 
 def weights_by_head(model: keras.Model) -> dict[str, list[int]] | None:
-    """By output, the places in `model.weights` of those behind it. None where outputs share any."""
+    """By output, the indices in `model.weights` of those behind it. None where outputs share any."""
     indices = {id(weight): index for index, weight in enumerate(model.weights)}
     by_head = {}
     for name, output in model.output.items():

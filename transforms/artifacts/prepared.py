@@ -119,7 +119,7 @@ class Prepared(Transform):
 
     @functools.cached_property
     def distributions(self) -> dict[str, Distribution]:
-        """By each column's place."""
+        """By each column's `job_key`."""
         return {job_key: Distribution.from_json(each) for job_key, each in self._read(self.manifest["profile"]).items()}
 
     @functools.cached_property

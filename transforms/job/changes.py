@@ -7,7 +7,7 @@ from transforms.job.sections import Source
 from transforms.user_code.functions import UserCode
 
 Settings = dict[str, Any]
-"""By their places in the job file."""
+"""By their keys in the job file."""
 
 _NOT_OF_READING = ("path", "data", "zipped", "missing", "max_rejected")
 

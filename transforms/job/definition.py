@@ -140,7 +140,7 @@ class Job(Options):
         return {name: head for name, head in self.heads.items() if not (head.reconstruct or head.ahead)}
 
     def answer_fields(self) -> dict[str, str]:
-        """Their fields, each with its head's place."""
+        """Their fields, each with its head's `job_key`."""
         return {name: head.job_key for head in self.answers().values() for name in head.sources}
 
     def shares(self) -> dict[str, float]:

@@ -26,7 +26,7 @@ class Measures:
     lengths: np.ndarray | None = None
     """How many ids each row has."""
     channels: np.ndarray | None = None
-    """Each row's mean for each place on its last axis, as the model gets it."""
+    """Each row's mean for each index of its last axis, as the model gets it."""
 
     @classmethod
     def of_ids(cls, ids: np.ndarray, missing: np.ndarray) -> "Measures":

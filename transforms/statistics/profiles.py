@@ -105,7 +105,7 @@ def _log_sums(ordered: np.ndarray) -> np.ndarray:
 
 
 Profiles = dict[str, Profile]
-"""By each column's place."""
+"""By each column's `job_key`."""
 
 
 def added(parts: Iterable[Profiles]) -> Profiles:

@@ -18,7 +18,7 @@ _as_fractions: Any = np.frompyfunc(Fraction, 1, 1)
 
 
 def merge(summaries: Sequence[Any]) -> Any:
-    """Join summaries of one kind; tuples of summaries are joined place by place."""
+    """Join summaries of one kind; tuples of summaries are joined item by item."""
     first = summaries[0]
     if isinstance(first, tuple):
         return tuple(merge(same_index) for same_index in zip(*summaries, strict=True))
