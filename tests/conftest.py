@@ -12,9 +12,10 @@ import trainer
 import transforms
 from tests.support import SHARED, Run
 
-pytest_plugins = ["tests.stores"]
+pytest_plugins = ["tests.quicker_beam", "tests.stores"]
 
 # Left to themselves, Google's and Amazon's clients ask a cloud's metadata server for credentials.
+# Google's reads this when it is imported, so this file must not import Beam.
 os.environ |= {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true"}
 # Tracing makes millions of objects that stay, and each collection walks them.
 gc.set_threshold(50_000, 20, 100)
@@ -29,14 +30,16 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def no_other_host(monkeypatch):
-    """A client that looks up another machine's name fails the test, where it would retry for minutes unseen."""
+    """A client that looks up another machine fails the test, where it would retry for minutes unseen."""
     look_up = socket.getaddrinfo
 
     def guarded(host, *arguments, **options):
         if host not in (None, "", "localhost", socket.gethostname()):
             try:
-                ipaddress.ip_address(host)
+                is_here = (address := ipaddress.ip_address(host)).is_loopback or address.is_unspecified
             except ValueError:
+                is_here = False
+            if not is_here:
                 pytest.fail(f"{host} was looked up")
         return look_up(host, *arguments, **options)
 

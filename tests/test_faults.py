@@ -51,7 +51,7 @@ def folder(finished, tmp_path):
 
 @pytest.mark.parametrize(
     ("command", "changes", "sent"),
-    [(kills.Prepare, 12, signal.SIGKILL), (kills.Train, 12, signal.SIGKILL), (kills.Predict, 2, signal.SIGTERM)],
+    [(kills.Prepare, 12, signal.SIGKILL), (kills.Train, 12, signal.SIGKILL), (kills.Predict, 1, signal.SIGTERM)],
 )
 def test_a_killed_command_leaves_a_whole_result_and_the_same_command_finishes(folder, command, changes, sent):
     moment = random.Random(0).randint(1, changes)

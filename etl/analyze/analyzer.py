@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -65,7 +66,7 @@ class _Summarize(tft_beam.experimental.PTransformAnalyzer):
         super().__init__()
         self._analyzer, self._widths = analyzer, widths
 
-    def expand(self, batches: beam.PCollection) -> tuple[beam.PCollection]:
+    def expand(self, batches: beam.PCollection) -> Any:
         analyzer, columns = self._analyzer, [column for column, _ in self._widths]
         plan, expected = map(beam.pvalue.AsSingleton, (analyzer.plan, analyzer.training_rows))
         merge = _Merge(f"{analyzer.folder}/counts")
@@ -136,7 +137,7 @@ def _save(found: dict[int, Any], columns: list[Column], folder: str, expected_ro
     sizes = {key: sum(len(text.encode()) for text in each.get("vocabulary", ())) for key, each in stats.items()}
     if sum(sizes.values()) > limits.VOCABULARY_BYTES:
         raise _too_much_text(max(sizes, key=sizes.__getitem__))
-    storage.write_json(f"{folder}/statistics.json", stats, None)
+    storage.write_bytes(f"{folder}/statistics.json", json.dumps(stats, allow_nan=False).encode())
     return np.array(_READY, object)
 
 

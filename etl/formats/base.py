@@ -152,7 +152,7 @@ class Reader(abc.ABC):
         yield None
 
     def sampled_spans(self, count: int) -> list[Any]:
-        """At most this many parts from across the file, found without reading it all. Their row numbers may be wrong."""
+        """At most this many parts from across the file, found without reading it all. Row numbers may be wrong."""
         return evenly(list(self.spans()), count)
 
     @abc.abstractmethod

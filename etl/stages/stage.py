@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
@@ -22,7 +23,7 @@ class Stage(beam.PTransform):
         super().__init__()
         self._run = run
 
-    def expand(self, chunks: beam.PCollection | tuple[beam.PCollection, ...]) -> beam.PCollection:
+    def expand(self, chunks: Any) -> beam.PCollection:
         if isinstance(chunks, tuple):
             # Staged before they meet, since the local runner holds all that goes into a Flatten.
             each = [part | f"WriteFiles{number}" >> step(_stage, self._run) for number, part in enumerate(chunks)]

@@ -1,5 +1,7 @@
 """`WriteShards`: applies the graph to all rows, and writes the records and their manifest."""
 
+from typing import Any
+
 import apache_beam as beam
 
 from etl.publishing import RunFolder
@@ -25,7 +27,7 @@ class WriteShards(beam.PTransform):
         super().__init__()
         self._job, self._run = job, run
 
-    def expand(self, inputs: tuple[beam.PCollection, ...]) -> beam.PCollection:
+    def expand(self, inputs: Any) -> beam.PCollection:
         staged, tasks, analysis = inputs
         given = (AsSingleton(staged), AsSingleton(tasks))
         findings = analysis | "LoadGraph" >> step(_findings, self._job, self._run, *given)

@@ -61,6 +61,7 @@ def test_help_and_job_errors_load_neither_tensorflow_nor_beam(job, arguments):
     [
         ("prepare nothing.yaml --out out", 2, "nothing.yaml: the job file cannot be read"),
         ("prepare job.yaml --out out --set features.x=numbr", 2, "Did you mean 'number'"),
+        ("prepare job.yaml --out out --set source=null", 2, "the job does not say where its rows are"),
         ("prepare job.yaml --out out --worker 2", 2, "Did you mean '--workers'"),
         ("prepare job.yaml --out out --runner diret", 2, "Did you mean 'direct'"),
         ("prepare job.yaml --out out --limit 0", 2, "not a whole number above 0"),

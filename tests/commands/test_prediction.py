@@ -80,7 +80,7 @@ def test_a_failure_leaves_an_earlier_output_as_it_was(predict, tmp_path):
     with pytest.raises(DataError, match="no column 'Z value'"):
         predict(source)
     with pytest.raises(JobError, match="is the input"):
-        predict(source, "in.csv")
+        predict(write(source, ",".join(INPUTS) + "\n"), "in.csv")
     assert earlier.read_text() == "earlier"
 
 

@@ -202,3 +202,9 @@ def test_windows_are_prepared_and_predicted_from_rows_in_any_order(tmp_path):
     windows = np.lib.stride_tricks.sliding_window_view(frame.x[frame.shop == 1], 4)
     expected = answers(tmp_path / "export/1", {"x": windows})["next"]
     np.testing.assert_allclose(found, [np.nan] * 3 + list(expected), rtol=1e-4, atol=1e-6)
+
+
+def test_building_the_stages_logs_no_warning(tmp_path, caplog):
+    """Beam warns of each annotation of `expand` that it cannot use, in a log that a script's user sees."""
+    beam.Pipeline("FnApiRunner") | beam.Create([{"x": 1}]) | etl.Prepare({"features": {"x": "number"}}, tmp_path)
+    assert [record.message for record in caplog.records if record.levelname == "WARNING"] == []

@@ -183,6 +183,7 @@ def test_the_image_is_built_for_the_submitters_versions():
 
 
 def submit_nothing(tmp_path, endpoint, workers=None, *more):
+    (tmp_path / "tmp").mkdir(exist_ok=True)
     flags = [*command("", tmp_path, endpoint)[6:], "--sdk_container_image=example/fullpass:1", *more]
     run_pipeline(beam_options("dataflow", workers, flags), "work", lambda pipeline: pipeline | beam.Impulse())
 

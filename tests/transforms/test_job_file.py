@@ -33,7 +33,7 @@ def load(tmp_path, text, overrides=()):
         (START + "heads: {y: {type: multiclass, bins: [3, 1]}}\n", "heads.y.bins: the edges must rise"),
         (START + "model: {build: mine.py:build}\n", "model.build: there is no file .*mine.py"),
         ("version: 1\nsource: {path: {trian: a.csv}}\nfeatures: {x: number}\n", "source.path.trian: .* 'train'"),
-        ("version: 1\nfeatures: {x: number}\n", "source: this key is required"),
+        ("version: 1\nsource: {path: t.csv}\n", "features: this key is required"),
         ("version: 1\na: &a [*a]\n", "expands past"),
     ],
 )
