@@ -48,7 +48,7 @@ def check_example_pipeline(folder, flags=()):
 
 def test_a_pipeline_of_ones_own_prepares_what_train_takes(tmp_path):
     check_example_pipeline(tmp_path)
-    assert fullpass.train(tmp_path / "out")["test"]["species"]["accuracy"] > 0.85
+    assert fullpass.train(tmp_path / "out", epochs=20)["test"]["species"]["accuracy"] > 0.85
 
 
 def test_spectrograms_one_array_in(tmp_path):
