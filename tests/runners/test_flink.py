@@ -231,7 +231,8 @@ def test_the_job_server_listens_to_this_machine_alone():
     if not (shutil.which("javac") and shutil.which("mvn")):
         pytest.skip("the job server needs a JDK and Maven")
     with job_server(PipelineOptions([]), "[local]", FLINK_RELEASE):
-        sockets = [each for child in psutil.Process().children() for each in child.net_connections()]
+        (server,) = (child for child in psutil.Process().children() if child.name() == "java")
+        sockets = server.net_connections()
     assert {each.laddr.ip.removeprefix("::ffff:") for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
 
 
