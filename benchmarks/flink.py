@@ -6,7 +6,6 @@ usage: python -m benchmarks.flink [--rows N]
 import argparse
 import collections
 import contextlib
-import re
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -40,11 +39,11 @@ def workers_seconds(cluster: Cluster) -> Iterator[list[dict[int, float]]]:
         ended.set()
 
 
-def tasks_by_manager(api: FlinkApi, job: str, step: str) -> collections.Counter[str]:
-    """As Flink counts the records that reach a step."""
+def pieces_by_manager(api: FlinkApi, job: str) -> collections.Counter[str]:
+    """Of the source, as Flink counts the records that reach the steps that read and stage them."""
     counts: collections.Counter[str] = collections.Counter()
     for vertex in api.get(f"jobs/{job}")["vertices"]:
-        if re.search(rf"MapPartition at .*\b{step}\b", vertex["name"]):
+        if "{ReadSource, Prepare}" in vertex["name"]:
             for subtask in api.get(f"jobs/{job}/vertices/{vertex['id']}")["subtasks"]:
                 counts[subtask["taskmanager-id"]] += subtask["metrics"]["read-records"]
     return counts
@@ -66,7 +65,7 @@ def main() -> None:
             print(f"Local: {local.seconds:.0f} s. Flink: {flink.seconds:.0f} s, {ratio:.1f} times as long.")
             api = FlinkApi(cluster.master)
             for job in sorted(api.get("jobs/overview")["jobs"], key=lambda job: job["start-time"]):
-                tasks = dict(sorted(tasks_by_manager(api, job["jid"], "Read").items()))
+                tasks = dict(sorted(pieces_by_manager(api, job["jid"]).items()))
                 print(f"The job {job['name']} took {job['duration'] / 1000:.0f} s. Pieces read: {tasks}")
     print("Processor time of each manager's workers:", ", ".join(f"{sum(each.values()):.0f} s" for each in seconds))
 

@@ -16,7 +16,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 
 import etl
 import transforms
-from benchmarks.flink import tasks_by_manager
+from benchmarks.flink import pieces_by_manager
 from fullpass import cli
 from fullpass.prediction.predicting import predict_file
 from fullpass_common.errors import RunnerError
@@ -106,9 +106,8 @@ def test_jobs_give_the_same_data_as_locally(cluster, tmp_path, monkeypatch, make
     expected = Run(tmp_path / "local", etl.prepare(job, tmp_path / "local"))
     assert_same_data(Run(tmp_path / "out", etl.prepare(job, tmp_path / "out", on(cluster))), expected)
     assert jobs_on(cluster) == [("prepare", "FINISHED")]
-    if len(cluster.task_managers) > 1:
-        (job,) = (api := FlinkApi(cluster.master)).get("jobs/overview")["jobs"]
-        assert all(tasks_by_manager(api, job["jid"], "Read").values())
+    (job,) = (api := FlinkApi(cluster.master)).get("jobs/overview")["jobs"]
+    assert len(+pieces_by_manager(api, job["jid"])) == len(cluster.task_managers)
 
 
 @large
