@@ -93,7 +93,8 @@ def _in_memory(source: Source, given: InMemory, stated: dict[str, Any]) -> tuple
         for name, column in part.fields.items()
         if name not in names and not names.isdisjoint((column, array_named_in(column)))
     }
-    own = Source(data=given.data, fields=fields, missing=source.missing).model_copy(update=stated)
+    own = Source(data=given.data, fields=fields, missing=source.missing, date_order=source.date_order)
+    own = own.model_copy(update=stated)
     return in_memory.as_files(in_memory.table_of(own), own, given.folder)
 
 

@@ -89,6 +89,8 @@ class Chunk:
     rejected: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     listed: list[tuple[str, Any]] = dataclasses.field(default_factory=list)
     """The path and state of each file that its rows name."""
+    time_fields: set[str] = dataclasses.field(default_factory=set)
+    """Those whose numbers were written as times."""
 
 
 def read_chunks(task: ReadTask) -> Iterator[Chunk]:
@@ -136,6 +138,7 @@ def _new_chunk(task: ReadTask, number: int) -> Chunk:
 def _note_rows(chunk: Chunk, of_task: ReadReport, converter: Converter, rows: Rows, batch: pa.RecordBatch) -> None:
     rejected, kept = list(rejected_entries(converter.reader, rows)), len(rows) - len(rows.faults)
     chunk.rejected += rejected
+    chunk.time_fields.update(converter.time_fields)
     chunk.listed += converter.listing.seen.items()
     for report in (chunk.header.report, of_task):
         report.rows_read += len(rows)

@@ -62,6 +62,16 @@ def as_files(table: pa.Table, source: Source, folder: str) -> tuple[list[InputFi
     return [file], source.model_copy(update={"data": None, "format": "arrow"})
 
 
+def with_absolute_paths(table: pa.Table) -> pa.Table:
+    """In each column whose first text names a file in the working directory."""
+    for index, column in enumerate(table.columns):
+        is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+        if is_text and any(map(os.path.isfile, column.drop_null()[:1].to_pylist())):
+            paths = pa.array([text and os.path.abspath(text) for text in column.to_pylist()])
+            table = table.set_column(index, table.column_names[index], paths)
+    return table
+
+
 def serialize(table: pa.Table, file: Any) -> None:
     with pa.ipc.new_file(file, table.schema) as writer:
         writer.write_table(table, max(len(table) * _BATCH_BYTES // max(table.nbytes, 1), 1))

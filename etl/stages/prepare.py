@@ -16,7 +16,7 @@ from etl.read.reading import Reading
 from etl.reuse import settings_digest
 from etl.stages.read import ReadRows
 from etl.stages.read_source import SourceRead, reads_before
-from fullpass_common.errors import JobError
+from fullpass_common.errors import JobError, listed
 from fullpass_common.files import storage
 from runners.steps import step
 from transforms.job.definition import Job
@@ -37,6 +37,8 @@ class Prepare(beam.PTransform):
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
         from etl.stages.analyze import Analyze  # which imports TensorFlow
 
+        if self._out in (taken := vars(rows.pipeline).setdefault("fullpass_outs", set())):
+            raise JobError(f"two Prepare stages write {storage.shown(self._out)}. Give each a folder of its own.")
         job, reads = self._job, reads_before(rows)
         is_as_read = hasattr(rows, "source_read") and _reads_alike(job, reads[0].job)
         if is_as_read and reads[0].lacking:
@@ -45,6 +47,7 @@ class Prepare(beam.PTransform):
         fields = graph_fields(reading)
         with writing_data(self._out):
             run = RunFolder.create(self._out, job)
+        taken.add(self._out)
         chunks = reads[0].chunks if is_as_read else _chunks_of(rows, ReadPlan(reading, list, bool(job.window)), run)
         write = WriteRun(job, run, Analyze(job.for_workers(), fields, run, Summaries()))
         return chunks | "Write" >> write | "Publish" >> step(publish_from_a_worker, run)
@@ -66,8 +69,12 @@ def _reading_by_name(job: Job, reads: list[SourceRead]) -> Reading:
         for name, field in read.reading.fields.items()
         if needed.get(name) == read.job.needed_fields()[name]
     }
-    # The rows of a `ReadSource` are no longer written as its files were.
-    kept = ("path", "missing", "types", "max_rejected", *(() if reads else ("decimal", "date_order")))
+    for read in reads:
+        if not (splits := read.job.source.paths_by_split().keys()) - {"train"} <= own.paths_by_split().keys():
+            cause = f"ReadSource reads files for {listed(splits)}, which Prepare's job does not keep apart"
+            raise JobError(f"source.path: {cause}. Give Prepare's job the same `source`.")
+    # The numbers of a `ReadSource` are no longer written as its files had them.
+    kept = ("path", "missing", "types", "max_rejected", "date_order", *(() if reads else ("decimal",)))
     source = Source(format="beam").model_copy(update={key: getattr(own, key) for key in kept})
     return stated_reading(job, source, known)
 

@@ -12,18 +12,17 @@ from etl.read import in_memory
 from etl.read.chunks import Chunk, ChunkHeader
 from etl.read.inputs import Inputs, source_files
 from etl.read.job_fields import graph_fields, probe_for_job, stated_reading
+from etl.read.plain_fields import missing_markers, plain_fields, with_group_columns
 from etl.read.read_tasks import ReadPlan, for_a_graph
 from etl.read.reading import Reading
 from etl.read.reason_lines import reason_lines
 from etl.read.spooling import SPLIT_COLUMN
 from etl.stages.read import ReadFiles, ReadRows, checked_report, connector_of, in_source_order
-from etl.staging.row_keys import COPIED, KEPT, is_field
 from fullpass_common.errors import DataError
 from fullpass_common.files import storage
 from fullpass_common.terminal.progress import log
 from fullpass_common.terminal.text import plain
 from runners.steps import flat_step, step, temporary_folder
-from transforms.fields import Field
 from transforms.job.definition import Job
 from transforms.job.job_file import JobLike, as_job
 
@@ -56,21 +55,21 @@ class ReadSource(beam.PTransform):
         source, lacking, is_windowed = job.for_workers().source, None, job.window is not None
         if folder and source.read:
             graph_fields(reading := stated_reading(job, source, {}))
-            read = ReadRows(ReadPlan(_with_key_columns(reading), list, is_windowed), folder)
+            read = ReadRows(ReadPlan(with_group_columns(reading), list, is_windowed), folder)
             chunks = pipeline | connector_of(source) | "Read" >> read
         else:
             files, source = in_memory.as_files(inputs.table, source, folder) if folder else (inputs.files, source)
             reading, lacking = probe_for_job(job, source, files)
             in_memory.refuse_leaks(job.source, reading.request)
             find_files = for_a_graph(files, functools.partial(source_files, job.source, None))
-            chunks = pipeline | "Read" >> ReadFiles(ReadPlan(_with_key_columns(reading), find_files, is_windowed))
+            chunks = pipeline | "Read" >> ReadFiles(ReadPlan(with_group_columns(reading), find_files, is_windowed))
         (
             chunks
             | "Headers" >> step(lambda chunk: chunk.header)
             | "GatherHeaders" >> beam.combiners.ToList().without_defaults()
             | "CheckRejected" >> step(_check, folder)
         )
-        rows = chunks | "Fields" >> flat_step(_fields, len(source.paths_by_split()) > 1)
+        rows = chunks | "Fields" >> flat_step(_fields, missing_markers(job), len(source.paths_by_split()) > 1)
         rows.source_read = SourceRead(job, reading, chunks, lacking)
         return rows
 
@@ -89,20 +88,10 @@ def reads_before(rows: beam.PCollection) -> list[SourceRead]:
     return found
 
 
-def _with_key_columns(reading: Reading) -> Reading:
-    """The columns that only split or order the rows are passed on as the source has them."""
-    fields = reading.request.fields
-    keys = {COPIED + key.name: Field(key.name, "raw", key.used_by) for key in fields.values() if key.name not in fields}
-    return dataclasses.replace(reading, request=dataclasses.replace(reading.request, fields=fields | keys))
-
-
-def _fields(chunk: Chunk, names_splits: bool) -> Iterator[pa.RecordBatch]:
-    if (rows := chunk.rows) is None:
-        return
-    names = [name for name in rows.column_names if is_field(name) or name.startswith(COPIED)]
-    fields = rows.select(names).rename_columns([name.removeprefix(COPIED) for name in names])
-    fields = fields.filter(rows[KEPT]) if KEPT in rows.column_names and chunk.rejected else fields
-    yield fields.append_column(SPLIT_COLUMN, pa.repeat(chunk.split, len(fields))) if names_splits else fields
+def _fields(chunk: Chunk, markers: dict[str, list[str]], names_splits: bool) -> Iterator[pa.RecordBatch]:
+    if chunk.rows is not None:
+        fields = plain_fields(chunk, markers)
+        yield fields.append_column(SPLIT_COLUMN, pa.repeat(chunk.split, len(fields))) if names_splits else fields
 
 
 def _check(headers: list[ChunkHeader], folder: str | None) -> None:

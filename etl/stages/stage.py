@@ -12,6 +12,7 @@ from etl.read.chunks import Chunk, ReadReport
 from etl.read.inventory import Inventory, Staged, stage_chunk
 from etl.stages.read import checked_report, in_source_order
 from etl.staging.repeats import spread_repeats
+from etl.staging.row_keys import ORDER
 from fullpass_common.errors import DataError
 from runners.steps import require_visible, step
 
@@ -47,6 +48,9 @@ def _staged(inventory: Inventory, run: RunFolder) -> Staged:
     chunks = sorted(inventory.chunks, key=lambda chunk: in_source_order(chunk.header))
     by_source = itertools.groupby((chunk.header for chunk in chunks), lambda header: header.source)
     *earlier, (reading, report) = (checked_report(list(headers)) for _, headers in by_source)
+    if ORDER in reading.request.fields and (lost := sum(r.rows_read - r.rows_kept for _, r in earlier)):
+        cause = f"ReadSource has rejected {lost:,} rows, and after your own steps the windows would run across them"
+        raise DataError(f"window: {cause}. Mend those rows, or give ReadSource's output to Prepare as it is.")
     if earlier:
         # Of a source whose rows came by way of the user's steps: how its files are written, and what was rejected.
         of_files = [dataclasses.replace(r, rows_read=r.rows_read - r.rows_kept, rows_kept=0) for _, r in earlier]

@@ -56,7 +56,8 @@ def init(
     from transforms.job.sections import Source
 
     with tempfile.TemporaryDirectory(prefix="fullpass-") as folder:
-        (file,), _ = in_memory.as_files(in_memory.table_of(given := Source(data=data)), given, folder)
+        table = in_memory.with_absolute_paths(in_memory.table_of(given := Source(data=data)))
+        (file,), _ = in_memory.as_files(table, given, folder)
         text = job_text(checked_draft([file.path], labels, stated), None)
     job = mapping_in(text)
     job["source"] = {key: value for key, value in job["source"].items() if key not in ("path", "format")}

@@ -114,4 +114,4 @@ def _told(rows: int, failed: int, output: str) -> dict[str, Any]:
 
 def _warn_of_failed(failed: int) -> None:
     if failed:
-        log.warning(f"{failed:,} of them could not be read. They have empty outputs, and the cause under `error`.")
+        log.warning(f"{failed:,} of the rows could not be read. They have empty outputs, and the cause under `error`.")

@@ -10,6 +10,7 @@ import nbformat
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import fullpass
 from fullpass import cli
@@ -75,3 +76,11 @@ def test_the_notebook_runs_and_shows_its_progress_and_the_report(tmp_path, monke
     assert all(text in run for text in ("Prepared 344 rows", "Epoch 2: loss", "<iframe sandbox srcdoc="))
     assert "species_probabilities_Gentoo" in predict
     assert "Has its unit changed?" in drift
+
+
+def test_init_finds_images_by_a_frames_relative_paths(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for row in range(30):
+        Image.new("RGB", (8, 8), (row, 0, 0)).save(f"{row}.png")
+    frame = pd.DataFrame({"photo": [f"{row}.png" for row in range(30)], "y": ["a", "b"] * 15})
+    assert "image" in str(fullpass.init(frame, "y")["features"]["photo"])

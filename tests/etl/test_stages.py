@@ -208,3 +208,46 @@ def test_building_the_stages_logs_no_warning(tmp_path, caplog):
     """Beam warns of each annotation of `expand` that it cannot use, in a log that a script's user sees."""
     beam.Pipeline("FnApiRunner") | beam.Create([{"x": 1}]) | etl.Prepare({"features": {"x": "number"}}, tmp_path)
     assert [record.message for record in caplog.records if record.levelname == "WARNING"] == []
+
+
+def through_a_step(job, out, change=lambda batch: batch, later_job=None):
+    run(lambda pipeline: pipeline | etl.ReadSource(job) | beam.Map(change) | etl.Prepare(later_job or job, out))
+    return prepared(out)
+
+
+def test_a_step_keeps_the_order_of_a_column_that_only_splits_and_sees_no_markers(tmp_path):
+    times = [f"{10 * row:,}".replace(",", ".") for row in range(200)]
+    rows = [f"{row};{time};{'-999' if row % 10 == 0 else '2,5'}\n" for row, time in enumerate(times)]
+    source = {"path": write(tmp_path / "t.csv", "id;t;x\n" + "".join(rows)), "decimal": ",", "missing": [-999]}
+    job = {"source": source, "features": ID | {"x": "number"}, "split": {"order_by": "t"}}
+
+    def doubled(batch):
+        return batch.drop_columns("x").append_column("x", pc.multiply(batch["x"], 2))
+
+    found = through_a_step(job, tmp_path / "out", doubled)
+    assert sorted(found.records("train")["id"]) == list(range(160))
+    assert [found.manifest["features"]["x"][key] for key in ("min", "max", "missing")] == [5, 5, 16]
+
+
+def test_read_source_gives_times_as_times_and_no_marker_in_a_tensor_or_a_text(tmp_path):
+    path = write(tmp_path / "t.csv", "day,v,c\n01/02/2020,1 -9,a\n02/02/2020,3 4, none\n")
+    source = {"path": path, "date_order": "mdy", "missing": [-9, "none"]}
+    job = {"source": source, "features": {"v": "tensor", "c": "category"}, "split": {"order_by": "day"}}
+    table = collected(lambda pipeline: pipeline | etl.ReadSource(job), tmp_path).to_pydict()
+    assert table["day"] == [pd.Timestamp("2020-01-02"), pd.Timestamp("2020-02-02")]
+    np.testing.assert_array_equal(table["v"], [[1, np.nan], [3, 4]])
+    assert table["c"] == ["a", ""]
+
+
+def test_what_a_step_would_hide_from_prepare_is_refused(tmp_path):
+    path = write(tmp_path / "a.csv", "t,x\n" + "".join(f"{row},{'bad' if row == 7 else row}\n" for row in range(200)))
+    features, out = {"features": {"x": "number"}}, tmp_path / "out"
+    by_split = {"source": {"path": {"train": path, "test": write(tmp_path / "b.csv", "t,x\n1,1\n")}}}
+    with pytest.raises(JobError, match="does not keep apart"):
+        through_a_step(by_split | features, out, later_job=features)
+    with pytest.raises(DataError, match="rejected 1 rows"):
+        through_a_step({"source": {"path": path}, "window": {"length": 5, "order_by": "t"}} | features, out)
+    rows = beam.Pipeline(FnApiRunner()) | beam.Create([{"x": 1}])
+    rows | "First" >> etl.Prepare(features, out)
+    with pytest.raises(JobError, match="two Prepare stages"):
+        rows | "Second" >> etl.Prepare(features, out)

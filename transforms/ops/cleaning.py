@@ -159,13 +159,13 @@ def numbers(field: Tensor, rules: Rules) -> Tensor:
         field = tokens.spread(parse_numbers(rewrite(strip(tokens.distinct), words), rules.key))
     given = values = tf.cast(field, tf.float64)
     for old, new in rewrites.items():
-        for marker in () if spelling.is_word(old) else _as_held(float(old), field.dtype == tf.float32):
+        for marker in () if spelling.is_word(old) else as_held(float(old), field.dtype == tf.float32):
             values = tf.where(tf.equal(given, exact(marker)), exact(spelling.as_number(new)), values)
     default = spelling.as_number(rules.default or "")
     return values if default is None or math.isnan(default) else fill_missing(values, default)
 
 
-def _as_held(marker: float, is_float32: bool) -> list[float]:
+def as_held(marker: float, is_float32: bool) -> list[float]:
     """A marker such as -999.9, and what a float32 makes of it."""
     with np.errstate(over="ignore"):
         rounded = float(np.float32(marker))
