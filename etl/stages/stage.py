@@ -48,12 +48,12 @@ def _staged(inventory: Inventory, run: RunFolder) -> Staged:
     chunks = sorted(inventory.chunks, key=lambda chunk: in_source_order(chunk.header))
     by_source = itertools.groupby((chunk.header for chunk in chunks), lambda header: header.source)
     *earlier, (reading, report) = (checked_report(list(headers)) for _, headers in by_source)
-    if ORDER in reading.request.fields and (lost := sum(r.rows_read - r.rows_kept for _, r in earlier)):
-        cause = f"ReadSource has rejected {lost:,} rows, and after your own steps the windows would run across them"
-        raise DataError(f"window: {cause}. Mend those rows, or give ReadSource's output to Prepare as it is.")
     if earlier:
         # Of a source whose rows came by way of the user's steps: how its files are written, and what was rejected.
         of_files = [dataclasses.replace(r, rows_read=r.rows_read - r.rows_kept, rows_kept=0) for _, r in earlier]
+        if ORDER in reading.request.fields and (lost := sum(each.rows_read for each in of_files)):
+            cause = f"ReadSource has rejected {lost:,} rows, and after your own steps the windows would run across them"
+            raise DataError(f"window: {cause}. Mend those rows, or give ReadSource's output to Prepare as it is.")
         for each in of_files:
             each.rows_by_file.clear()
         report = ReadReport.merge([*of_files, dataclasses.replace(report, conventions={})])
