@@ -1,17 +1,22 @@
 """`python -m trainer.task DIR`: the entry point for training services. `fullpass train` is the same command."""
 
 import argparse
+import functools
 import os
+from collections.abc import Callable
+from typing import Any
 
 import trainer
 from fullpass_common.files import storage
 from fullpass_common.terminal import console
 from trainer.job_choice import training_job
 from trainer.summary import training_summary
-from transforms.artifacts.exports import export_numbers
+from transforms.artifacts.exports import Export
 from transforms.artifacts.prepared import Prepared
 from transforms.job.definition import Job
 from transforms.job.job_file import load_job
+
+Path = str | os.PathLike[str]
 
 
 def add_training_flags(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +38,8 @@ def overrides(arguments: argparse.Namespace) -> list[str]:
 
 
 def train_command(arguments: argparse.Namespace) -> None:
-    train_and_print(arguments, job_to_train(arguments))
+    say = functools.partial(print, flush=True)
+    train_and_say(arguments.out, job_to_train(arguments), arguments.job_dir, arguments.start_from, say)
 
 
 def job_to_train(arguments: argparse.Namespace) -> Job:
@@ -43,23 +49,19 @@ def job_to_train(arguments: argparse.Namespace) -> Job:
     return training_job(prepared, job)
 
 
-def train_and_print(arguments: argparse.Namespace, job: Job) -> bool:
-    """Whether this process has written the model, which in a cluster only the chief does."""
-    metrics = trainer.train(arguments.out, job, job_dir=arguments.job_dir, start_from=arguments.start_from)
-    if metrics:
-        folder = storage.absolute(arguments.job_dir or arguments.out)
-        print(training_summary(metrics, folder), flush=True)
-        _hand_to_vertex(folder)
-    else:
-        print("This worker has finished. The chief has written the model and the export.")
-    return bool(metrics)
-
-
-def _hand_to_vertex(folder: str) -> None:
-    """Vertex AI registers the SavedModel that it finds in the folder that it names."""
+def train_and_say(
+    out: Path, job: Job, job_dir: Path | None, start_from: Path | None, say: Callable[[str], None]
+) -> dict[str, Any]:
+    """Returns the metrics, which in a cluster only the chief has."""
+    if not (metrics := trainer.train(out, job, job_dir=job_dir, start_from=start_from)):
+        say("This worker has finished. The chief has written the model and the export.")
+        return {}
+    say(training_summary(metrics, folder := storage.absolute(job_dir or out)))
+    # Vertex AI registers the SavedModel that it finds in this folder.
     if target := os.environ.get("AIP_MODEL_DIR"):
-        storage.copy_folder(f"{folder}/export/{max(export_numbers(folder))}", storage.absolute(target))
-        print(f"The export is also in {target}, which AIP_MODEL_DIR names.")
+        storage.copy_folder(Export(folder).folder, storage.absolute(target))
+        say(f"The export is also in {target}, which AIP_MODEL_DIR names.")
+    return metrics
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import trainer
 from fullpass.api.showing import say, write_report
 from fullpass.job_init.saving import checked_draft, save_job
 from fullpass.reporting import Report
@@ -18,12 +17,11 @@ from fullpass_common.terminal.text import plain
 from trainer.fit.cluster import cluster_role
 from trainer.folders import check_training_folders
 from trainer.job_choice import require_heads, training_job
-from trainer.summary import training_summary, trial_line, tuning_summary
+from trainer.summary import trial_line, tuning_summary
+from trainer.task import Path, train_and_say
 from transforms.artifacts.prepared import Manifest, Prepared, current_id
 from transforms.job.definition import Job
 from transforms.job.job_file import JobLike, as_job, mapping_in
-
-Path = str | os.PathLike[str]
 
 
 def init(
@@ -158,11 +156,8 @@ def _prepare(job: Job, out: Path, options: Any, **settings: Any) -> Manifest:
 
 
 def _train(job: Job, out: Path, job_dir: Path | None, start_from: Path | None, report: Report) -> dict[str, Any]:
-    if not (metrics := trainer.train(out, job, job_dir=job_dir, start_from=start_from)):
-        say("This worker has finished. The chief has written the model and the export.")
-        return {}
-    say(training_summary(metrics, target := storage.absolute(job_dir or out)))
-    write_report(report, target, shown=True)
+    if metrics := train_and_say(out, job, job_dir, start_from, say):
+        write_report(report, storage.absolute(job_dir or out), shown=True)
     return metrics
 
 

@@ -115,3 +115,10 @@ def test_the_users_warnings_show_and_native_output_only_after_a_crash(tmp_path):
     assert "mine.py:7: UserWarning: the user's own" in calm
     assert "invalid value" not in calm
     assert crash == calm + "native words\n"
+
+
+def test_fullpass_train_hands_its_export_to_vertex_too(shop, tmp_path, monkeypatch):
+    monkeypatch.setenv("AIP_MODEL_DIR", str(tmp_path / "vertex"))
+    assert cli.run(["train", str(shop.out), "--epochs", "1", "--job-dir", str(tmp_path / "job")]) == 0
+    assert (tmp_path / "vertex/saved_model.pb").exists()
+    assert files_of(tmp_path / "vertex") == files_of(tmp_path / "job/export/1")
