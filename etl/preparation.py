@@ -162,14 +162,17 @@ class _Request:
         summaries: Summaries,
         tasks: int | None = None,
     ) -> Manifest:
-        from etl.pipeline import WriteRun
+        from etl.pipeline import StageRows, WriteRun
         from runners.steps import incomplete, step
 
         job, draft = self.job.for_workers(), f"{run.scratch}/manifest.json"
         job = job.with_every(self.earlier_run.every) if self.earlier_run else job
 
-        def build(pipeline: Any) -> None:
+        def stage(pipeline: Any) -> Any:
             run.clear()
+            return read(pipeline) | StageRows(job, run)
+
+        def write(staged: Any) -> None:
             if self.earlier_run:
                 analysis = earlier_transform.copy_transform(self.earlier_run, run)
                 analyze = step(lambda _: analysis)
@@ -177,10 +180,10 @@ class _Request:
                 from etl.stages.analyze import Analyze
 
                 analyze = Analyze(job, graph_fields(reading), run, summaries)
-            manifest = read(pipeline) | "Prepare" >> WriteRun(job, run, analyze)
+            manifest = staged | "Prepare" >> WriteRun(job, run, analyze)
             manifest | "SaveManifest" >> step(lambda content: storage.write_json(draft, content))
 
-        run_pipeline(self.options, "prepare", build, tasks)
+        run_pipeline(self.options, "prepare", stage, tasks, then=write)
         if not storage.exists(draft):
             raise incomplete(0, 1, "manifests")
         return storage.read_json(draft)

@@ -13,19 +13,16 @@ import numpy as np
 from etl.earlier_transform import fields_as_prepared, probe_as_prepared
 from etl.files.listing import InputFile
 from etl.formats.base import Request
+from etl.pipeline import StageRows
 from etl.planning.table_files import TableFiles
 from etl.publishing import RunFolder
 from etl.read.inventory import Staged
 from etl.read.ledger import Rejections
 from etl.read.read_tasks import ReadPlan, most_tasks
 from etl.slices import Slicer
-from etl.stages.fill import FillGaps
 from etl.stages.look_up import LookUp
 from etl.stages.read import ReadFiles
 from etl.stages.shuffle import Shuffle
-from etl.stages.sort import Sort
-from etl.stages.split import Split
-from etl.stages.stage import Stage
 from etl.staging.files import StagedFile
 from etl.staging.row_keys import CONTENT, SLICE, key_fields
 from etl.staging.shuffling import ShardTask
@@ -105,7 +102,7 @@ def staged_here(job: Job, plan: ReadPlan, folder: str) -> tuple[Staged, list[Sha
     def build(pipeline: beam.Pipeline) -> beam.PCollection:
         light = job.for_workers()
         chunks = pipeline | ReadFiles(plan, LookUp.of(job, run.lookups))
-        staged = chunks | Stage(run) | Sort(light, run) | Split(light) | FillGaps(light, run)
+        staged = chunks | StageRows(job, run)
         return staged | "Pair" >> beam.Map(lambda *both: both, beam.pvalue.AsSingleton(staged | Shuffle(light)))
 
     return computed_here("read", build, most_tasks(plan.files(), plan.reading))

@@ -14,6 +14,7 @@ from runners.following import error_in
 
 Build = Callable[[beam.Pipeline], Any]
 """Adds the steps to a pipeline. It is called again if the job has to be submitted again."""
+Then = Callable[[beam.PCollection], Any]
 
 
 def new_pipeline(runner: Any, options: PipelineOptions) -> beam.Pipeline:
@@ -50,6 +51,9 @@ class Launcher(contextlib.ExitStack):
             if error := error_in(str(failure)):
                 raise error from None
             raise
+
+    def run_both(self, name: str, build: Build, then: Then, tasks: int | None) -> None:
+        self.run(name, lambda pipeline: then(build(pipeline)), tasks)
 
     def options_with(self, **settings: Any) -> PipelineOptions:
         """A copy of the user's options. Flags that only a runner's Java side knows are kept."""

@@ -12,7 +12,7 @@ from fullpass_common.patching import replaced
 from fullpass_common.terminal.progress import log
 
 if TYPE_CHECKING:
-    from runners.base import Build, Launcher
+    from runners.base import Build, Launcher, Then
 
 _LAUNCHERS = {
     **dict.fromkeys(("", "direct", "switchingdirect", "fnapi", "bundlebaseddirect"), "local.LocalLauncher"),
@@ -25,14 +25,20 @@ class DryRunEnd(FullpassError):
     """The job would have been accepted."""
 
 
-def run_pipeline(options: Any, name: str, build: "Build", tasks: int | None = None) -> None:
-    """Run one Beam job to its end. `tasks` is the most workers that it can keep busy, where that is known."""
+def run_pipeline(options: Any, name: str, build: "Build", tasks: int | None = None, then: "Then | None" = None) -> None:
+    """Run one Beam job to its end. `tasks` is the most workers that it can keep busy, where that is known.
+
+    `then` adds more steps to the one element that `build` returns. The local runner has the first at work meanwhile.
+    """
     import apache_beam as beam
 
     # In IPython, Beam hands every pipeline to its interactive package, which cannot be imported with pandas 3.
     as_outside_ipython = replaced(beam.pipeline, alter_label_if_ipython=lambda *_: None, is_in_ipython=lambda: False)
     with _launcher_for(options)(options) as launcher, as_outside_ipython:
-        launcher.run(name, build, tasks)
+        if then:
+            launcher.run_both(name, build, then, tasks)
+        else:
+            launcher.run(name, build, tasks)
 
 
 def check_submission(options: Any, paths: list[tuple[str, str]]) -> None:

@@ -11,8 +11,9 @@ from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from fullpass_common.terminal.progress import log, phases
-from runners.base import Build, Launcher, new_pipeline
+from runners.base import Build, Launcher, Then, new_pipeline
 from runners.launch import run_pipeline
+from runners.steps import incomplete
 from runners.stopping import stoppable
 
 _computed: dict[str, Any] = {}
@@ -30,15 +31,31 @@ class LocalLauncher(Launcher):
         # Beam's worker processes can lose elements, get no options, and import from the current folder first.
         if direct.direct_running_mode != "in_memory":
             log.warning("--direct_running_mode has no effect: local workers are threads, which run in parallel")
-
-    def run(self, name: str, build: Build, tasks: int | None) -> None:
-        workers = min(self._workers, tasks or self._workers)
-        options = self.options_with(direct_num_workers=workers, direct_running_mode="in_memory")
         (logger := logging.getLogger(FnApiRunner.__module__)).addFilter(_is_not_about_parallelism)
         self.callback(logger.removeFilter, _is_not_about_parallelism)
+
+    def run(self, name: str, build: Build, tasks: int | None) -> None:
         with stoppable() as run, phases():
-            build(pipeline := new_pipeline(FnApiRunner(), options))
-            run(lambda: pipeline.run(test_runner_api=False).wait_until_finish())
+            build(pipeline := self._new_pipeline(tasks))
+            run(lambda: _run(pipeline))
+
+    def run_both(self, name: str, build: Build, then: Then, tasks: int | None) -> None:
+        """As two pipelines. Building the second may take one core many seconds, which the first makes use of."""
+        if 1 in (self._workers, tasks):
+            return super().run_both(name, build, then, tasks)
+        key, first, second = uuid.uuid4().hex, self._new_pipeline(tasks), self._new_pipeline(tasks)
+        self.callback(_computed.pop, key, None)
+        with stoppable() as run, phases():
+            build(first) | "HandOver" >> beam.Map(_keep, key)
+            run(lambda: _run(first), meanwhile=lambda: then(second | beam.Impulse() | beam.Map(_kept, key)))
+            if key not in _computed:
+                raise incomplete(0, 1, "first halves")
+            return run(lambda: _run(second))
+
+    def _new_pipeline(self, tasks: int | None) -> beam.Pipeline:
+        workers = min(self._workers, tasks or self._workers)
+        options = self.options_with(direct_num_workers=workers, direct_running_mode="in_memory")
+        return new_pipeline(FnApiRunner(), options)
 
 
 def computed_here(name: str, build: Callable[[beam.Pipeline], beam.PCollection], tasks: int | None = None) -> Any:
@@ -52,8 +69,16 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _run(pipeline: beam.Pipeline) -> None:
+    pipeline.run(test_runner_api=False).wait_until_finish()
+
+
 def _keep(value: Any, key: str) -> None:
     _computed[key] = value
+
+
+def _kept(_: bytes, key: str) -> Any:
+    return _computed[key]
 
 
 def _is_not_about_parallelism(record: logging.LogRecord) -> bool:

@@ -33,7 +33,7 @@ run_being_built: contextvars.ContextVar[str] = contextvars.ContextVar("run_being
 
 
 @contextlib.contextmanager
-def stoppable() -> Iterator[Callable[[Callable[[], object]], None]]:
+def stoppable() -> Iterator[Callable[..., None]]:
     """For the steps that are made inside it. Gives the function that runs their pipeline."""
     token = run_being_built.set(run := uuid.uuid4().hex)
     try:
@@ -42,13 +42,14 @@ def stoppable() -> Iterator[Callable[[Callable[[], object]], None]]:
         run_being_built.reset(token)
 
 
-def _run_stoppably(run: str, pipeline: Callable[[], object]) -> None:
+def _run_stoppably(run: str, pipeline: Callable[[], object], meanwhile: Callable[[], object] = lambda: None) -> None:
     """Returns, or raises the first task's failure, only once no task of this run is at work."""
     crew = _crews[run] = _Crew()
     thread = concurrent.futures.ThreadPoolExecutor(1)
     running = thread.submit(pipeline)
     thread.shutdown(wait=False)
     try:
+        meanwhile()
         running.result()
     except BaseException as error:
         # The crew stays listed, for a thread that comes to its next task later.

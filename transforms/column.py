@@ -85,6 +85,16 @@ class Column(Options, abc.ABC):
         """Those that `clean` is given."""
         return self.sources
 
+    @property
+    def takes_tokens(self) -> bool:
+        """Whether `clean` takes each field as `Tokens` too, so that equal texts need not be handed to it one by one."""
+        return False
+
+    @property
+    def keys_by_text(self) -> list[str]:
+        """All of its stored keys, if each has one number for a row, which follows from that row's one text alone."""
+        return []
+
     def helper_rules(self, option: str) -> cleaning.Rules:
         """For the field that this option names, to which the column's own `replace` and `default` do not apply."""
         missing = self._helpers_missing[getattr(self, option)]

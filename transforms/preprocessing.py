@@ -1,11 +1,12 @@
 """The `preprocessing_fn` that tf.Transform analyzes and saves."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from typing import Any
 
 from fullpass_common.errors import JobError, listed, quoted
 from transforms.column import Column
-from transforms.features.base import MISSING_FLAGS
+from transforms.features.base import MISSING_FLAGS, Feature
 from transforms.fields import Field
 from transforms.heads.elements import Elements
 from transforms.job.definition import Job
@@ -27,7 +28,10 @@ def preprocessing_fn(
     tensors = {name: _in_shape(inputs[name], field) for name, field in fields.items()}
     tensors |= (derived := derived_fields(job, tensors))
     features = [feature.adapt_to(fields) for feature in job.features.values()]
-    values = {each.job_key: each.clean([tensors[name] for name in each.cleaned_fields]) for each in features}
+    groups, values = _sharing_steps(features, tensors), dict[str, Any]()
+    for group in groups:
+        cleaned = group[0].clean_together(group, [[tensors[name] for name in each.cleaned_fields] for each in group])
+        values |= {each.job_key: own for each, own in zip(group, cleaned, strict=True)}
     columns, elements = [*features, *job.heads.values()], dict[str, Elements]()
     for head in job.heads.values():
         if original := head.original:
@@ -39,22 +43,45 @@ def preprocessing_fn(
             elements[head.job_key] = own = Elements.of(feature.elements(values[feature.job_key]), feature.element_rank)
             given = [own.as_rows(given[0], written, head.job_key)]
         values[head.job_key] = head.clean(given)
-    rows = rows_in(next(iter(inputs.values())))
-    stats = analyzer(rows, [(column, column.observe(values[column.job_key])) for column in columns])
+    rows, counted = rows_in(inputs[next(iter(fields))]), {column.job_key for column in token_columns(job, fields)}
+    stats = analyzer(rows, [(c, [] if c.job_key in counted else c.observe(values[c.job_key])) for c in columns])
     if stats is None:
         return {"pending": tf.zeros([rows])}
     outputs: dict[str, Tensor] = {}
-    for column in columns:
-        stored = column.transform(values[key := column.job_key], stats[key])
-        outputs |= tf.nest.map_structure(elements[key].gathered, stored) if key in elements else stored
+    for group in groups:
+        keys = [feature.job_key for feature in group]
+        outputs |= group[0].transform_together(group, [values[key] for key in keys], [stats[key] for key in keys])
     for head in job.heads.values():
+        stored = head.transform(values[key := head.job_key], stats[key])
+        outputs |= tf.nest.map_structure(elements[key].gathered, stored) if key in elements else stored
         outputs |= head.weighted(outputs, tensors[head.row_weight]) if head.row_weight else {}
     flagged = [feature for feature in job.features.values() if feature.is_flagged(stats[feature.job_key])]
     if flagged:
-        present = tf.math.is_finite(tf.stack([each.plain(values[each.job_key]) for each in flagged], axis=-1))
-        outputs[MISSING_FLAGS] = tf.cast(~present, tf.int64)
+        present = tf.math.is_finite(tf.stack([each.plain(values[each.job_key]) for each in flagged]))
+        outputs[MISSING_FLAGS] = tf.cast(tf.transpose(~present), tf.int64)
     # tf.Transform gives a sparse output's values its own key, and a ragged one's a key with a suffix.
     return {key: value.to_sparse() if isinstance(value, tf.RaggedTensor) else value for key, value in outputs.items()}
+
+
+def token_columns(job: Job, fields: dict[str, Field]) -> list[Column]:
+    """Those whose texts can be taken from the source as `Tokens`. They observe no tensor of the graph."""
+    columns = [] if job.preprocess else [column for column in job.columns if column.takes_tokens]
+    return [column for column in columns if all(fields[name].dtype == "string" for name in column.cleaned_fields)]
+
+
+def fields_of_only(job: Job, columns: list[Column]) -> list[str]:
+    """The fields that these columns clean, and no others use."""
+    keys = {column.job_key for column in columns}
+    others = {name for column in job.columns if column.job_key not in keys for name in column.fields}
+    return list(dict.fromkeys(name for column in columns for name in column.cleaned_fields if name not in others))
+
+
+def _sharing_steps(features: list[Feature], tensors: dict[str, Tensor]) -> list[list[Feature]]:
+    groups: dict[Hashable, list[Feature]] = {}
+    for feature in features:
+        dtype = tensors[feature.cleaned_fields[0]].dtype
+        groups.setdefault((type(feature), dtype, feature.shared_steps()), []).append(feature)
+    return list(groups.values())
 
 
 def derived_fields(job: Job, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -10,6 +10,7 @@ import apache_beam as beam
 import numpy as np
 import tensorflow as tf
 
+from etl.analyze.token_counts import TokenTask, token_tasks
 from etl.increments import AnalysisPlan
 from etl.tft_import import tft, tft_beam
 from fullpass_common.errors import DataError
@@ -24,8 +25,8 @@ from transforms.statistics.stats import Stats
 from transforms.statistics.summary_files import load_summary, save_summary
 
 _READY = b"ready"
-_ROW_COUNT = -1
-"""A key beside the columns' numbers."""
+_ROWS_SEEN, _ROWS_STAGED = -1, -2
+"""Keys beside the columns' numbers: the training rows that came through the graph; the staged files, and theirs."""
 
 _Keyed = tuple[int, Any]
 
@@ -41,8 +42,6 @@ class Analyzer:
     folder: str
     plan: beam.PCollection | None = None
     """One `AnalysisPlan`."""
-    training_rows: beam.PCollection | None = None
-    """How many rows the analysis must see."""
     adds_to_earlier: bool = False
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
@@ -62,38 +61,53 @@ class Analyzer:
 
 class _Summarize(tft_beam.experimental.PTransformAnalyzer):
     def __init__(self, analyzer: Analyzer, widths: list[tuple[Column, int]]) -> None:
-        """`widths` has each column with the number of tensors that it observes."""
+        """`widths` has each column with the number of tensors that it observes: none, where it takes tokens."""
         super().__init__()
         self._analyzer, self._widths = analyzer, widths
 
     def expand(self, batches: beam.PCollection) -> Any:
         analyzer, columns = self._analyzer, [column for column, _ in self._widths]
-        plan, expected = map(beam.pvalue.AsSingleton, (analyzer.plan, analyzer.training_rows))
-        merge = _Merge(f"{analyzer.folder}/counts")
+        by_tokens = {key: column for key, (column, width) in enumerate(self._widths) if not width}
+        plan, merge = beam.pvalue.AsSingleton(analyzer.plan), _Merge(f"{analyzer.folder}/counts")
         summarize = flat_step(_summaries, self._widths).with_output_types(_Keyed)
-        merged = batches | "Summarize" >> summarize | "Merge" >> beam.CombinePerKey(merge)
+        of_tensors = batches | "Summarize" >> summarize | "Merge" >> beam.CombinePerKey(merge)
+        of_tokens = (
+            analyzer.plan
+            | "GroupFiles" >> flat_step(token_tasks, by_tokens)
+            | "Distribute" >> beam.Reshuffle()
+            | "CountTokens" >> flat_step(_token_summaries).with_output_types(_Keyed)
+            | "MergeCounts" >> beam.CombinePerKey(merge)
+        )
+        # Merged before they meet, since the local runner holds all that goes into a Flatten.
+        merged = (of_tensors, of_tokens) | "Both" >> beam.Flatten()
         if analyzer.adds_to_earlier:
-            # After the first merge, since the local runner holds all that goes into a Flatten.
             earlier = analyzer.plan | "LoadEarlier" >> flat_step(_earlier, len(columns)).with_output_types(_Keyed)
             merged = (merged, earlier) | beam.Flatten() | "MergeWithEarlier" >> beam.CombinePerKey(merge)
         return (
             merged
             | "Finalize" >> step(_finalized, columns, plan).with_output_types(_Keyed)
             | "Gather" >> beam.combiners.ToDict().without_defaults()
-            | "Save" >> step(_save, columns, analyzer.folder, expected),
+            | "Save" >> step(_save, columns, analyzer.folder, plan),
         )
 
 
 def _summaries(arrays: Sequence[np.ndarray], widths: list[tuple[Column, int]]) -> Iterator[_Keyed]:
-    yield _ROW_COUNT, int(arrays[0][0])
+    yield _ROWS_SEEN, int(arrays[0][0])
     start = 1
     for key, (column, width) in enumerate(widths):
-        yield key, column.summarize(*arrays[start : start + width])
+        if width:
+            yield key, column.summarize(*arrays[start : start + width])
         start += width
 
 
+def _token_summaries(task: TokenTask) -> Iterator[_Keyed]:
+    rows = task.load()
+    yield _ROWS_STAGED, (len(task.files), len(rows))
+    yield from task.summaries(rows)
+
+
 def _earlier(plan: AnalysisPlan, columns: int) -> Iterator[_Keyed]:
-    yield _ROW_COUNT, 0
+    yield _ROWS_SEEN, 0
     if plan.earlier:
         yield from ((key, load_summary(plan.earlier.folder, str(key))) for key in range(columns))
 
@@ -120,7 +134,7 @@ class _Merge(beam.CombineFn):
 
 def _finalized(keyed: _Keyed, columns: list[Column], plan: AnalysisPlan) -> _Keyed:
     key, summary = keyed
-    if key == _ROW_COUNT:
+    if key in (_ROWS_SEEN, _ROWS_STAGED):
         return keyed
     if plan.kept_in:
         save_summary(summary, plan.kept_in, str(key))
@@ -130,9 +144,12 @@ def _finalized(keyed: _Keyed, columns: list[Column], plan: AnalysisPlan) -> _Key
         raise _too_much_text(columns[key].job_key) from None
 
 
-def _save(found: dict[int, Any], columns: list[Column], folder: str, expected_rows: int) -> np.ndarray:
-    if found[_ROW_COUNT] != expected_rows:
-        raise incomplete(found[_ROW_COUNT], expected_rows, "training rows")
+def _save(found: dict[int, Any], columns: list[Column], folder: str, plan: AnalysisPlan) -> np.ndarray:
+    (files, rows), seen = found.get(_ROWS_STAGED, (0, 0)), found.get(_ROWS_SEEN, 0)
+    if files != len(plan.files):
+        raise incomplete(files, len(plan.files), "staged files")
+    if seen != rows:
+        raise incomplete(seen, rows, "training rows")
     stats = {column.job_key: found[key] for key, column in enumerate(columns)}
     sizes = {key: sum(len(text.encode()) for text in each.get("vocabulary", ())) for key, each in stats.items()}
     if sum(sizes.values()) > limits.VOCABULARY_BYTES:

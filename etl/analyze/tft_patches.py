@@ -2,6 +2,7 @@
 
 - Its way from Arrow to tensors, `TensorAdapter`, makes a Python object of each text, which keeps all other workers
   waiting. `AnalyzeDataset` takes no other adapter.
+- The local runner holds the batches while they wait for the graph. Here they are references, which are loaded then.
 - Its steps hand each other paths of SavedModels, and open them with TensorFlow's file layer, which has no S3 and
   ignores Beam's options. Here they hand on URLs, and each step works on a local copy.
 - A worker that only runs a graph does not import tensorflow-text, whose operations a tokenizer may have.
@@ -18,6 +19,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from etl.analyze.training_rows import TrainingRows
 from etl.tft_import import tft_beam, tft_common, tft_impl
 from fullpass_common.files import storage
 from fullpass_common.files.local_copies import LocalCopy
@@ -70,9 +72,15 @@ def _infer(url: str, use_tf_compat_v1: bool) -> Any:
 
 
 class _RunGraph(tft_impl._RunMetaGraphDoFn):
+    def process(self, reference: Any, saved_model_dir: str) -> Iterator[dict[str, Any]]:
+        for batch in TrainingRows.of(reference).batches():
+            yield from super().process(batch, saved_model_dir)
+
     def _make_feed_dict(self, batch: Any) -> dict[str, Any]:
+        """A field that was not loaded is a text that the analysis takes as tokens."""
         specs = self._tensor_adapter.TypeSpecs()
-        return {name: to_tensor(batch[name], spec.shape[1:]) for name, spec in specs.items()}
+        loaded = {name: to_tensor(batch[name], specs[name].shape[1:]) for name in batch.column_names}
+        return dict.fromkeys(specs, tf.zeros([0], tf.string)) | loaded
 
     def _make_graph_state(self, url: str) -> Any:
         files = LocalCopy(url)

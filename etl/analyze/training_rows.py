@@ -3,14 +3,13 @@
 import dataclasses
 import math
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-import apache_beam as beam
 import pyarrow as pa
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.public import tfxio
 
-from etl.staging.files import StagedFile, fields_of
+from etl.staging.files import StagedFile, joined
 from etl.staging.splitting import Splitter
 from fullpass_common.terminal.progress import advance
 from transforms.fields import FILE_FORMS, Field
@@ -20,49 +19,32 @@ _PIXELS_AT_A_TIME = 2**22
 
 @dataclasses.dataclass(frozen=True)
 class TrainingRows:
-    """Those among a range of the rows of a staged file."""
+    """Those of a staged file, in some of its columns."""
 
     file: StagedFile
     splitter: Splitter
-    start: int
-    stop: int
-
-    def count(self) -> int:
-        splits = self.file.splits(self.file.load(columns=self.splitter.columns), self.splitter)
-        return int((splits[self.start : self.stop] == 0).sum())
-
-    def batches(self, step: int | None) -> Iterator[pa.RecordBatch]:
-        for start in range(self.start, self.stop, step or self.stop):
-            piece = dataclasses.replace(self, start=start, stop=min(start + (step or self.stop), self.stop))
-            if len(rows := piece.load()):
-                yield rows
-            advance(piece.stop - piece.start)
+    columns: Sequence[str]
+    at_a_time: int | None = None
 
     def load(self) -> pa.RecordBatch:
-        first, size = self.start // self.file.part_rows, self.file.part_rows
-        table = self.file.load(range(first, math.ceil(self.stop / size)))
-        table = table.slice(self.start - first * size, self.stop - self.start)
-        if (splits := self.file.splits(table, self.splitter)).all():
-            return pa.record_batch({})
-        rows = fields_of([table.filter(splits == 0) if splits.any() else table])
-        return rows.replace_schema_metadata({"reference": pickle.dumps(self)})
+        rows = joined(self.file.batches(columns=[*self.columns, *self.splitter.columns]))
+        is_training = self.file.splits(rows, self.splitter) == 0
+        rows = rows.select(self.columns)
+        return rows if is_training.all() else rows.filter(is_training)
 
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        rows = self.load()
+        for start in range(0, len(rows), step := self.at_a_time or self.file.rows):
+            yield rows.slice(start, step)
+        advance(self.file.rows)
 
-class StagedBatch(pa.RecordBatch):
-    """A type hint that selects `_ReferenceCoder`."""
+    def reference(self) -> pa.RecordBatch:
+        """A batch of no rows that stands for these, until the graph is ready for them."""
+        return pa.record_batch({}, metadata={"reference": pickle.dumps(self)})
 
-
-class _ReferenceCoder(beam.coders.Coder):
-    """Where a runner would keep or send a batch, as while a step waits for its graph, it keeps the reference."""
-
-    def encode(self, batch: pa.RecordBatch) -> bytes:
-        return batch.schema.metadata[b"reference"]
-
-    def decode(self, reference: bytes) -> pa.RecordBatch:
-        return pickle.loads(reference).load()
-
-
-beam.coders.registry.register_coder(StagedBatch, _ReferenceCoder)
+    @staticmethod
+    def of(reference: pa.RecordBatch) -> "TrainingRows":
+        return pickle.loads(reference.schema.metadata[b"reference"])
 
 
 def rows_at_a_time(fields: dict[str, Field]) -> int | None:

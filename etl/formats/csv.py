@@ -9,11 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from etl.columns.arrays import flags
 from etl.files.listing import InputFile
 from etl.formats import totals
 from etl.formats.base import Fault, ListedColumn, Reader, Request, Rows
 from etl.formats.text_files.dialect import cells_in, detect_dialect
-from etl.formats.text_files.records import Syntax, without_space_before_quotes
+from etl.formats.text_files.encoding import as_one_text
+from etl.formats.text_files.records import Syntax, TextRecords, without_space_before_quotes
 from etl.formats.text_files.spacing import single_spaced
 from etl.formats.text_files.stray_quotes import swallowing_record
 from etl.formats.text_files.text_file import LINE_ENDS, ByteRange, Run, TextFile
@@ -23,6 +25,7 @@ from transforms import limits
 
 _HEAD_BYTES = 2**18
 _MAX_HEAD_BYTES = 2**22
+_CACHED_BYTES = 2**18  # of which the cells stay in the processor's cache
 
 
 class CsvReader(Reader):
@@ -104,7 +107,7 @@ class CsvReader(Reader):
         is_parsed = np.ones(len(texts), bool)
         is_parsed[list(reasons)] = False
         data = _joined(texts.filter(is_parsed) if reasons else texts)
-        table, miscounted = self._parse(data, indices, records.irregular)
+        table, miscounted = self._parse(data, indices, records)
         parsed_rows = np.flatnonzero(is_parsed)
         for index, cells in miscounted.items():
             reasons[parsed_rows[index]] = f"it has {cells} cell{'s' * (cells != 1)}, not {self._dialect.width}"
@@ -132,13 +135,11 @@ class CsvReader(Reader):
         if self._syntax.comment:
             is_row &= ~pc.starts_with(texts, self._syntax.comment).to_numpy(zero_copy_only=False)
         first_bytes = np.frombuffer(records.data, np.uint8)[records.bounds[:-1]]
-        if not np.isin(first_bytes, list(b' \t\r\n"\x1a' + separator)).any():
+        has_no_value = np.isin(first_bytes, list(b' \t\f\r\n"\x1a' + separator))
+        if not has_no_value.any():
             return is_row
-
-        def made_of(characters: str) -> np.ndarray:
-            return pc.match_substring_regex(texts, f'^(?:[{characters}]|"")*$').to_numpy(zero_copy_only=False)
-
-        has_no_value = made_of(rf"\s\x1a\x{separator.hex()}")
+        blank = rf'^(?:[\s\x1a\x{separator.hex()}]|"")*$'
+        has_no_value[has_no_value] = flags(pc.match_substring_regex(texts.filter(has_no_value), blank))
         if self._dialect.width == 1 or (self.request.keeps_every_row and not self._dialect.is_aligned):
             # Here a row of empty cells is a row of missing values, unless only such rows follow it.
             trailing = np.logical_and.accumulate(has_no_value[::-1])[::-1] & run.is_last
@@ -185,8 +186,7 @@ class CsvReader(Reader):
 
     def _has_totals_label(self, records: bytes) -> bool:
         label = totals.label_pattern(rf"\r\n\x{self._dialect.delimiter.encode().hex()}")
-        text = pa.array([records], pa.large_binary()).view(pa.large_string())
-        return pc.match_substring_regex(text, label)[0].as_py()
+        return pc.match_substring_regex(as_one_text(records), label)[0].as_py()
 
     def _all_columns(self) -> totals.Table:
         for run in self._text.runs(self._syntax, _MAX_HEAD_BYTES // 4, self._dialect.skip):
@@ -197,12 +197,12 @@ class CsvReader(Reader):
     def _spare_indices(self) -> range:
         return range(len(self._dialect.names), self._dialect.width)
 
-    def _parse(self, data: pa.Buffer, indices: Iterable[int], irregular: bool) -> tuple[pa.Table, dict[int, int]]:
+    def _parse(self, data: pa.Buffer, indices: Iterable[int], records: TextRecords) -> tuple[pa.Table, dict[int, int]]:
         """The cells of the rows that have the right number of them, and how many each other row has."""
         names = [str(position) for position in sorted(set(indices)) or [0]]
         schema = pa.schema([(name, pa.string()) for name in names])
         miscounted: dict[int, int] = {}
-        if irregular:
+        if records.irregular:
             data = pa.py_buffer(without_space_before_quotes(data.to_pybytes(), self._syntax))
         if not data.size:
             return schema.empty_table(), miscounted
@@ -211,16 +211,20 @@ class CsvReader(Reader):
             miscounted[row.number - 1] = row.actual_columns
             return "skip"
 
+        # Arrow cuts blocks at any line end, so they are for records that have no other.
+        is_by_line = records.lines[-1] == len(records)
+        block = max(_CACHED_BYTES, int(np.diff(records.bounds).max()) + 1) if is_by_line else data.size + 1
         table = pyarrow.csv.read_csv(
             data,
             pyarrow.csv.ReadOptions(
                 use_threads=False,
-                block_size=data.size + 1,
+                block_size=block,
                 column_names=[str(position) for position in range(self._dialect.width)],
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=self._dialect.delimiter,
-                newlines_in_values=True,
+                quote_char=b'"' in records.data and '"',
+                newlines_in_values=not is_by_line,
                 ignore_empty_lines=False,
                 invalid_row_handler=set_aside,
             ),

@@ -3,12 +3,13 @@
 import functools
 
 import apache_beam as beam
+import pyarrow as pa
 
 from etl.analyze.analyzer import Analyzer
 from etl.analyze.graph_files import write_graph
 from etl.analyze.row_check import require_independent_rows
 from etl.analyze.tft_patches import tft_context
-from etl.analyze.training_rows import StagedBatch, TrainingRows, adapter_config, rows_at_a_time
+from etl.analyze.training_rows import TrainingRows, adapter_config, rows_at_a_time
 from etl.increments import AnalysisPlan, Summaries
 from etl.publishing import RunFolder
 from etl.read.inventory import Staged
@@ -20,7 +21,7 @@ from fullpass_common.terminal.progress import begin_phase
 from runners.steps import flat_step, step
 from transforms.fields import Field
 from transforms.job.definition import Job
-from transforms.preprocessing import preprocessing_fn
+from transforms.preprocessing import fields_of_only, preprocessing_fn, token_columns
 
 
 class Analyze(beam.PTransform):
@@ -33,12 +34,16 @@ class Analyze(beam.PTransform):
     def expand(self, staged: beam.PCollection) -> beam.PCollection:
         job, fields, run = self._job, self._fields, self._run
         plan = staged | "Plan" >> step(_plan, job, self._summaries)
-        pieces = plan | "ListFiles" >> flat_step(_pieces) | "Distribute" >> beam.Reshuffle()
-        count = pieces | "CountRows" >> step(TrainingRows.count) | "SumRows" >> beam.CombineGlobally(sum)
-        read = flat_step(TrainingRows.batches, rows_at_a_time(fields)).with_output_types(StagedBatch)
-        rows = pieces | "ReadTrainingRows" >> read
+        as_tokens = set(fields_of_only(job, token_columns(job, fields))) - {next(iter(fields))}  # which counts the rows
+        columns = [name for name in fields if name not in as_tokens]
+        rows = (
+            plan
+            | "ListFiles" >> flat_step(_training_rows, columns, rows_at_a_time(fields))
+            | "Distribute" >> beam.Reshuffle()
+            | "Refer" >> step(TrainingRows.reference).with_output_types(pa.RecordBatch)
+        )
 
-        analyzer = Analyzer(run.work("analysis"), plan, count, self._summaries.earlier is not None)
+        analyzer = Analyzer(run.work("analysis"), plan, self._summaries.earlier is not None)
         with tft_context(run.work("transform")):
             analyze = tft_beam.AnalyzeDataset(functools.partial(preprocessing_fn, job, fields, analyzer))
             saved_model, metadata = (rows, adapter_config(fields)) | analyze
@@ -53,8 +58,8 @@ def _plan(staged: Staged, job: Job, summaries: Summaries) -> AnalysisPlan:
     return plan
 
 
-def _pieces(plan: AnalysisPlan) -> list[TrainingRows]:
-    return [TrainingRows(file, plan.splitter, 0, file.rows) for file in plan.files]
+def _training_rows(plan: AnalysisPlan, columns: list[str], at_a_time: int | None) -> list[TrainingRows]:
+    return [TrainingRows(file, plan.splitter, columns, at_a_time) for file in plan.files]
 
 
 def _save(

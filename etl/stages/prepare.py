@@ -7,7 +7,7 @@ from typing import Any
 import apache_beam as beam
 
 from etl.increments import Summaries
-from etl.pipeline import WriteRun
+from etl.pipeline import StageRows, WriteRun
 from etl.planning.job_fields import graph_fields, source_of_rows, stated_reading
 from etl.planning.table_files import TableFiles
 from etl.publishing import RunFolder, publish_from_a_worker, writing_data
@@ -53,7 +53,7 @@ class Prepare(beam.PTransform):
         parse = ReadRows(ReadPlan(reading, list, bool(job.window)), TableFiles(to_read), run.work("rows"), run.path)
         chunks = reads[0].chunks if is_as_read else _chunks_of(rows, parse)
         write = WriteRun(job, run, Analyze(job.for_workers(), fields, run, Summaries()))
-        return chunks | "Write" >> write | "Publish" >> step(publish_from_a_worker, run)
+        return chunks | StageRows(job, run) | "Write" >> write | "Publish" >> step(publish_from_a_worker, run)
 
 
 def _reads_alike(job: Job, other: Job) -> bool:

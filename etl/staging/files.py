@@ -20,6 +20,7 @@ from transforms.job.sections import SPLITS
 from transforms.ops.spelling import as_text
 
 STAGED_BYTES = 12 * 2**20
+_WRITTEN_AT_A_TIME = 2**20
 _MAX_PARTS = 64
 _MIN_PART_BYTES, _PART_BYTES_FOR_A_COLUMN = 2**17, 2**12
 
@@ -44,11 +45,14 @@ class StagedFile:
         return math.ceil(self.rows / self.part_rows)
 
     def load(self, parts: Iterable[int] | None = None, columns: Sequence[str] = ()) -> pa.Table:
+        return pa.Table.from_batches(self.batches(parts, columns))
+
+    def batches(self, parts: Iterable[int] | None = None, columns: Sequence[str] = ()) -> list[pa.RecordBatch]:
         """These parts or all, in these columns or all."""
         streams = self._streams(list(range(self.parts) if parts is None else parts))
         indices = list(map(pa.ipc.open_stream(streams[0]).schema.get_field_index, columns)) if columns else None
         options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=indices)
-        return pa.Table.from_batches(pa.ipc.open_stream(part, options=options).read_next_batch() for part in streams)
+        return [pa.ipc.open_stream(part, options=options).read_next_batch() for part in streams]
 
     def _streams(self, parts: list[int]) -> list[pa.Buffer]:
         """Neighbours are fetched together."""
@@ -59,7 +63,7 @@ class StagedFile:
             streams += [fetched[bounds[part] - first : bounds[part + 1] - first] for part in run]
         return streams
 
-    def splits(self, table: pa.Table, splitter: Splitter) -> np.ndarray:
+    def splits(self, table: pa.Table | pa.RecordBatch, splitter: Splitter) -> np.ndarray:
         """For each row that was loaded, its index in `SPLITS`."""
         if self.split == "train":
             return splitter.assign(table, self.position_offset)
@@ -114,10 +118,13 @@ def write_pieces(path: str, batches: Iterable[pa.RecordBatch]) -> tuple[int, ...
     """Each as a stream of its own. Returns the byte at which each begins, and the file's end."""
     bounds = [0]
     with storage.create(path) as file:
+        # Arrow would otherwise call into Python for each buffer of each column.
+        buffered = pa.BufferedOutputStream(pa.PythonFile(file, "w"), _WRITTEN_AT_A_TIME)
         for batch in batches:
-            with pa.ipc.new_stream(file, batch.schema) as writer:
+            with pa.ipc.new_stream(buffered, batch.schema) as writer:
                 writer.write_batch(batch)
-            bounds.append(file.tell())
+            bounds.append(buffered.tell())
+        buffered.detach()
     return tuple(bounds)
 
 

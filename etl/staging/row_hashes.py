@@ -15,18 +15,22 @@ def row_hashes(columns: Mapping[str, pa.Array], rows: int) -> np.ndarray:
     """The order of the columns does not count, and the hashes of two sets of columns add up to that of both."""
     hashes = np.zeros(rows, np.uint64)
     for name, column in columns.items():
-        hashes += mixed(_cell_hashes(column) ^ np.uint64(xxhash.xxh3_64_intdigest(name.encode())))
+        salt = np.uint64(xxhash.xxh3_64_intdigest(name.encode()))
+        if pa.types.is_string(column.type):
+            coded = column.fill_null("").dictionary_encode()
+            # A spreadsheet saves `true` as `TRUE`, and the row is still the same.
+            of_distinct = mixed(_hashes_of_bytes(pc.ascii_lower(tidy(coded.dictionary))) ^ salt)
+            hashes += of_distinct.take(coded.indices.to_numpy())
+        else:
+            hashes += mixed(_cell_hashes(column) ^ salt)
     return hashes
 
 
 def _cell_hashes(column: pa.Array) -> np.ndarray:
     if pa.types.is_floating(column.type):
-        values = column.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
-        return np.where(np.isnan(values), np.nan, values + 0.0).view(np.uint64)  # one NaN, and one zero
-    if pa.types.is_string(column.type):
-        distinct = column.fill_null("").dictionary_encode()
-        # A spreadsheet saves `true` as `TRUE`, and the row is still the same.
-        return _hashes_of_bytes(pc.ascii_lower(tidy(distinct.dictionary)))[distinct.indices.to_numpy()]
+        values = np.add(column.to_numpy(zero_copy_only=False), 0.0, dtype=np.float64)  # one zero
+        values[np.isnan(values)] = np.nan  # and one NaN
+        return values.view(np.uint64)
     return _hashes_of_bytes(_as_bytes(column) if pa.types.is_nested(column.type) else column)
 
 

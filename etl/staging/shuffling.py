@@ -13,7 +13,8 @@ import numpy as np
 
 from etl.staging.files import StagedFile, widening
 
-_BLOCK_BYTES = 12 * 2**20
+_BLOCK_BYTES = 20 * 2**20
+_ONE_SHARD_BYTES = 12 * 2**20
 _WRITER_BYTES = 4 * 2**20  # less is not worth a task of its own
 _SHARD_BYTES = 64 * 2**20  # of staged fields; as records, a table's take about twice that
 
@@ -74,7 +75,7 @@ def plan_shards(parts: Sequence[Part], shards: int | None, growth: float = 1) ->
 def _shard_count(size: float) -> int:
     """One for small data, then enough to keep several cores busy, then as many as the size calls for."""
     if size <= 8 * _SHARD_BYTES:
-        return min(2 ** max(math.ceil(math.log2(size / _BLOCK_BYTES)), 0), 8)
+        return min(2 ** max(math.ceil(math.log2(size / _ONE_SHARD_BYTES)), 0), 8)
     return math.ceil(size / _SHARD_BYTES / 4) * 4
 
 

@@ -43,7 +43,7 @@ class Splitter:
         """Those of the staged rows that it goes by."""
         return [POSITION] if self.strata is None else [POSITION, STRATUM]
 
-    def assign(self, rows: pa.Table, offset: int) -> np.ndarray:
+    def assign(self, rows: pa.Table | pa.RecordBatch, offset: int) -> np.ndarray:
         """Each row's index in `SPLITS`. `offset` is the number of rows before those counted here."""
         positions = rows[POSITION].to_numpy()
         draws = positions + offset if self.by_time else draws_of(positions, self.seed)
@@ -62,7 +62,8 @@ def draws_of(hashes: np.ndarray, seed: int = 0) -> np.ndarray:
 
 def mixed(keys: np.ndarray) -> np.ndarray:
     """SplitMix64. Splits depend on it, so it must never change."""
-    bits = (keys + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))
+    bits = keys + np.uint64(1)
+    for factor, shift in ((0x9E3779B97F4A7C15, 30), (0xBF58476D1CE4E5B9, 27), (0x94D049BB133111EB, 31)):
+        bits *= np.uint64(factor)
+        bits ^= bits >> np.uint64(shift)
+    return bits

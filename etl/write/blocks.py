@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from etl.staging.files import fields_of
-from etl.staging.row_keys import CONTENT, ENTITY, is_field
+from etl.staging.files import fields_of, joined
+from etl.staging.row_keys import CONTENT, ENTITY, is_carried, is_field
 from etl.staging.shuffling import Part
 from etl.staging.splitting import Splitter
 from etl.staging.steps import are_rows
@@ -18,8 +18,9 @@ from etl.write.window_keys import Taken, WindowForm
 from transforms.features.base import WINDOW_MASK
 from transforms.lazy import Tensor
 
-Transformer = Callable[[pa.RecordBatch, np.ndarray], dict[str, Tensor]]
-"""Of rows and their splits. A row that is blank, or only on loan from another part, has the split -1."""
+Transformer = Callable[[np.ndarray | slice, np.ndarray], dict[str, Tensor]]
+"""Of some of a block's rows, and their splits. One that is blank, or only on loan from another part, has -1."""
+NewTransformer = Callable[[pa.RecordBatch], Transformer]
 
 _CHECKED_ROWS = 64
 
@@ -27,15 +28,16 @@ _CHECKED_ROWS = 64
 class RowBlock:
     windowed = 0
 
-    def __init__(self, parts: list[Part], splitter: Splitter, transform: Transformer) -> None:
+    def __init__(self, parts: list[Part], splitter: Splitter, transformer: NewTransformer) -> None:
         by_file = itertools.groupby(sorted(parts, key=lambda part: part.file.path), lambda part: part.file)
-        tables = [(file, file.load([part.index for part in of_file])) for file, of_file in by_file]
-        self.splits = np.concatenate([file.splits(table, splitter) for file, table in tables])
-        self.row_splits, self.row_hashes = self.splits, _column([table for _, table in tables], CONTENT)
-        self._rows, self._transform = fields_of(table for _, table in tables), transform
+        rows = joined([batch for file, of_file in by_file for batch in file.batches(part.index for part in of_file)])
+        # All parts are from files of one split, and only windows count positions.
+        self.splits = self.row_splits = parts[0].file.splits(rows, splitter)
+        self.row_hashes, self._rows = rows[CONTENT].to_numpy(), rows.select(list(filter(is_carried, rows.column_names)))
+        self._transform = transformer(self._rows)
 
     def stored(self, examples: np.ndarray) -> dict[str, Tensor]:
-        return self._transform(self._rows.take(examples), self.splits[examples])
+        return self._transform(examples, self.splits[examples])
 
     def for_the_check(self, examples: np.ndarray) -> tuple[np.ndarray, pa.RecordBatch]:
         """Which of these examples to keep for the export's check, and their rows."""
@@ -77,7 +79,7 @@ class _Stretch:
 class WindowBlock:
     """Each row is transformed once, however many windows it is in."""
 
-    def __init__(self, parts: list[Part], splitter: Splitter, transform: Transformer, form: WindowForm) -> None:
+    def __init__(self, parts: list[Part], splitter: Splitter, transformer: NewTransformer, form: WindowForm) -> None:
         stretches = [_Stretch.of(part, splitter, form.cutter) for part in parts]
         tables = [each.rows for each in stretches]
         *offsets, held = itertools.accumulate(map(len, tables), initial=0)
@@ -92,7 +94,8 @@ class WindowBlock:
         spans = np.diff(_column(tables, form.cutter.time)) if form.cutter.time else np.ones(held - 1)
         self._clock = np.append(0, np.cumsum(np.clip(form.every.steps_in(spans), 0, 1)))
         batches = (slice(start, start + form.rows_at_a_time) for start in range(0, held, form.rows_at_a_time))
-        pieces = [transform(self._rows[batch], self.row_splits[batch]) for batch in batches]
+        transform = transformer(self._rows)
+        pieces = [transform(batch, self.row_splits[batch]) for batch in batches]
         self._values = {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
 
     def stored(self, examples: np.ndarray) -> dict[str, Any]:

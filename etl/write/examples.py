@@ -15,9 +15,10 @@ from etl.staging.row_keys import STORED
 from etl.staging.shuffling import Part
 from etl.staging.splitting import Splitter
 from etl.staging.windows import Cutter
-from etl.write.blocks import RowBlock, WindowBlock
+from etl.write.blocks import RowBlock, Transformer, WindowBlock
+from etl.write.by_text import GraphByText, Known
 from etl.write.window_keys import WindowForm, window_keys
-from transforms.artifacts.graph import TransformGraph, to_tensor
+from transforms.artifacts.graph import TransformGraph
 from transforms.artifacts.packing import Layout, Packer
 from transforms.artifacts.series import Series
 from transforms.features.base import KEPT_KEY, WINDOW_MASK
@@ -26,15 +27,15 @@ from transforms.job.definition import Job
 from transforms.job.every import ANY
 from transforms.lazy import Tensor
 
-_VALUES_AT_A_TIME = 2**21
+_VALUES_AT_A_TIME = 2**22
 _loading = threading.Lock()
-_load_graph = functools.lru_cache(maxsize=1)(TransformGraph)
 
 
 @dataclasses.dataclass(frozen=True)
 class Transformed:
     rows: pa.RecordBatch
     fields: dict[str, Tensor]
+    """Both without the categories and classes."""
     stored: dict[str, Tensor]
     splits: np.ndarray
 
@@ -57,17 +58,25 @@ class ExampleMaker:
     """For examples that are written. The values that it packs are then those for its `packed`."""
 
     def transformed(self, rows: pa.RecordBatch) -> dict[str, Tensor]:
-        return self._graph()(self._tensors(rows))
+        return self._graph().plainly(rows)
 
     def block(self, parts: list[Part], hook: BatchHook) -> RowBlock | WindowBlock:
-        def transform(rows: pa.RecordBatch, splits: np.ndarray) -> dict[str, Tensor]:
-            stored = self._graph()(tensors := self._tensors(rows))
+        of_rows, form = functools.partial(self._transformer, hook), self._window_form()
+        return WindowBlock(parts, self.splitter, of_rows, form) if form else RowBlock(parts, self.splitter, of_rows)
+
+    def _transformer(self, hook: BatchHook, block: pa.RecordBatch) -> Transformer:
+        graph = self._graph()
+        of_texts, others = graph.of_texts(block), block.drop_columns(list(graph.keys))
+
+        def transform(chosen: np.ndarray | slice, splits: np.ndarray) -> dict[str, Tensor]:
+            rows = others[chosen] if isinstance(chosen, slice) else others.take(chosen)
+            tensors, stored = graph.of_others(rows)
+            stored |= {key: values[chosen] for key, values in of_texts.items()}
             stored |= {KEPT_KEY + name: rows[STORED + name].to_numpy(zero_copy_only=False) for name in self.job.keep}
             stored |= hook(Transformed(rows, tensors, stored, splits))
             return stored | (self.packer.narrowed(stored, tensors) if self.packer else {})
 
-        form = self._window_form()
-        return WindowBlock(parts, self.splitter, transform, form) if form else RowBlock(parts, self.splitter, transform)
+        return transform
 
     def layout(self) -> Layout:
         of_rows, form = self._row_layout(), self._window_form()
@@ -98,17 +107,20 @@ class ExampleMaker:
         ahead = job.reach if job.known_ahead else 0
         return WindowForm(cutter, every, keys, self.series, spread_keys, ahead, at_a_time(of_rows))
 
-    def _tensors(self, rows: pa.RecordBatch) -> dict[str, Tensor]:
-        return {name: to_tensor(rows[name], field.tensor_shape) for name, field in self.fields.items()}
-
     def _row_layout(self) -> Layout:
-        specs = sorted(self._graph().saved.transform_fn.structured_outputs.items())
+        specs = sorted(self._graph().graph.saved.transform_fn.structured_outputs.items())
         kept = {KEPT_KEY + name: {"dtype": "string", "shape": []} for name in self.job.keep}
         return {key: {"dtype": spec.dtype.name, "shape": spec.shape.as_list()[1:]} for key, spec in specs} | kept
 
-    def _graph(self) -> TransformGraph:
+    def _graph(self) -> GraphByText:
         with _loading:
-            return _load_graph(self.graph)
+            loaded = _load_graph(self.graph)
+        return GraphByText.of(*loaded, self.job, self.fields)
+
+
+@functools.lru_cache(maxsize=1)
+def _load_graph(folder: str) -> tuple[TransformGraph, dict[str, Known]]:
+    return TransformGraph(folder), {}
 
 
 def at_a_time(layout: Layout) -> int:

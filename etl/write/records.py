@@ -6,14 +6,14 @@ same offset in every record, and a batch is a matrix that NumPy fills column by 
 
 import itertools
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-import google_crc32c
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl.write.checksums import checksums, checksums_by_column
 from transforms.lazy import Tensor, tf
 
 Piece = Any
@@ -22,6 +22,7 @@ Piece = Any
 _FIRST_FIELD, _SECOND_FIELD, _THIRD_FIELD = b"\x0a", b"\x12", b"\x1a"
 _HEADER, _FOOTER = 12, 4
 _BYTES_AT_A_TIME = 2**21  # so that they stay in the processor's cache
+_MANY_RECORDS, _SHORT_RECORD, _FEW_BYTES = 2048, 2048, 256
 
 
 class Records:
@@ -37,13 +38,14 @@ class Records:
             entries += _field(_FIRST_FIELD, _field(_FIRST_FIELD, [name.encode()]) + _field(_SECOND_FIELD, feature))
         self._pieces = _with_constants_joined(_field(_FIRST_FIELD, entries))
         self._step = max(int(_BYTES_AT_A_TIME / np.mean(_length(self._pieces))), 1)
+        self._checksums = _checksums_at_once(self._pieces, rows)
 
     def between(self, start: int, stop: int) -> Iterator[memoryview]:
         """The records of these rows, as parts of a TFRecord file."""
         for first in range(start, stop, self._step):
             rows = slice(first, min(first + self._step, stop))
             pieces = [piece if isinstance(piece, bytes) else piece[rows] for piece in self._pieces]
-            yield _framed(pieces, rows.stop - first)
+            yield _framed(pieces, rows.stop - first, None if self._checksums is None else self._checksums[rows])
 
 
 def _with_constants_joined(pieces: list[Piece]) -> list[Piece]:
@@ -94,28 +96,35 @@ def _field(tag: bytes, content: list[Piece]) -> list[Piece]:
     return [tag, _varints(length) if np.ndim(length) else _varints(np.array([length])).tobytes(), *content]
 
 
-def _framed(pieces: list[Piece], rows: int) -> memoryview:
+def _checksums_at_once(pieces: list[Piece], rows: int) -> np.ndarray | None:
+    """Where the records are many, of one length, and differ in few bytes."""
+    length = _length(pieces)
+    if np.ndim(length) or length > _SHORT_RECORD or rows < _MANY_RECORDS:
+        return None
+    starts = itertools.accumulate((_length([piece]) for piece in pieces), initial=0)
+    varying = [(start, piece) for start, piece in zip(starts, pieces, strict=False) if not isinstance(piece, bytes)]
+    columns = [(start + index, column) for start, piece in varying for index, column in enumerate(piece.T)]
+    return checksums_by_column(_template(pieces), columns) if len(columns) <= _FEW_BYTES else None
+
+
+def _framed(pieces: list[Piece], rows: int, known: np.ndarray | None) -> memoryview:
+    """`known` are their checksums."""
     length = _length(pieces)
     if np.ndim(length):
         examples = _joined(pieces, rows)
         lengths, index = np.unique(length, return_inverse=True)
-        framed = _joined([_headers(lengths)[index], examples, _checksums(zip(examples.to_pylist()))], rows)
+        framed = _joined([_headers(lengths)[index], examples, checksums(zip(examples.to_pylist()))], rows)
         return memoryview(framed.buffers()[2])[: length.sum() + rows * (_HEADER + _FOOTER)]
     matrix = _matrix([_headers(np.array([length])).tobytes(), *pieces, bytes(_FOOTER)], rows)
-    contents = struct.iter_unpack(f"{_HEADER}x{length}s{_FOOTER}x", matrix.data)
-    _cells(matrix[:, -_FOOTER:])[:] = _cells(_checksums(contents))
+    if known is None:
+        known = checksums(struct.iter_unpack(f"{_HEADER}x{length}s{_FOOTER}x", matrix.data))
+    _cells(matrix[:, -_FOOTER:])[:] = _cells(known)
     return matrix.reshape(-1).data
 
 
 def _headers(lengths: np.ndarray) -> np.ndarray:
     encoded = lengths.astype("<u8")[:, None].view(np.uint8)
-    return np.hstack([encoded, _checksums(struct.iter_unpack("8s", encoded.data))])
-
-
-def _checksums(contents: Iterable[tuple[bytes]]) -> np.ndarray:
-    """TFRecord's masked CRC-32C of each."""
-    crc = np.fromiter(itertools.starmap(google_crc32c.value, contents), "<u4")
-    return (((crc >> 15) | (crc << 17)) + np.uint32(0xA282EAD8))[:, None].view(np.uint8)
+    return np.hstack([encoded, checksums(struct.iter_unpack("8s", encoded.data))])
 
 
 def _joined(pieces: list[Piece], rows: int) -> pa.Array:
@@ -126,8 +135,12 @@ def _joined(pieces: list[Piece], rows: int) -> pa.Array:
     return pc.binary_join_element_wise(*arrays, pa.scalar(b"", pa.large_binary()))
 
 
+def _template(pieces: list[Piece]) -> bytes:
+    return b"".join(piece if isinstance(piece, bytes) else bytes(piece.shape[1]) for piece in pieces)
+
+
 def _matrix(pieces: list[Piece], rows: int) -> np.ndarray:
-    template = b"".join(piece if isinstance(piece, bytes) else bytes(piece.shape[1]) for piece in pieces)
+    template = _template(pieces)
     matrix = np.empty((rows, len(template)), np.uint8)
     matrix[:] = np.frombuffer(template, np.uint8)
     start = 0

@@ -19,6 +19,7 @@ from etl.write.examples import ExampleMaker, Transformed, at_a_time
 from etl.write.records import Records
 from fullpass_common.files import storage
 from fullpass_common.files.checksums import Checksum, Tee
+from fullpass_common.files.syncing import write_behind
 from fullpass_common.terminal.progress import advance
 from runners.stopping import stop_if_asked
 from transforms.features.base import WINDOW_MASK
@@ -86,6 +87,7 @@ class ShardWriter:
         written = Written()
         with contextlib.ExitStack() as stack:
             files: dict[str, IO[bytes]] = {}
+            writers: dict[str, IO[bytes]] = {}
             for block, examples, pieces in self._shuffled(task, written):
                 stop_if_asked()
                 stored = block.stored(examples)
@@ -95,13 +97,15 @@ class ShardWriter:
                     _keep_for_the_check(written.check, packed, *block.for_the_check(examples))
                 for split, name, piece in pieces:
                     if name not in files:
-                        files[name] = self._create(name, stack, written)
+                        files[name] = stack.enter_context(storage.create(f"{self.folder}/{name}"))
+                        writers[name] = self._writer(files[name], written.checksums.setdefault(name, Checksum()), stack)
                     for content in records.between(piece.start, piece.stop):
-                        files[name].write(content)
+                        writers[name].write(content)
                         written.sizes[split] += len(content)
+                    if not storage.is_url(self.folder):
+                        write_behind(files[name])
                     written.examples[split, name] += piece.stop - piece.start
                     self._count_labels(stored, piece, split, written)
-        storage.begin_syncing([f"{self.folder}/{name}" for name in files])
         return written
 
     def _shuffled(
@@ -137,12 +141,11 @@ class ShardWriter:
             written.add_profiles(SPLITS[index], found)
         return {}
 
-    def _create(self, name: str, stack: contextlib.ExitStack, written: Written) -> Any:
-        checksum = written.checksums[name] = Checksum()
-        file = Tee(checksum.add, stack.enter_context(storage.create(f"{self.folder}/{name}")).write)
+    def _writer(self, file: IO[bytes], checksum: Checksum, stack: contextlib.ExitStack) -> Any:
+        tee = Tee(checksum.add, file.write)
         if self.maker.job.output.compression == "gzip":
-            return stack.enter_context(gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0))
-        return file
+            return stack.enter_context(gzip.GzipFile("", "wb", compresslevel=1, fileobj=tee, mtime=0))
+        return tee
 
     def _count_labels(self, stored: dict[str, Tensor], piece: slice, split: str, written: Written) -> None:
         for name, head in self.maker.job.heads.items():

@@ -2,7 +2,6 @@
 
 import dataclasses
 import io
-import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -25,7 +24,10 @@ class Checksum:
         return checksum
 
     def add(self, data: Any) -> None:
-        self.bytes, self.crc32 = self.bytes + memoryview(data).nbytes, zlib.crc32(data, self.crc32)
+        from imagecodecs import deflate_crc32  # zlib's value, at four times its speed
+
+        if size := memoryview(data).nbytes:
+            self.bytes, self.crc32 = self.bytes + size, deflate_crc32(data, self.crc32)
 
 
 class Tee(io.RawIOBase):

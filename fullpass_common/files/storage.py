@@ -199,13 +199,6 @@ def sync(path: str) -> None:
         syncing.sync_name(path)
 
 
-def begin_syncing(paths: list[str]) -> None:
-    """Has the disk start on these files while other work goes on, so that `sync` has less to wait for."""
-    for path in paths:
-        if not is_url(path):
-            syncing.begin_writing(path)
-
-
 def remove_file(path: str) -> None:
     with contextlib.suppress(FileNotFoundError):
         if is_url(path):

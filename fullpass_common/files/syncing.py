@@ -2,6 +2,7 @@
 
 import errno
 import os
+from typing import IO
 
 # A folder that may be passed but not read, and a file system that cannot sync one.
 _NOT_POSSIBLE = (errno.EACCES, errno.EINVAL, errno.ENOTSUP)
@@ -17,11 +18,13 @@ def sync_content(path: str) -> None:
     _sync(path)
 
 
-def begin_writing(path: str) -> None:
-    """Linux takes this advice as the cue to write a file out. It keeps the pages that are not yet written."""
+def write_behind(file: IO[bytes]) -> None:
+    """Has the disk start on what this file has got so far, and frees the pages that it has finished with.
+
+    So a later sync has little to wait for, and a large file pushes nothing out of memory that will be read again.
+    """
     if hasattr(os, "posix_fadvise"):
-        with open(path, "rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def sync_name(path: str) -> None:

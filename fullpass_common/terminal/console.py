@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import ctypes
 import gc
 import logging
 import os
@@ -20,6 +21,7 @@ from fullpass_common.terminal.quiet import quiet
 from fullpass_common.terminal.text import plain
 
 DRIFTED, INTERRUPTED = 3, 130
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def add_common_flags(parser: argparse.ArgumentParser, job: bool = True) -> None:
@@ -67,6 +69,7 @@ def run_process(main: Callable[[list[str]], int]) -> NoReturn:
     gc.set_threshold(2000, 20, 100)
     # A worker that returns from Arrow or NumPy would otherwise wait 5 ms for a thread that runs Python.
     sys.setswitchinterval(0.0005)
+    _keep_freed_memory()
     # The user may have chosen another for other work, and an export needs this one.
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_USE_LEGACY_KERAS", "0")
@@ -82,6 +85,13 @@ def run_process(main: Callable[[list[str]], int]) -> NoReturn:
         remove_own_folder()
         raise
     leave(code)
+
+
+def _keep_freed_memory() -> None:
+    """glibc would hand each batch's buffers back to the system, which then clears new pages for the next."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
 
 
 def leave(code: int) -> NoReturn:

@@ -23,6 +23,7 @@ def small_pieces(monkeypatch):
     cut_small(monkeypatch, 30_000)
     monkeypatch.setattr("etl.staging.files._MIN_PART_BYTES", 2**10)
     monkeypatch.setattr(shuffling, "_BLOCK_BYTES", 50_000)
+    monkeypatch.setattr(shuffling, "_ONE_SHARD_BYTES", 50_000)
 
 
 def sorted_table(rows=12_000):

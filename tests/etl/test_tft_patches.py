@@ -15,6 +15,7 @@ def parameters(function):
 def test_the_replaced_names_take_what_they_took():
     assert parameters(tft_impl._create_v2_saved_model)[:2] == ["tensor_replacement_map", "base_temp_dir"]
     assert parameters(tft_impl._infer_metadata_from_saved_model) == ["saved_model_dir", "use_tf_compat_v1"]
+    assert parameters(tft_impl._RunMetaGraphDoFn.process) == ["self", "batch", "saved_model_dir"]
     assert parameters(tft_impl._RunMetaGraphDoFn._make_feed_dict) == ["self", "batch"]
     assert parameters(tft_impl._RunMetaGraphDoFn._make_graph_state) == ["self", "saved_model_dir"]
     assert "base_temp_dir" in parameters(tft_common.ConstructBeamPipelineVisitor.ExtraArgs)

@@ -1,7 +1,7 @@
 """What every kind of feature does beyond what a head does."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -71,6 +71,24 @@ class Feature(Column):
     def needs(self) -> list[Field]:
         first, *others = super().needs()
         return [dataclasses.replace(first, is_labelled=self.is_labelled), *others]
+
+    def shared_steps(self) -> Hashable:
+        """Features of a kind that agree in this are handed to `clean_together` and `transform_together` at once.
+
+        Each step of the graph costs time to trace, save, load and call, whatever the size of its tensors.
+        """
+        return self.name
+
+    @classmethod
+    def clean_together(cls, features: Sequence[Self], fields: Sequence[list[Tensor]]) -> list[Any]:
+        return [feature.clean(own) for feature, own in zip(features, fields, strict=True)]
+
+    @classmethod
+    def transform_together(
+        cls, features: Sequence[Self], values: Sequence[Any], stats: Sequence[Stats]
+    ) -> dict[str, Tensor]:
+        each = (feature.transform(*own) for feature, *own in zip(features, values, stats, strict=True))
+        return {key: value for stored in each for key, value in stored.items()}
 
     def elements(self, values: Any) -> Tensor:
         """From what `clean` has given: a tensor whose axes after the batch begin with those of its elements."""

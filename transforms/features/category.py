@@ -1,6 +1,6 @@
 """A category: one value, a cross of several fields, or a list in a cell."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -55,6 +55,28 @@ class CategoryFeature(Feature):
     def varies_in_length(self) -> bool:
         return bool(self.separator)
 
+    @property
+    def takes_tokens(self) -> bool:
+        return True
+
+    @property
+    def keys_by_text(self) -> list[str]:
+        return [] if self.separator or len(self.sources) > 1 else [self.name]
+
+    def shared_steps(self) -> Hashable:
+        is_plain = self.keys_by_text and not self.hash_buckets
+        return tuple(self.rules().rewrites().items()) if is_plain else self.name
+
+    @classmethod
+    def clean_together(cls, features: Sequence[Self], fields: Sequence[list[Tensor]]) -> list[Tokens]:
+        if len(features) == 1:
+            return [features[0].clean(fields[0])]
+        pairs = zip(features, fields, strict=True)
+        given = [Tokens.of(cleaning.one_per_row(field, feature.job_key)) for feature, (field,) in pairs]
+        texts, sizes = cleaning.end_to_end(given)
+        cleaned = tf.split(features[0].clean([Tokens(texts, None)]).distinct, sizes, num=len(given))
+        return [Tokens(distinct, own.index) for distinct, own in zip(cleaned, given, strict=True)]
+
     def clean(self, fields: list[Tensor]) -> Tokens:
         cleaned = [cleaning.text(field, self.rules()) for field in fields]
         parts = [Tokens(cleaning.truths_in_lower_case(part.distinct), part.index) for part in cleaned]
@@ -99,6 +121,23 @@ class CategoryFeature(Feature):
         items = self._items(values, self.separator)
         return {self.name: values.spread(items.with_values(self._ids(items.values, stats)))}
 
+    @classmethod
+    def transform_together(
+        cls, features: Sequence[Self], values: Sequence[Tokens], stats: Sequence[Stats]
+    ) -> dict[str, Tensor]:
+        """Through one table, in which each text stands after the number of its feature."""
+        if len(features) == 1:
+            return features[0].transform(values[0], stats[0])
+        prefixes = [f"{number}{_CROSS}" for number in range(len(features))]
+        keys = [prefix + text for prefix, own in zip(prefixes, stats, strict=True) for text in (*own["vocabulary"], "")]
+        ids = np.concatenate([np.arange(own["unseen_id"]) for own in stats])
+        texts, sizes = cleaning.end_to_end(values)
+        owners = tf.searchsorted(tf.cumsum(sizes), tf.range(tf.size(texts)), side="right")
+        found = cleaning.lookup(keys, ids, tf.gather(prefixes, owners) + texts, -1)
+        unseen = tf.gather(tf.constant([own["unseen_id"] for own in stats], tf.int64), owners)
+        of_each = tf.split(tf.where(found < 0, unseen, found), sizes, num=len(features))
+        return {feature.name: own.spread(ids) for feature, own, ids in zip(features, values, of_each, strict=True)}
+
     def as_columns(self, inputs: dict[str, Tensor], stats: Stats) -> Tensor:
         one_hot = tf.one_hot(inputs[self.name], stats["size"])
         return tf.reduce_max(one_hot * inputs[self.mask_key][..., None], axis=-2) if self.separator else one_hot
@@ -114,6 +153,8 @@ class CategoryFeature(Feature):
             ids = np.where(ids < stats["missing_id"], ids, -1)
         else:
             ids = ids - stats["unseen_id"]
+        if not is_missing.any():
+            return Measures(missing, ids=ids, lengths=lengths)
         return Measures(missing, ids=ids[~is_missing], lengths=lengths - missing)
 
     def id_names(self, stats: Stats, vocabulary: Sequence[str]) -> Sequence[str]:

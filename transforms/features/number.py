@@ -1,6 +1,6 @@
 """A number: scaled, or put into buckets of equal count."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -110,6 +110,18 @@ class NumberFeature(Feature):
             bucket = scaling.count_edges_below(cleaning.fill_missing(values.values, stats["mean"]), stats["edges"])
             return {self.name: tf.cast(bucket, tf.float32)}
         return {self.name: scaling.scale_values(values.values, self.scale, stats)}
+
+    def shared_steps(self) -> Hashable:
+        return self.name if self.per or self.buckets or self.scale == "quantile" else (self.scale,)
+
+    @classmethod
+    def transform_together(
+        cls, features: Sequence[Self], values: Sequence[_Numbers], stats: Sequence[Stats]
+    ) -> dict[str, Tensor]:
+        if len(features) == 1:
+            return features[0].transform(values[0], stats[0])
+        scaled = scaling.scale_columns([own.values for own in values], features[0].scale, stats)
+        return {feature.name: own for feature, own in zip(features, scaled, strict=True)}
 
     def scaled_marks(self, marks: list[float], stats: Stats) -> np.ndarray:
         """Where these quantiles lie for the model. Within groups that is not known, so they cover the usual range."""

@@ -43,6 +43,8 @@ class Head(Column):
     has_classes: ClassVar[bool] = True
     has_one_class_a_row: ClassVar[bool] = True
     """Only then does `class_weight` make all classes equally common."""
+    cleans_texts: ClassVar[bool] = False
+    """Whether its `clean` hands a text to `cleaning.text`."""
 
     weight: pydantic.NonNegativeFloat = 1.0
     loss: NameOrCode | None = None
@@ -196,6 +198,15 @@ class Head(Column):
     @property
     def helpers(self) -> list[str]:
         return [self.row_weight] if self.row_weight else []
+
+    @property
+    def takes_tokens(self) -> bool:
+        return self.cleans_texts and self.form() == "text" and not (self.each or self.original)
+
+    @property
+    def keys_by_text(self) -> list[str]:
+        is_single = self.has_one_class_a_row and getattr(self, "encoding", None) != "one_hot"
+        return self.stored_keys if self.takes_tokens and is_single and not self.row_weight else []
 
     def needs(self) -> list[Field]:
         own = [] if self._original else list(map(self._as_read, super().needs()))

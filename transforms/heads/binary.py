@@ -21,6 +21,7 @@ class Binary(Head):
     """Its classes are the negative one and then the positive one."""
 
     activation: ClassVar[str | None] = "sigmoid"
+    cleans_texts = True
     score = BinaryScore
     losses: ClassVar[tuple[str, ...]] = ("binary_crossentropy", "binary_focal_crossentropy", "mse", "mae")
 

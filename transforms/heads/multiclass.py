@@ -23,6 +23,7 @@ from transforms.statistics.stats import Stats
 
 class Multiclass(Head, ClassOptions):
     activation: ClassVar[str | None] = "softmax"
+    cleans_texts = True
     score = MulticlassScore
     losses: ClassVar[tuple[str, ...]] = (
         "sparse_categorical_crossentropy",

@@ -22,6 +22,7 @@ class Multilabel(Head, ClassOptions):
     """An empty cell is a missing label. The separator alone, or an empty list, says that no class applies."""
 
     activation: ClassVar[str | None] = "sigmoid"
+    cleans_texts = True
     score = MultilabelScore
     losses: ClassVar[tuple[str, ...]] = ("binary_crossentropy", "binary_focal_crossentropy")
     has_one_class_a_row: ClassVar[bool] = False

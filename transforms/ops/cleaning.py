@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,13 @@ class Tokens:
         return tf.ragged.boolean_mask(items, items.with_values(tf.not_equal(flat, "")))
 
 
-def lookup(keys: Sequence[str], values: Sequence[Any], texts: Tensor, default: Any, dtype: str = "int64") -> Tensor:
+def end_to_end(several: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
+    """The distinct texts of all, so that one step does the work of many; and how many each has."""
+    distinct = [tokens.distinct for tokens in several]
+    return tf.concat(distinct, 0), tf.concat(tf.shape_n(distinct), 0)
+
+
+def lookup(keys: Sequence[str], values: Iterable[Any], texts: Tensor, default: Any, dtype: str = "int64") -> Tensor:
     """A key `True`, from a CSV file, is also found as the `true` of JSON or Parquet."""
     if not keys:
         return tf.fill(tf.shape(texts), tf.constant(default, dtype))
@@ -65,7 +71,7 @@ def lookup(keys: Sequence[str], values: Sequence[Any], texts: Tensor, default: A
             keys += (others := [text for text in spellings if text not in known])
             values += [values[keys.index(known[0])]] * len(others)
     with tf.init_scope():
-        entries = tf.lookup.KeyValueTensorInitializer(tf.constant(keys), tf.constant(values, dtype))
+        entries = tf.lookup.KeyValueTensorInitializer(np.array(keys, object), np.array(values, dtype), tf.string)
         table = tf.lookup.StaticHashTable(entries, default)
     return table.lookup(texts)
 
@@ -87,7 +93,7 @@ def tidy(texts: Tensor) -> Tensor:
 def truths_in_lower_case(texts: Tensor) -> Tensor:
     """Each file format has its own letter case for true and false."""
     for usual, *others in spelling.TRUTH_VALUES:
-        texts = tf.where(tf.reduce_any(tf.equal(texts[:, None], others), axis=1), usual, texts)
+        texts = tf.strings.regex_replace(texts, f"^(?:{'|'.join(others)})$", usual, replace_global=False)
     return texts
 
 

@@ -71,6 +71,13 @@ def scale_values(values: Tensor, scale: Scale, stats: Stats) -> Tensor:
     return _scaled(values, scale, exact(mean), exact(offset), exact(_or_else(spread, np.inf)))
 
 
+def scale_columns(columns: Sequence[Tensor], scale: Scale, stats: Sequence[Stats]) -> list[Tensor]:
+    """As `scale_values` of each, in one set of steps."""
+    mean, offset, spread = np.array([affine_terms(scale, own) for own in stats], np.float64).T[..., None]
+    scaled = _scaled(tf.stack(columns), scale, exact(mean), exact(offset), exact(_or_else(spread, np.inf)))
+    return tf.unstack(scaled, len(columns))
+
+
 def group_terms(scale: Scale, moments: GroupMoments, overall: Stats) -> dict[str, list[float]]:
     """As `affine_terms`, by group. One whose values are all alike has no spread to go by, and takes the overall one."""
     names, found = moments.describe()
@@ -96,7 +103,8 @@ def _scaled(values: Tensor, scale: Scale, mean: Tensor, offset: Tensor, spread: 
     if scale == "log":
         values = tf.sign(values) * tf.math.log1p(tf.abs(values))
     scaled = (tf.where(tf.math.is_finite(values), values, mean) - offset) / spread
-    return tf.cast(tf.clip_by_value(scaled, exact(-FLOAT32_MAX), exact(FLOAT32_MAX)), tf.float32)
+    limit = exact(FLOAT32_MAX)
+    return tf.cast(tf.raw_ops.ClipByValue(t=scaled, clip_value_min=-limit, clip_value_max=limit), tf.float32)
 
 
 def unscale_values(scaled: Tensor, scale: Scale, stats: Stats) -> Tensor:

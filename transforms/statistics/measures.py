@@ -62,6 +62,18 @@ class Measures:
             lengths = self.lengths.reshape(rows, -1).sum(axis=1)
         return Measures(present.sum(axis=1) == 0, values, self.ids, lengths)
 
+    def among(self, chosen: np.ndarray | slice) -> "Measures":
+        """Of the rows that a mask or a slice chooses."""
+        if (ids := self.ids) is not None and self.lengths is not None:
+            if isinstance(chosen, slice):
+                ids = ids[self.lengths[: chosen.start].sum() : len(ids) - self.lengths[chosen.stop :].sum()]
+            else:
+                ids = ids[np.repeat(chosen, self.lengths)]
+        values, lengths, channels = (
+            None if each is None else each[chosen] for each in (self.values, self.lengths, self.channels)
+        )
+        return Measures(self.missing[chosen], values, ids, lengths, channels)
+
     def ids_of(self, row: int) -> np.ndarray:
         assert self.ids is not None and self.lengths is not None
         start = int(self.lengths[:row].sum())

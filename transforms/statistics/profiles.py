@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from transforms.column import Column
-from transforms.features.base import Feature, with_flags
+from transforms.features.base import MISSING_FLAGS, Feature
 from transforms.heads import Head
 from transforms.heads.element_batches import measure_elements
 from transforms.job.definition import Job
@@ -39,24 +39,23 @@ class Profile:
     """For each channel, of its values and of their squares."""
 
     @classmethod
-    def of(cls, measures: Measures, axis: Axis | None, chosen: np.ndarray | None = None) -> "Profile":
-        """Of all rows, or of those that a mask has chosen."""
-        chosen = np.ones(len(measures.missing), bool) if chosen is None else chosen
-        present, parts = chosen & ~measures.missing, {}
-        rows = slice(None) if present.all() else present
+    def of(cls, measures: Measures, axis: Axis | None) -> "Profile":
+        missing, parts = int(np.count_nonzero(measures.missing)), {}
+        rows = ~measures.missing if missing else slice(None)
         if measures.values is not None and axis is not None:
             ordered = np.sort(measures.values[rows])
             parts["histogram"] = _between(ordered, axis.edges)
-            apart = np.clip(ordered - axis.centre, -_LARGEST, _LARGEST)
+            apart = ordered - axis.centre
+            if len(apart) and not -_LARGEST <= apart[0] <= apart[-1] <= _LARGEST:
+                apart = np.clip(apart, -_LARGEST, _LARGEST)
             parts["sums"] = np.array([apart.sum(), np.einsum("i,i", apart, apart)])
             parts["log_sums"] = _log_sums(ordered)
-        if measures.ids is not None and measures.lengths is not None:
-            ids = measures.ids if chosen.all() else measures.ids[_for_each_id(chosen, measures.lengths)]
-            parts["tally"] = np.bincount(np.minimum(ids, COUNTED_IDS) + 1, minlength=1)
+        if measures.ids is not None:
+            parts["tally"] = np.bincount(np.minimum(measures.ids, COUNTED_IDS) + 1, minlength=1)
         if measures.channels is not None:
             means = measures.channels[rows]
             parts["channel_sums"] = np.stack([means.sum(0, "f8"), np.einsum("ij,ij->j", means, means, dtype="f8")])
-        return cls(int(chosen.sum()), int(chosen.sum() - present.sum()), **parts)
+        return cls(len(measures.missing), missing, **parts)
 
     def __add__(self, other: "Profile") -> "Profile":
         if not (self.rows and other.rows):
@@ -87,11 +86,6 @@ class Profile:
     def channel_means_and_stds(self) -> tuple[np.ndarray, np.ndarray]:
         means, squares = self.channel_sums / max(self.present, 1)
         return means, np.sqrt(np.maximum(squares - means**2, 0))
-
-
-def _for_each_id(chosen: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """`np.repeat` keeps other threads waiting, and only lists need it."""
-    return np.repeat(chosen, lengths) if lengths.max(initial=0) > 1 else chosen[lengths > 0]
 
 
 def _between(ordered: np.ndarray, edges: np.ndarray) -> np.ndarray:
@@ -161,7 +155,8 @@ class Profiler:
     def measures(self, fields: dict[str, Tensor], stored: dict[str, Tensor]) -> dict[str, Measures]:
         """From a batch of fields, and what the graph has made of it."""
         given = {name: field for name, field in fields.items() if name not in self.derived}
-        stored = with_flags(stored, self.flagged)
+        flags = np.moveaxis(np.asarray(stored[MISSING_FLAGS]), -1, 0) if self.flagged else ()
+        stored = stored | {feature.missing_key: own for feature, own in zip(self.flagged, flags, strict=True)}
         return {
             column.job_key: measure_elements(column, stored, self.stats[column.job_key])
             if isinstance(column, Head) and column.each
@@ -170,4 +165,9 @@ class Profiler:
         }
 
     def profiles(self, measures: dict[str, Measures], chosen: np.ndarray | None = None) -> Profiles:
-        return {job_key: Profile.of(found, self.axes[job_key], chosen) for job_key, found in measures.items()}
+        """Of all rows, or of those that a mask chooses."""
+        if chosen is not None:
+            first, count = int(chosen.argmax()), np.count_nonzero(chosen)
+            rows = slice(first, first + count) if chosen[first : first + count].all() else chosen
+            measures = {job_key: found.among(rows) for job_key, found in measures.items()}
+        return {job_key: Profile.of(found, self.axes[job_key]) for job_key, found in measures.items()}

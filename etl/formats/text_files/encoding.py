@@ -52,9 +52,15 @@ class Utf8Stream:
                 return text.encode(errors="surrogateescape")
 
 
+def as_one_text(data: bytes) -> pa.Array:
+    """Without a copy, and unchecked."""
+    offsets = pa.array([0, len(data)], pa.int64()).buffers()[1]
+    return pa.Array.from_buffers(pa.large_string(), 1, [None, offsets, pa.py_buffer(data)])
+
+
 def require_utf8(data: bytes, path: str, first_line: int, encoding: str) -> None:
     try:
-        pa.array([data], pa.large_binary()).view(pa.large_string()).validate(full=True)
+        as_one_text(data).validate(full=True)
     except pa.ArrowInvalid:
         try:
             data.decode()
