@@ -35,9 +35,9 @@ def centre(fields):
 """
 
 
-def prepare(folder: Path, job: dict[str, Any], rows: int) -> Measurement:
+def prepare(folder: Path, job: dict[str, Any], rows: int, workers: int = WORKERS) -> Measurement:
     (folder / "job.yaml").write_text(yaml.safe_dump({"version": 1} | job))
-    arguments = ["prepare", str(folder / "job.yaml"), "--out", str(folder / "out"), "--workers", str(WORKERS)]
+    arguments = ["prepare", str(folder / "job.yaml"), "--out", str(folder / "out"), "--workers", str(workers)]
     found = measure([Path(sys.executable).with_name("fullpass"), *arguments])
     if (kept := storage.read_json(f"{folder}/out/data/manifest.json")["rows"]["kept"]) != rows:
         sys.exit(f"fullpass kept {kept:,} rows of {rows:,}")
@@ -92,14 +92,19 @@ def frames(folder: Path, scale: float) -> None:
         print(f"Frames {work} a second: {rate:,.0f}, against {theirs:,.0f} one by one: {rate / theirs:.1f} times")
 
 
-def prepare_files(folder: Path, rows: int) -> Measurement:
+def write_small_files(folder: Path, rows: int) -> dict[str, Any]:
+    """Returns their job."""
     rng = np.random.default_rng(0)
     for number in range(rows):
         with h5py.File(folder / f"{number % 10}_{number}.h5", "w") as file:
             file["features"] = rng.random((41, 48, 1), np.float32)
     source = {"path": "*.h5", "example": "file", "pattern": "{digit}_{take}.h5"}
     features = {"features": {"type": "tensor", "axis": None}}
-    return prepare(folder, {"source": source, "features": features, "heads": {"digit": "multiclass"}}, rows)
+    return {"source": source, "features": features, "heads": {"digit": "multiclass"}}
+
+
+def prepare_files(folder: Path, rows: int) -> Measurement:
+    return prepare(folder, write_small_files(folder, rows), rows)
 
 
 def prepare_with_analyzer(folder: Path, rows: int) -> Measurement:

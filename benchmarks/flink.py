@@ -43,7 +43,7 @@ def pieces_by_manager(api: FlinkApi, job: str) -> collections.Counter[str]:
     """Of the source, as Flink counts the records that reach the steps that read and stage them."""
     counts: collections.Counter[str] = collections.Counter()
     for vertex in api.get(f"jobs/{job}")["vertices"]:
-        if "{ReadSource, Prepare}" in vertex["name"]:
+        if "{ReadSource, StageRows}" in vertex["name"]:
             for subtask in api.get(f"jobs/{job}/vertices/{vertex['id']}")["subtasks"]:
                 counts[subtask["taskmanager-id"]] += subtask["metrics"]["read-records"]
     return counts

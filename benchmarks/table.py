@@ -6,6 +6,7 @@ It writes table.csv, of about 150 MB for a million rows, and its job, table.yaml
 """
 
 import argparse
+import concurrent.futures
 import shutil
 import sys
 from pathlib import Path
@@ -26,7 +27,7 @@ _SPREADS = (1, 10, 100, 1000)
 _VOCABULARY_SIZES = (3, 10, 30, 100, 1000, 5000, 20_000, 50_000)
 _MISSING_SHARE = 0.02
 _CELLS_AT_A_TIME = 4_000_000
-_CHECKED_BATCH = 65_536
+_CHECKED_BATCH = 8192
 
 
 def make_table(rows: int, folder: Path, numbers: int = NUMBERS, categories: int = CATEGORIES) -> Path:
@@ -84,8 +85,13 @@ def _column(shards: list[str]) -> np.ndarray:
     if shards[0].endswith(".parquet"):
         return pq.read_table(shards, columns=["n3"])["n3"].to_numpy()
     spec = {"n3": tf.io.FixedLenFeature([], tf.float32)}
-    batches = tf.data.TFRecordDataset(shards).batch(_CHECKED_BATCH)
-    return np.concatenate([tf.io.parse_example(batch, spec)["n3"] for batch in batches])
+
+    def read(shard: str) -> np.ndarray:
+        batches = tf.data.TFRecordDataset(shard).batch(_CHECKED_BATCH)
+        return np.concatenate([tf.io.parse_example(batch, spec)["n3"] for batch in batches])
+
+    with concurrent.futures.ThreadPoolExecutor(2) as threads:
+        return np.concatenate(list(threads.map(read, shards)))
 
 
 def run_fullpass(table: Path, rows: int, workers: int, *flags: str) -> Measurement:

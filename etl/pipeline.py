@@ -27,7 +27,7 @@ class StageRows(beam.PTransform):
 
     def expand(self, chunks: Any) -> beam.PCollection:
         job, run = self._job, self._run
-        return chunks | Stage(run) | Sort(job, run) | Split(job) | FillGaps(job, run)
+        return chunks | Stage(job, run) | Sort(job, run) | Split(job) | FillGaps(job, run)
 
 
 class WriteRun(beam.PTransform):

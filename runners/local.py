@@ -1,5 +1,6 @@
 """Beam's portable local runner, inside this process. Beam's own DirectRunner would first try to download Prism."""
 
+import contextlib
 import logging
 import os
 import uuid
@@ -13,6 +14,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from fullpass_common.terminal.progress import log, phases
 from runners.base import Build, Launcher, Then, new_pipeline
 from runners.launch import run_pipeline
+from runners.processes import process_pool
 from runners.steps import incomplete
 from runners.stopping import stoppable
 
@@ -35,7 +37,7 @@ class LocalLauncher(Launcher):
         self.callback(logger.removeFilter, _is_not_about_parallelism)
 
     def run(self, name: str, build: Build, tasks: int | None) -> None:
-        with stoppable() as run, phases():
+        with stoppable() as run, phases(), self._processes(tasks):
             build(pipeline := self._new_pipeline(tasks))
             run(lambda: _run(pipeline))
 
@@ -46,11 +48,15 @@ class LocalLauncher(Launcher):
         key, first, second = uuid.uuid4().hex, self._new_pipeline(tasks), self._new_pipeline(tasks)
         self.callback(_computed.pop, key, None)
         with stoppable() as run, phases():
-            build(first) | "HandOver" >> beam.Map(_keep, key)
-            run(lambda: _run(first), meanwhile=lambda: then(second | beam.Impulse() | beam.Map(_kept, key)))
+            with self._processes(tasks):
+                build(first) | "HandOver" >> beam.Map(_keep, key)
+                run(lambda: _run(first), meanwhile=lambda: then(second | beam.Impulse() | beam.Map(_kept, key)))
             if key not in _computed:
                 raise incomplete(0, 1, "first halves")
             return run(lambda: _run(second))
+
+    def _processes(self, tasks: int | None) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext() if 1 in (self._workers, tasks) else process_pool()
 
     def _new_pipeline(self, tasks: int | None) -> beam.Pipeline:
         workers = min(self._workers, tasks or self._workers)

@@ -14,7 +14,8 @@ class _LazyModule:
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("_"):
             raise AttributeError(attribute)
-        return getattr(importlib.import_module(self._name), attribute)
+        setattr(self, attribute, value := getattr(importlib.import_module(self._name), attribute))
+        return value
 
 
 tf: Any = _LazyModule("tensorflow")

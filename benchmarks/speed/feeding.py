@@ -1,5 +1,6 @@
 """What follows `prepare`: reading shards, training on them, and predicting."""
 
+import functools
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.arrays import prepare, prepare_frames
-from benchmarks.measure import measure
+from benchmarks.measure import Measurement, measure
 from benchmarks.speed.bench import FULLPASS, Bench, Result, require, run_side
 from fullpass_common.files import storage
 
@@ -18,27 +19,27 @@ def reading_shards(bench: Bench) -> Iterator[Result]:
     out = _prepared_table(bench, rows := bench.scaled(4_000_000))
     expected = storage.read_json(f"{out}/data/manifest.json")["splits"]["train"]["examples"]
 
-    def seconds(side: str) -> float:
+    def timed(side: str) -> Measurement:
         elapsed, found = run_side(side, out)
         require(found["rows"] == expected, f"{side} gave {found['rows']:,} rows of {expected:,}")
         require(abs(found["mean_square"] - 0.98) < 0.03, f"{side} gave values that are not standardized")
         return elapsed
 
-    pairs = bench.paired(lambda: seconds("load_dataset"), lambda: seconds("one_by_one"))
+    ours, theirs = bench.in_turns(lambda: timed("load_dataset"), lambda: timed("one_by_one"))
     shutil.rmtree(out)
-    yield Result(f"load_dataset, the train split of {rows:,} rows", "parse_single_example", pairs, 15)
+    yield Result(f"load_dataset, the train split of {rows:,} rows", "parse_single_example", ours, theirs)
 
 
 def epochs(bench: Bench) -> Iterator[Result]:
-    def seconds(side: str, out: Path) -> float:
+    def timed(side: str, out: Path) -> Measurement:
         found = run_side(side, out)[1]
         require(found["losses"][-1] < found["losses"][0], f"{side} did not learn: {found['losses']}")
-        return found["seconds"]
+        return Measurement(found["seconds"], 0)
 
     for kind, make in (("table", _table_to_train_on), ("windows", _windows), ("images", _images)):
         out = make(bench)
-        pairs = bench.paired(lambda: seconds("epoch", out), lambda: seconds("cached_epoch", out))  # noqa: B023
-        yield Result(f"an epoch, {kind}", "batches cached in memory", pairs, 0.85)
+        ours, theirs = bench.in_turns(*(functools.partial(timed, side, out) for side in ("epoch", "cached_epoch")))
+        yield Result(f"an epoch, {kind}", "batches cached in memory", ours, theirs, at_least=0.9)
 
 
 def predicting(bench: Bench) -> Iterator[Result]:
@@ -46,26 +47,25 @@ def predicting(bench: Bench) -> Iterator[Result]:
     measure([FULLPASS, "train", out, "--epochs", "1"])
     means = []
 
-    def ours() -> float:
-        seconds = measure([FULLPASS, "predict", out, table / "table.csv", "--output", out / "p.parquet"]).seconds
+    def predict() -> Measurement:
+        found = measure([FULLPASS, "predict", out, table / "table.csv", "--output", out / "p.parquet"])
         means.append(np.mean(answers := pq.read_table(out / "p.parquet")["spent"].to_numpy()))
         require(len(answers) == rows, f"predict wrote {len(answers):,} rows of {rows:,}")
-        return seconds
+        return found
 
-    def theirs() -> float:
-        seconds, found = run_side("call_the_export", out / "export/1", table / "table.csv")
+    def call() -> Measurement:
+        whole, found = run_side("call_the_export", out / "export/1", table / "table.csv")
         means.append(found["mean"])
-        return seconds - found["seconds_to_get_the_batches"]
+        return Measurement(whole.seconds - found["seconds_to_get_the_batches"], 0)
 
-    pairs = bench.paired(ours, theirs)
+    ours, theirs = bench.in_turns(predict, call)
     require(bool(np.allclose(means, means[0], 1e-6)), f"the mean answers differ: {means}")
-    yield Result(f"predict, {rows:,} rows", "calling the export on batches in memory", pairs, 0.6)
+    yield Result(f"predict, {rows:,} rows", "calling the export on batches in memory", ours, theirs, at_least=0.6)
 
 
 def _prepared_table(bench: Bench, rows: int) -> Path:
-    table = bench.table(rows)
-    measure([FULLPASS, "prepare", table / "table.yaml", "--out", table / "out"])
-    return table / "out"
+    measure([FULLPASS, "prepare", bench.table(rows) / "table.yaml", "--out", out := bench.scratch / f"prepared-{rows}"])
+    return out
 
 
 def _table_to_train_on(bench: Bench) -> Path:

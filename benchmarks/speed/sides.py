@@ -3,12 +3,17 @@
 usage: sides.py NAME ARGUMENT...
 """
 
+import csv
+import http.client
+import itertools
 import json
 import os
 import statistics
 import sys
+import tempfile
 import time
-from collections.abc import Iterable
+import urllib.parse
+from collections.abc import Callable, Iterable
 from typing import Any
 
 _BATCH = 1024
@@ -41,7 +46,9 @@ def _consumed(columns: Iterable[Any]) -> dict[str, Any]:
 
 def epoch(out: str, is_cached: bool = False) -> dict[str, Any]:
     """The time of an epoch's training steps, after the first epoch, which traces the model and fills the cache."""
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # as `fullpass train` does
+    from fullpass_common.terminal.console import tune_process
+
+    tune_process()  # as `fullpass train` does
     import keras
 
     from trainer.fit import fitting
@@ -87,6 +94,59 @@ def call_the_export(export: str, table: str) -> dict[str, Any]:
     del loaded
     mean = sum(each["spent"].sum() for each in answers) / sum(len(each["spent"]) for each in answers)
     return {"mean": float(mean), "seconds_to_get_the_batches": seconds}
+
+
+def call_on_rows(export: str, table: str) -> dict[str, Any]:
+    """From Python's values to NumPy's, one row at a time."""
+    import tensorflow as tf
+
+    serve = (loaded := tf.saved_model.load(export)).signatures["serving_default"]
+    types = {name: spec.dtype for name, spec in serve.structured_input_signature[1].items()}
+
+    def answer(row: dict[str, Any]) -> float:
+        outputs = serve(**{name: tf.constant([row[name]], dtype) for name, dtype in types.items()})
+        return float({name: values.numpy() for name, values in outputs.items()}["spent"][0])
+
+    found = _one_at_a_time(answer, table)
+    del loaded
+    return found
+
+
+def call_an_empty_model(export: str, table: str) -> dict[str, Any]:
+    """With the export's arguments, and as many outputs. This is what TensorFlow's Python takes for any call."""
+    import tensorflow as tf
+
+    serve = tf.saved_model.load(export).signatures["serving_default"]
+    names, specs = list(serve.structured_outputs), serve.structured_input_signature[1]
+    (root := tf.Module()).answer = tf.function(lambda row: dict.fromkeys(names, row["n0"]), [specs])
+    with tempfile.TemporaryDirectory() as folder:
+        tf.saved_model.save(root, folder, root.answer)
+        return call_on_rows(folder, table)
+
+
+def request_rows(url: str, table: str) -> dict[str, Any]:
+    parts = urllib.parse.urlsplit(url)
+    connection = http.client.HTTPConnection(parts.netloc)
+
+    def answer(row: dict[str, Any]) -> float:
+        connection.request("POST", parts.path, json.dumps({"instances": [row]}).encode())
+        return json.load(connection.getresponse())["predictions"][0]["spent"]
+
+    return _one_at_a_time(answer, table)
+
+
+def _one_at_a_time(answer: Callable[[dict[str, Any]], float], table: str) -> dict[str, Any]:
+    """The median time."""
+    with open(table) as file:
+        rows = [
+            {name: cell if name.startswith("c") else float(cell or "nan") for name, cell in row.items()}
+            for row in csv.DictReader(file)
+        ]
+    answers, ends = [], []
+    for row in rows:
+        answers.append(answer(row))
+        ends.append(time.perf_counter())
+    return {"seconds": statistics.median(b - a for a, b in itertools.pairwise(ends)), "mean": statistics.mean(answers)}
 
 
 def copy_a_matrix(path: str, target: str) -> dict[str, Any]:

@@ -56,7 +56,17 @@ class Analyzer:
 
     def statistics(self) -> dict[str, Stats]:
         """By each column's key in the job, once the analysis has ended."""
-        return storage.read_json(f"{self.folder}/statistics.json")
+        return _read_statistics(self.folder)
+
+    def forget(self) -> None:
+        """Once the graph is saved."""
+        _read_statistics.cache_clear()
+
+
+@functools.lru_cache(maxsize=1)
+def _read_statistics(folder: str) -> dict[str, Stats]:
+    """Each trace needs them, and vocabularies may take seconds to read."""
+    return storage.read_json(f"{folder}/statistics.json")
 
 
 class _Summarize(tft_beam.experimental.PTransformAnalyzer):

@@ -104,6 +104,10 @@ class Nested:
         sizes, axes = np.ones(len(column), np.int64), []
         column = column.storage if isinstance(column, pa.ExtensionArray) and is_list(column.storage) else column
         while is_list(column):
+            if pa.types.is_fixed_size_list(column.type) and not column.null_count:
+                axes.append(np.minimum(sizes, 1) * column.type.list_size)
+                column, sizes = column.flatten(), sizes * column.type.list_size
+                continue
             lengths = pc.list_value_length(column).fill_null(0).to_numpy()
             below = np.diff(np.concatenate([[0], np.cumsum(lengths)])[np.concatenate([[0], np.cumsum(sizes)])])
             axis = below // np.maximum(sizes, 1)

@@ -21,6 +21,7 @@ from fullpass_common.errors import JobError, quoted
 from fullpass_common.files import storage
 from transforms.fields import Field
 from transforms.job.sections import Source
+from transforms.user_code.functions import UserCode
 
 Item = TypeVar("Item")
 
@@ -66,6 +67,12 @@ class Request:
         """The wanted columns, each with a key of the job that wants it."""
         named = {self.column_of(field): field.used_by[0] for field in reversed(self.fields.values())}
         return {name: user for name, user in named.items() if name not in self.path_fields}
+
+    @property
+    def decoders(self) -> list[UserCode]:
+        """The user's functions that reading calls."""
+        of_fields = (getattr(field.media, "decode", None) for field in self.fields.values())
+        return list(filter(None, [self.source.decode, *of_fields]))
 
     @property
     def in_header(self) -> list[str]:

@@ -25,7 +25,7 @@ from transforms import limits
 
 _HEAD_BYTES = 2**18
 _MAX_HEAD_BYTES = 2**22
-_CACHED_BYTES = 2**18  # of which the cells stay in the processor's cache
+_CACHED_BYTES, _FEWEST_ROWS = 2**18, 1024  # in a block, whose cells then stay in the processor's cache
 
 
 class CsvReader(Reader):
@@ -213,12 +213,12 @@ class CsvReader(Reader):
 
         # Arrow cuts blocks at any line end, so they are for records that have no other.
         is_by_line = records.lines[-1] == len(records)
-        block = max(_CACHED_BYTES, int(np.diff(records.bounds).max()) + 1) if is_by_line else data.size + 1
+        block = max(_CACHED_BYTES, _FEWEST_ROWS * int(np.diff(records.bounds).max())) if is_by_line else data.size
         table = pyarrow.csv.read_csv(
             data,
             pyarrow.csv.ReadOptions(
                 use_threads=False,
-                block_size=block,
+                block_size=min(block, data.size) + 1,
                 column_names=[str(position) for position in range(self._dialect.width)],
             ),
             pyarrow.csv.ParseOptions(

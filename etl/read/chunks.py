@@ -17,7 +17,9 @@ from etl.read.reading import Reading
 from etl.staging.files import STAGED_BYTES, joined, widening
 from etl.staging.row_keys import CONTENT, Counters, RowKeys
 from fullpass_common.errors import DataError
+from fullpass_common.files.stores.base import FileState
 from fullpass_common.terminal.progress import advance
+from transforms.user_code import watching
 
 _MAX_ENTRIES = 2**16
 
@@ -137,6 +139,11 @@ def read_chunks(task: ReadTask) -> Iterator[Chunk]:
     chunk.rows, chunk.header.is_last = joined(waiting) if waiting else None, True
     waiting.clear()
     yield chunk
+
+
+def watched_chunks(task: ReadTask) -> Iterator[tuple[Chunk, dict[str, FileState | None]]]:
+    """For another process to read. With the last chunk come the files that the job's code has read there."""
+    return ((chunk, watching.files_read() if chunk.header.is_last else {}) for chunk in read_chunks(task))
 
 
 def _new_chunk(task: ReadTask, number: int) -> Chunk:

@@ -20,6 +20,8 @@ from etl.staging.row_keys import CONTENT, COPIED, INPUTS, KEPT, is_field
 from etl.staging.splitting import POSITION, Splitter
 from transforms.job.every import Every
 
+_WINDOWS_IN_A_PART = 4
+
 
 @dataclasses.dataclass
 class StagedChunk:
@@ -101,8 +103,8 @@ class Staged:
         )
 
 
-def stage_chunk(chunk: Chunk, staging_folder: str, run_folder: str) -> Inventory:
-    """Its files are named after it, so a chunk that a runner stages twice is there once."""
+def stage_chunk(chunk: Chunk, staging_folder: str, run_folder: str, stride: int = 0) -> Inventory:
+    """Its files are named after it, so a chunk that a runner stages twice is there once. `stride` is the windows'."""
     name, keys, variety = chunk.header.name, chunk.keys, Variety()
     staged = StagedChunk(chunk.header, counts_positions=keys.splits_in_order)
     staged.rejected_file = write_lines(chunk.rejected, run_folder, f"rejected-{name}.jsonl")
@@ -122,7 +124,9 @@ def stage_chunk(chunk: Chunk, staging_folder: str, run_folder: str) -> Inventory
         rows = sorting.in_order(rows)
     elif not keys.is_windowed:
         rows = shuffled(rows, name)
-    staged.file = write_staged(f"{staging_folder}/{name}.arrow", chunk.split, rows)
+    # The rows that a part's last window takes from the next are transformed twice.
+    fewest_rows = 1 if keys.needs_sorting else max(_WINDOWS_IN_A_PART * stride, 1)
+    staged.file = write_staged(f"{staging_folder}/{name}.arrow", chunk.split, rows, fewest_rows)
     staged.part_keys = sorting.part_keys(rows, staged.file) if keys.needs_sorting else []
     return Inventory([staged], variety)
 

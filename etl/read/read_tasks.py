@@ -9,16 +9,19 @@ from typing import Any, NamedTuple
 
 from etl.computing.computer import Computer
 from etl.files.listing import InputFile
+from etl.formats.base import Request
 from etl.index.answers import AnswerFeed, Block
 from etl.parsing.converter import Converter
 from etl.read.reading import Reading, first_rows
 from etl.read.rejection_watch import RejectionWatch
 from etl.staging.row_keys import RowKeys
+from fullpass_common.files import storage
 from fullpass_common.terminal.progress import begin_phase
 from runners.stopping import stop_if_asked
 from transforms.job.sections import SPLITS
 
-_MAX_FILES_IN_A_TASK = 512
+_MANY_FILES, _MAX_FILES_IN_A_TASK = 64, 512
+_TASKS_TO_DECODE = 64
 _MAX_FILES_IN_A_GRAPH = 10_000
 
 FindFiles = Callable[[], list[InputFile]]
@@ -75,6 +78,18 @@ class ReadTask:
     answers: dict[str, list[Block]] = dataclasses.field(default_factory=dict)
     """By lookup, where these are too large to be asked from here."""
 
+    @property
+    def runs_python(self) -> bool:
+        """Whether it is worth a process of its own, and can be done in one.
+
+        A callable may need the process that made it, a store needs its options, and an image needs TensorFlow.
+        """
+        request = self.plan.reading.request
+        has_images = any(field.form == "image" or field.has_pixels for field in request.fields.values())
+        is_slow = request.decoders or (len(self.files) >= _MANY_FILES and not has_images)
+        can_move = all(code.path for code in request.decoders) and not storage.is_url(self.files[0].path)
+        return bool(is_slow and can_move and self.id.groups * self.id.spans > 1)
+
     def converters(self) -> Iterator[Converter]:
         reading = self.plan.reading
         computer = reading.recipe and Computer(reading.recipe.keeping(2), reading.request, AnswerFeed(self.answers))
@@ -92,12 +107,11 @@ def group_files(plan: ReadPlan) -> list[ReadTask]:
         # So that small files fill their tasks, however the new ones lie among the known.
         files = sorted(files, key=lambda file: (SPLITS.index(file.split), file.path not in known))
     groups: list[list[InputFile]] = []
+    most_files = _most_files(files, request)
     for _, of_split in itertools.groupby(files, lambda file: (file.split, file.path in known)):
         size = None
         for file in of_split:
-            is_full = size is not None and (
-                size + file.size > request.batch_bytes or len(groups[-1]) == _MAX_FILES_IN_A_TASK
-            )
+            is_full = size is not None and (size + file.size > request.batch_bytes or len(groups[-1]) == most_files)
             if size is None or (is_full and not plan.limit):
                 groups.append([])
                 size = 0
@@ -139,6 +153,12 @@ def cut_file(task: ReadTask) -> Iterator[ReadTask]:
 def most_tasks(files: list[InputFile], reading: Reading) -> int:
     """At least as many as there will be."""
     return sum(math.ceil(file.size / reading.request.batch_bytes) or 1 for file in [*files, *reading.table_files])
+
+
+def _most_files(files: list[InputFile], request: Request) -> int:
+    """Their sizes do not tell how long the user's code takes for them, so it gets tasks enough for many workers."""
+    most = len(files) // _TASKS_TO_DECODE if request.decoders else _MAX_FILES_IN_A_TASK
+    return min(max(most, _MANY_FILES), _MAX_FILES_IN_A_TASK)
 
 
 def expected_tasks(done: list[TaskId]) -> int:

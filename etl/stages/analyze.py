@@ -75,4 +75,6 @@ def _save(
     if job.preprocess and plan.files:
         require_independent_rows(job, fields, run.graph, fields_of([plan.files[0].load(range(1))]))
     known = plan.earlier.files if plan.earlier else 0
-    return Analysis.saved(job, analyzer.statistics(), run, new_files=plan.source_files - known, known_files=known)
+    stats = analyzer.statistics()
+    analyzer.forget()
+    return Analysis.saved(job, stats, run, new_files=plan.source_files - known, known_files=known)

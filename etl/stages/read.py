@@ -12,15 +12,18 @@ from apache_beam.metrics import Metrics
 from etl.lookups.matches import require_matches, warn_of_no_matches
 from etl.planning.job_fields import probe_stated
 from etl.planning.table_files import TableFiles
-from etl.read.chunks import Chunk, ChunkHeader, ReadReport, read_chunks
+from etl.read.chunks import Chunk, ChunkHeader, ReadReport, read_chunks, watched_chunks
 from etl.read.read_tasks import ReadPlan, ReadTask, begin_reading, cut_file, expected_tasks, group_files
 from etl.read.reading import Reading
 from etl.read.spooling import SpooledFile, Spooler, as_source
 from etl.stages.look_up import LookUp
 from fullpass_common.errors import JobError
 from fullpass_common.files import storage
+from fullpass_common.terminal.progress import advance
+from runners.processes import in_a_process, pool_being_built
 from runners.steps import flat_step, incomplete, require_visible, step
 from transforms.job.sections import Source
+from transforms.user_code import watching
 
 CONNECTOR = "Connector"
 """The label of the PTransform that `source.read` returns."""
@@ -133,7 +136,7 @@ beam.coders.registry.register_coder(Chunk, _ChunkCoder)
 
 
 def _read() -> beam.PTransform:
-    return flat_step(_counted_chunks).with_output_types(Chunk)
+    return flat_step(_counted_chunks, pool_being_built.get()).with_output_types(Chunk)
 
 
 def connector_of(source: Source) -> beam.PTransform:
@@ -191,10 +194,17 @@ def _cut(keyed: tuple[int, Iterable[ReadTask]]) -> Iterator[ReadTask]:
     return (span for task in keyed[1] for span in cut_file(task))
 
 
-def _counted_chunks(task: ReadTask) -> Iterator[Chunk]:
-    for chunk in read_chunks(task):
+def _counted_chunks(task: ReadTask, pool: str) -> Iterator[Chunk]:
+    for chunk in _chunks_from_a_process(task, pool) if pool and task.runs_python else read_chunks(task):
         report = chunk.header.report
         counts = {"read": report.rows_read, "kept": report.rows_kept, "rejected": len(chunk.rejected)}
         for name, count in counts.items():
             Metrics.counter("fullpass", f"rows_{name}").inc(count)
         yield chunk
+
+
+def _chunks_from_a_process(task: ReadTask, pool: str) -> Iterator[Chunk]:
+    for chunk, files_read in in_a_process(pool, watched_chunks, task):
+        watching.add(files_read)
+        yield chunk
+    advance(task.span.size if task.span else sum(file.size for file in task.files))

@@ -1,6 +1,7 @@
 """`Stage`: chunks go into Arrow files, and from here on only references to these pass through the pipeline."""
 
 import dataclasses
+import functools
 import itertools
 from typing import Any
 
@@ -16,22 +17,24 @@ from etl.staging.row_keys import ORDER
 from fullpass_common.errors import DataError
 from fullpass_common.files import storage
 from runners.steps import require_visible, step
+from transforms.job.definition import Job
 
 
 class Stage(beam.PTransform):
     """`Chunk`s, in one PCollection or in several -> one `Staged`. Rejected rows go on record in the run's folder."""
 
-    def __init__(self, run: RunFolder) -> None:
+    def __init__(self, job: Job, run: RunFolder) -> None:
         super().__init__()
-        self._run = run
+        self._run, self._stride = run, (job.window.stride or job.window.length) if job.window else 0
 
     def expand(self, chunks: Any) -> beam.PCollection:
+        write = functools.partial(step, _stage, self._run, self._stride)
         if isinstance(chunks, tuple):
             # Staged before they meet, since the local runner holds all that goes into a Flatten.
-            each = [part | f"WriteFiles{number}" >> step(_stage, self._run) for number, part in enumerate(chunks)]
+            each = [part | f"WriteFiles{number}" >> write() for number, part in enumerate(chunks)]
             inventories = each | beam.Flatten()
         else:
-            inventories = chunks | "WriteFiles" >> step(_stage, self._run)
+            inventories = chunks | "WriteFiles" >> write()
         return (
             inventories
             | "MergeInventories" >> beam.CombineGlobally(Inventory.merge).without_defaults()
@@ -39,9 +42,9 @@ class Stage(beam.PTransform):
         )
 
 
-def _stage(chunk: Chunk, run: RunFolder) -> Inventory:
+def _stage(chunk: Chunk, run: RunFolder, stride: int) -> Inventory:
     require_visible(run.marker)
-    return stage_chunk(chunk, run.work("staged"), run.path)
+    return stage_chunk(chunk, run.work("staged"), run.path, stride)
 
 
 def _staged(inventory: Inventory, run: RunFolder) -> Staged:

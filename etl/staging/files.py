@@ -72,7 +72,7 @@ class StagedFile:
 
 def widening(columns: int) -> float:
     """By how much batches of a wide table are larger, since each column of each batch has a fixed cost."""
-    return min(max(columns / 100, 1), 4)
+    return min(max(columns / 100, 1), 2)
 
 
 def fields_of(tables: Iterable[pa.Table]) -> pa.RecordBatch:
@@ -105,11 +105,11 @@ def shuffled(rows: pa.RecordBatch, seed: str) -> pa.RecordBatch:
     return rows.take(np.random.default_rng(zlib.crc32(seed.encode())).permutation(len(rows)))
 
 
-def write_staged(path: str, split: str, rows: pa.RecordBatch) -> StagedFile:
+def write_staged(path: str, split: str, rows: pa.RecordBatch, fewest_rows: int = 1) -> StagedFile:
+    """With parts of at least `fewest_rows`, where there are as many."""
     size = rows.nbytes
-    part_rows = math.ceil(
-        len(rows) / min(max(size // max(_MIN_PART_BYTES, _PART_BYTES_FOR_A_COLUMN * rows.num_columns), 1), _MAX_PARTS)
-    )
+    parts = min(size // max(_MIN_PART_BYTES, _PART_BYTES_FOR_A_COLUMN * rows.num_columns), len(rows) // fewest_rows)
+    part_rows = math.ceil(len(rows) / min(max(parts, 1), _MAX_PARTS))
     bounds = write_pieces(path, (rows.slice(start, part_rows) for start in range(0, len(rows), part_rows)))
     return StagedFile(path, split, len(rows), size, part_rows, rows.num_columns, bounds)
 

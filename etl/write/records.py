@@ -22,6 +22,7 @@ Piece = Any
 _FIRST_FIELD, _SECOND_FIELD, _THIRD_FIELD = b"\x0a", b"\x12", b"\x1a"
 _HEADER, _FOOTER = 12, 4
 _BYTES_AT_A_TIME = 2**21  # so that they stay in the processor's cache
+_BYTES_FOR_A_PIECE = 2**13
 _MANY_RECORDS, _SHORT_RECORD, _FEW_BYTES = 2048, 2048, 256
 
 
@@ -37,7 +38,9 @@ class Records:
             feature = _field(kind, _field(_FIRST_FIELD, [_packed(tensor, rows)]))
             entries += _field(_FIRST_FIELD, _field(_FIRST_FIELD, [name.encode()]) + _field(_SECOND_FIELD, feature))
         self._pieces = _with_constants_joined(_field(_FIRST_FIELD, entries))
-        self._step = max(int(_BYTES_AT_A_TIME / np.mean(_length(self._pieces))), 1)
+        # Each piece has a fixed cost for each step.
+        size = max(_BYTES_AT_A_TIME, _BYTES_FOR_A_PIECE * len(self._pieces))
+        self._step = max(int(size / np.mean(_length(self._pieces))), 1)
         self._checksums = _checksums_at_once(self._pieces, rows)
 
     def between(self, start: int, stop: int) -> Iterator[memoryview]:

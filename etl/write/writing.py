@@ -160,5 +160,9 @@ class ShardWriter:
 def _keep_for_the_check(path: str, stored: dict[str, Tensor], chosen: np.ndarray, rows: pa.RecordBatch) -> None:
     with storage.create(f"{path}.arrow") as file, pa.ipc.new_file(file, rows.schema) as writer:
         writer.write_batch(rows)
-    records = Records({key: tf.gather(values, chosen) for key, values in stored.items()})
+    records = Records({key: _gathered(values, chosen) for key, values in stored.items()})
     storage.write_bytes(f"{path}.tfrecord", b"".join(records.between(0, len(chosen))))
+
+
+def _gathered(values: Tensor, rows: np.ndarray) -> Tensor:
+    return tf.gather(values, rows) if isinstance(values, tf.RaggedTensor) else np.asarray(values)[rows]

@@ -1,5 +1,7 @@
 """Brings the values of requests into the export's form, by the converter that `prepare` and `predict` use."""
 
+import contextlib
+import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 
@@ -97,6 +99,7 @@ class Conversion:
         for given in ([], *([name] for name in self.may_be_given)):
             self.fields |= self.needed(frozenset(given))
         self._has_arrays = any(map(holds_arrays, (self.fields | wanted).values()))
+        self._alike = [] if self._has_arrays else _alike_fields(self._readings.for_given(frozenset()))
 
     def needed(self, given: frozenset[str]) -> dict[str, Field]:
         """What an instance must have, if it brings these fields along."""
@@ -134,6 +137,9 @@ class Conversion:
 
     def _converted(self, cells: Cells, rows: range) -> pa.RecordBatch:
         """Those that bring the same fields along go together."""
+        if self._alike and len(rows) == len(cells):
+            with contextlib.suppress(RequestError):  # which would name the wrong field
+                return self._end_to_end(cells)
         alike: dict[frozenset[str], list[int]] = {}
         for row in rows if any(cells.given) else ():
             alike.setdefault(cells.given[row], []).append(row)
@@ -144,6 +150,32 @@ class Conversion:
             raise RequestError(f"{cause}. Send several requests.", 413)
         batches = [_SentConverter(self._readings.for_given(given), cells, own).whole() for given, own in alike.items()]
         return joined(batches).take(np.argsort(np.concatenate(list(alike.values()))))
+
+    def _end_to_end(self, cells: Cells) -> pa.RecordBatch:
+        """Fields that are read alike go as one long column, since each column has a fixed cost."""
+        columns, count = dict[str, pa.Array](), len(cells)
+        for reading, names in self._alike:
+            values = [value for name in names.values() for value in cells.columns[name]]
+            long = Cells({next(iter(names.values())): values})
+            column = _SentConverter(reading, long, range(len(values))).whole().column(0)
+            columns |= {key: column.slice(number * count, count) for number, key in enumerate(names)}
+        return pa.record_batch(columns)
+
+
+def _alike_fields(reading: Reading) -> list[tuple[Reading, dict[str, str]]]:
+    """Groups of fields that differ only in their names: how the first of each is read, and by key the name of each."""
+    groups: dict[str, dict[str, Field]] = {}
+    for key, field in {} if reading.recipe else reading.request.fields.items():
+        has_date_order = field.form == "time" or field.time_unit
+        nameless = key if has_date_order else repr(dataclasses.replace(field, name="", used_by=()))
+        groups.setdefault(nameless, {})[key] = field
+
+    def of_first(fields: dict[str, Field]) -> Reading:
+        first = dict(itertools.islice(fields.items(), 1))
+        return dataclasses.replace(reading, request=dataclasses.replace(reading.request, fields=first))
+
+    is_worth_it = 2 * len(groups) <= len(reading.request.fields)
+    return [(of_first(own), {key: each.name for key, each in own.items()}) for own in groups.values() if is_worth_it]
 
 
 def _has_files(cells: Cells) -> bool:

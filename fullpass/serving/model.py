@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from etl.earlier_transform import fields_as_prepared
+from etl.formats.base import Request
 from etl.parsing.media import as_bytes_column
 from etl.predict.observed import observed_fields
 from etl.staging.files import joined
@@ -68,7 +69,7 @@ class Model:
         sees_padding = is_padded and not export.manifest["model"]["heeds_masks"]
         # The longest of serialized windows sets the length of all.
         self._shares_calls = {FIELDS: not sees_padding, EXAMPLES: not (sees_padding or job.window)}
-        for decode in filter(None, [job.source.decode, *(getattr(field.media, "decode", None) for field in fields)]):
+        for decode in Request(job.source, {field.name: field for field in fields}).decoders:
             decode.load()
         self._warm_up(job.window.length if job.window else None)
 

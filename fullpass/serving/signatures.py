@@ -14,6 +14,7 @@ from fullpass.serving.conversion import Conversion
 from fullpass.serving.histories import Histories
 from fullpass.serving.protocol import EXAMPLES, FIELDS, RequestError
 from fullpass.serving.rows_ahead import rows_ahead
+from fullpass.serving.stacked import StackedCall
 from fullpass_common.files import storage
 from transforms.artifacts.exports import WITH_EMBEDDING, Export
 from transforms.artifacts.graph import to_tensor
@@ -37,9 +38,13 @@ class Signatures(RowAnswerer):
             for entry in entries
         )
         """About how many values a row has, once it is decoded."""
+        self._stacked = None if export.job.window else StackedCall(self.serve, self.manifest)
         self.histories = None
         if export.job.window:
             self.histories = Histories(export, self.windows_of(export), rows_ahead(export, lambda: conversion))
+
+    def call(self, rows: pa.RecordBatch, steps: int | None = None) -> Outputs:
+        return self._stacked(rows) if self._stacked else super().call(rows, steps)
 
     def definitions(self) -> dict[str, Any]:
         """The signatures as the export stores them, in JSON."""

@@ -65,6 +65,20 @@ def _has_no_reader() -> bool:
 
 def run_process(main: Callable[[list[str]], int]) -> NoReturn:
     """Run a command as the whole process."""
+    tune_process()
+    try:
+        use_own_folder()
+        code = main(sys.argv[1:])
+    except KeyboardInterrupt:
+        code = INTERRUPTED
+    except SystemExit:
+        remove_own_folder()
+        raise
+    leave(code)
+
+
+def tune_process() -> None:
+    """With settings that a library must not force on its user's program."""
     # Imports and tracing make millions of objects that stay, and each full collection walks them all.
     gc.set_threshold(2000, 20, 100)
     # A worker that returns from Arrow or NumPy would otherwise wait 5 ms for a thread that runs Python.
@@ -76,15 +90,6 @@ def run_process(main: Callable[[list[str]], int]) -> NoReturn:
     if platform.machine() == "x86_64":
         # TensorFlow turns this on only for some processors. On the others too, it halves a convolution's time.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    try:
-        use_own_folder()
-        code = main(sys.argv[1:])
-    except KeyboardInterrupt:
-        code = INTERRUPTED
-    except SystemExit:
-        remove_own_folder()
-        raise
-    leave(code)
 
 
 def _keep_freed_memory() -> None:

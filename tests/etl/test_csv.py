@@ -267,3 +267,18 @@ def test_two_spellings_of_one_column_cannot_be_input_and_label(tmp_path):
             {"sale price": "number"},
             heads={"sale_price": "regression"},
         )
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_rows_keep_their_cells_and_lines_wherever_the_parser_cuts_its_blocks(tmp_path, monkeypatch, end, quote):
+    monkeypatch.setattr("etl.formats.csv._FEWEST_ROWS", 1)
+    texts = {line: "t" * (line % 7) + "," * bool(quote) + "x" for line in range(2, 200)}
+    rows = [f"{line},{quote}{text}{quote}" + ",more" * (line % 50 == 0) for line, text in texts.items()]
+    path = write(tmp_path / "table.csv", end.join(["line,text", *rows, ""]))
+    for block in range(20, 30):
+        monkeypatch.setattr("etl.formats.csv._CACHED_BYTES", block)
+        table = read(path, {"line": "number", "text": "category"})
+        assert sorted(table.faults) == [50, 100, 150]
+        assert table.lines == table.values["line"] == [line for line in texts if line % 50]
+        assert table.values["text"] == [texts[line] for line in table.lines]

@@ -63,10 +63,11 @@ def test_stock_tf_transform_turns_raw_rows_into_the_stored_records(shop):
 
     rows, stored = shop.rows("test"), shop.records("test")
     graph = tft.TFTransformOutput(str(shop.out / "data" / shop.manifest["transform_graph"]))
-    raw = {name: tf.constant(rows[name].to_numpy(np.float64)) for name in ("x", "up")}
+    raw = {name: tf.constant(rows[name].to_numpy(np.float64)) for name in ("id", "x", "Z value", "up")}
+    raw |= {name: tf.constant(rows[name].astype(str).tolist()) for name in ("colour", "class")}
     tf_keras.backend.set_floatx("float64")  # or tf.Transform's layer casts its inputs to float32
     try:
-        transformed = graph.transform_raw_features(raw | {"colour": tf.constant(rows["colour"].tolist())})
+        transformed = graph.transform_raw_features(raw)
     finally:
         tf_keras.backend.set_floatx("float32")
     for key in ("x", "colour", "label/up"):

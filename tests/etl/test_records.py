@@ -32,3 +32,15 @@ def test_stock_tensorflow_reads_what_is_laid_out(tmp_path, monkeypatch, ragged):
     assert parsed["lists"].to_list() == (lists if ragged else [[]] * 50)
     by_protobuf = [tf.train.Example.FromString(record).features.feature for record in serialized]
     assert [feature["extremes"].int64_list.value[0] for feature in by_protobuf] == values["extremes"].tolist()
+
+
+def test_many_short_records_have_the_checksums_that_stock_tensorflow_expects(tmp_path):
+    rng = np.random.default_rng(0)
+    values = {"x": rng.standard_normal((5000, 3)).astype(np.float32), "id": rng.integers(-5, 2**40, 5000)}
+    laid_out = records.Records(values)
+    (tmp_path / "shard").write_bytes(b"".join([*laid_out.between(0, 1234), *laid_out.between(1234, 5000)]))
+
+    (serialized,) = tf.data.TFRecordDataset(str(tmp_path / "shard")).batch(5000)
+    spec = {name: tf.io.FixedLenFeature(value.shape[1:], value.dtype) for name, value in values.items()}
+    for name, parsed in tf.io.parse_example(serialized, spec).items():
+        np.testing.assert_array_equal(parsed, values[name])

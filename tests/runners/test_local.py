@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 import threading
 import time
 import traceback
@@ -14,6 +15,7 @@ from fullpass_common.errors import DataError, RunnerError
 from runners.following import error_in
 from runners.launch import run_pipeline
 from runners.steps import ScatterGather, require_versions, require_visible, step
+from runners.stopping import stop_if_asked
 
 
 def done_by(options, work, tasks, folder):
@@ -68,3 +70,30 @@ def test_a_worker_that_cannot_see_the_folder_or_has_other_versions_says_so(tmp_p
         require_visible(str(tmp_path / "elsewhere"))
     with pytest.raises(RunnerError, match=r"was submitted with 2\.7"):
         require_versions({"Python": "2.7"})
+
+
+def test_the_first_steps_run_while_the_later_ones_are_built(tmp_path):
+    def then(value):
+        while not (tmp_path / "begun").exists():
+            time.sleep(0.01)
+        value | step(lambda size: (tmp_path / "result").write_text(str(size)))
+
+    begin = step(lambda _: (tmp_path / "begun").write_text("four"))
+    run_pipeline(PipelineOptions([], direct_num_workers=2), "work", lambda p: p | beam.Impulse() | begin, then=then)
+    assert (tmp_path / "result").read_text() == "4"
+
+
+def test_a_failure_in_building_the_later_steps_stops_the_first():
+    def without_end(_):
+        while True:
+            stop_if_asked()
+            time.sleep(0.01)
+
+    def then(_):
+        raise DataError("no graph")
+
+    options = PipelineOptions([], direct_num_workers=2)
+    with pytest.raises(DataError, match="no graph"):
+        run_pipeline(options, "work", lambda p: p | beam.Impulse() | step(without_end), then=then)
+    frames = sys._current_frames()
+    assert not any(frames[t.ident].f_code.co_name == "without_end" for t in threading.enumerate() if t.ident in frames)

@@ -154,7 +154,7 @@ def _put_in_place(draft: str, folder: str) -> None:
 
 
 def _save(
-    predictor: Predictor, model: dict[str, Any], per_step: list[str], is_fixed: bool, heeds_masks: bool, folder: str
+    predictor: Predictor, model: dict[str, Any], per_step: list[str], is_fixed: bool, is_default: bool, folder: str
 ) -> dict[str, str]:
     """A model that takes windows of one length alone gets shorter ones padded, if it was trained on such.
 
@@ -175,13 +175,13 @@ def _save(
     specs = {name: spec(name, alias, taken) for name, alias in names.items()}
     specs |= {alias: spec(name, alias, [prepared.job.reach]) for name, alias in ahead.items()}
 
-    by_name = predictor if heeds_masks else with_own_padding(predictor, prepared)
+    by_name = predictor if is_default else with_own_padding(predictor, prepared)
 
     def predict(values: list[Tensor]) -> list[Tensor]:
         predictions = by_name(dict(zip(inputs, values, strict=True)))
         return [predictions[name] for name in heads]
 
-    @tf.function(input_signature=[specs])
+    @tf.function(input_signature=[specs], autograph=False)
     def all_outputs(fields: dict[str, Tensor]) -> dict[str, Tensor]:
         own, later = {name: fields[name] for name in names}, {name: fields[alias] for name, alias in ahead.items()}
         given = raw_to_inputs(prepared, graph, own, later, padded_to)
@@ -201,13 +201,14 @@ def _save(
 
     root = tf.Module()
     root.transform = graph.saved
-    root.predict = tf.function(predict, [_input_specs(prepared, steps)])
+    root.predict = tf.function(predict, [_input_specs(prepared, steps)], autograph=not is_default)
     models = [predictor.model, *predictor.others.models]  # tracked themselves, they would bring their optimizers
     root.weights = list({id(variable): variable.value for each in models for variable in each.variables}.values())
     root.resources = list({id(resource): resource for each in models for resource in _resources(each)}.values())
+    serialized = tf.TensorSpec([None], tf.string, "examples")
     signatures = {
         "serving_default": answer,
-        "serving_examples": tf.function(answer_examples, [tf.TensorSpec([None], tf.string, "examples")]),
+        "serving_examples": tf.function(answer_examples, [serialized], autograph=False),
     } | ({WITH_EMBEDDING: all_outputs} if model["embedding"] else {})
     # Loading a custom gradient puts it into a global registry, which would keep the export in memory for good.
     tf.saved_model.save(root, folder, signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False))

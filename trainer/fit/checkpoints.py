@@ -89,7 +89,6 @@ class Checkpoints:
         if not state.epochs:
             return state
         with devices.strategy.scope():
-            model.optimizer.build(model.trainable_variables)
             if [tuple(variable.shape) for variable in _variables(model)] != [value.shape for value in values]:
                 log.warning(plain(f"{storage.shown(self._path)} is of another model, so training starts anew"))
                 return State()

@@ -121,6 +121,8 @@ class Fitting:
             compile_model(
                 twin, self._prepared, self._job, keys, optimizer, smoothing, steps_per_execution=steps_per_execution
             )
+            # Keras would make these while it traces a step, which is slow, and then trace the step again.
+            twin.optimizer.build(twin.trainable_variables)
         if self._devices.replicas > 1:
             self._devices.adapt(twin, next(iter(batches(self._prepared, "train", 2, self._finish))))
         return twin

@@ -203,8 +203,10 @@ class Regression(Head):
     def measure(self, stored: dict[str, Tensor], stats: Stats, fields: dict[str, Tensor]) -> Measures:
         label = stored[self.label_key]
         present = np.reshape(self.present(label), [len(label), math.prod(label.shape[1:])])
-        total = np.where(present, np.reshape(self.in_own_units(label, stats), present.shape), 0).sum(axis=1)
-        return Measures(self.statuses(stored)[0], total / np.maximum(present.sum(axis=1), 1))
+        values, counts = np.reshape(self.in_own_units(label, stats), present.shape), present.shape[1]
+        if not present.all():
+            values, counts = np.where(present, values, 0), np.maximum(present.sum(axis=1), 1)
+        return Measures(self.statuses(stored)[0], np.einsum("ij->i", values) / counts)
 
     def value_axis(self, stats: Stats) -> Axis:
         if "quantiles" in stats:

@@ -55,6 +55,12 @@ def files_read() -> dict[str, FileState | None]:
     return {path: then for path, then in read if path == OTHER_PROGRAMS or bool(then) == storage.exists(path)}
 
 
+def add(read: dict[str, FileState | None]) -> None:
+    """What `files_read` has given in another process."""
+    for path, then in read.items():
+        _read.setdefault(path, then)
+
+
 def start_anew_if_changed() -> list[str]:
     """If any of the files that were read has changed since, returns them all and forgets them."""
     if all(path in _written or storage.state_if_any(path) == then for path, then in dict(_read).items()):
