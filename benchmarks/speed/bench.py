@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -67,6 +68,7 @@ class Bench:
         runs: list[Runs] = [[] for _ in sides]
         for number in range(self.rounds):
             for own, side in list(zip(runs, sides, strict=True))[:: -1 if number % 2 else 1]:
+                os.sync()  # or a side would wait for the disk to finish with the one before
                 own.append(side())
         return runs
 

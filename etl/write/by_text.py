@@ -53,7 +53,9 @@ class GraphByText:
 
     @classmethod
     def of(cls, graph: TransformGraph, known: dict[str, Known], job: Job, fields: dict[str, Field]) -> "GraphByText":
-        columns = [column for column in token_columns(job, fields) if column.keys_by_text]
+        # The graph fills a field that is absent, such as a label, to the length of the others.
+        has_all = graph.input_specs.keys() <= fields.keys()
+        columns = [column for column in token_columns(job, fields) if column.keys_by_text] if has_all else []
         keys: dict[str, list[str]] = {name: [] for name in fields_of_only(job, columns)}
         for column in columns:
             keys.get(column.sources[0], []).extend(column.keys_by_text)

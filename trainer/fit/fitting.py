@@ -82,6 +82,9 @@ class Fitting:
             # A forecaster starts as a good model, which no epoch need improve on.
             validated = twin.evaluate(validation, steps=validation_steps, verbose=0, return_dict=True)
             keep_best.start_with(twin.get_weights(), validated)
+        elif validation is not None and validation_steps is None:
+            # A step that makes the metrics' variables is traced twice, and this one is much quicker to trace.
+            twin.evaluate(validation.take(1), verbose=0)
         with Progress(prints=logs is not None) as progress:
             twin.fit(
                 training,
