@@ -17,6 +17,7 @@ def main() -> NoReturn:
     for name in ("control", "logging"):
         parser.add_argument(f"--{name}_endpoint", help="by default, what the provision service names")
     arguments, _ = parser.parse_known_args()
+    console.tune_process()
     use_own_folder()
     signal.signal(signal.SIGTERM, lambda *_: console.leave(0))
     try:
