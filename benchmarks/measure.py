@@ -22,22 +22,15 @@ class Measurement:
     printed: str = ""
 
 
-class CutShortError(RuntimeError):
-    def __init__(self, message: str, found: Measurement) -> None:
-        super().__init__(message)
-        self.found = found
-
-
 def measure(command: Sequence[str | os.PathLike[str]], code: int = 0, cap: Measurement | None = None) -> Measurement:
     """It must end with this exit code. Past the cap on time or memory, it is killed."""
-    peak, is_cut, start = 0, False, time.perf_counter()
+    peak, start = 0, time.perf_counter()
     with tempfile.TemporaryFile() as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
         root = psutil.Process(process.pid)
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 peak = max(peak, sum(each.memory_info().rss for each in [root, *root.children(recursive=True)]))
             if cap and (peak / 1e9 > cap.gigabytes or time.perf_counter() - start > cap.seconds):
-                is_cut = True
                 with contextlib.suppress(psutil.Error):
                     for each in [*root.children(recursive=True), root]:
                         each.kill()
@@ -47,8 +40,7 @@ def measure(command: Sequence[str | os.PathLike[str]], code: int = 0, cap: Measu
         found = Measurement(time.perf_counter() - start, peak / 1e9, output.read().decode(errors="replace")[-4000:])
     if process.returncode != code:
         usage = f"{found.seconds:.0f} s and {found.gigabytes:.2f} GB"
-        message = f"{command} ended with {process.returncode} after {usage}:\n{found.printed}"
-        raise CutShortError(message, found) if is_cut else RuntimeError(message)
+        raise RuntimeError(f"{command} ended with {process.returncode} after {usage}:\n{found.printed}")
     return found
 
 

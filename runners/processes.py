@@ -52,10 +52,8 @@ def process_pool() -> Iterator[None]:
 
 
 def in_a_process(pool: str, function: Callable[[Any], Iterable[Any]], task: Any) -> Iterator[Any]:
-    """What the function yields, one item at a time. Without such a pool, it runs right here."""
-    if (idle := _idle.get(pool)) is None:
-        yield from function(task)
-        return
+    """What the function yields, one item at a time."""
+    idle = _idle[pool]
     try:
         process = idle.pop()
     except IndexError:

@@ -30,8 +30,7 @@ def preprocessing_fn(
     features = [feature.adapt_to(fields) for feature in job.features.values()]
     groups, values = _sharing_steps(features, tensors), dict[str, Any]()
     for group in groups:
-        cleaned = group[0].clean_together(group, [[tensors[name] for name in each.cleaned_fields] for each in group])
-        values |= {each.job_key: own for each, own in zip(group, cleaned, strict=True)}
+        values |= _cleaned(group, tensors)
     columns, elements = [*features, *job.heads.values()], dict[str, Elements]()
     for head in job.heads.values():
         if original := head.original:
@@ -49,8 +48,7 @@ def preprocessing_fn(
         return {"pending": tf.zeros([rows])}
     outputs: dict[str, Tensor] = {}
     for group in groups:
-        keys = [feature.job_key for feature in group]
-        outputs |= group[0].transform_together(group, [values[key] for key in keys], [stats[key] for key in keys])
+        outputs |= _transformed(group, values, stats)
     for head in job.heads.values():
         stored = head.transform(values[key := head.job_key], stats[key])
         outputs |= tf.nest.map_structure(elements[key].gathered, stored) if key in elements else stored
@@ -82,6 +80,19 @@ def _sharing_steps(features: list[Feature], tensors: dict[str, Tensor]) -> list[
         dtype = tensors[feature.cleaned_fields[0]].dtype
         groups.setdefault((type(feature), dtype, feature.shared_steps()), []).append(feature)
     return list(groups.values())
+
+
+def _cleaned(group: list[Feature], tensors: dict[str, Tensor]) -> dict[str, Any]:
+    fields = [[tensors[name] for name in feature.cleaned_fields] for feature in group]
+    cleaned = group[0].clean_together(group, fields) if len(group) > 1 else [group[0].clean(fields[0])]
+    return {feature.job_key: own for feature, own in zip(group, cleaned, strict=True)}
+
+
+def _transformed(group: list[Feature], values: dict[str, Any], stats: dict[str, Stats]) -> dict[str, Tensor]:
+    keys = [feature.job_key for feature in group]
+    if len(group) == 1:
+        return group[0].transform(values[keys[0]], stats[keys[0]])
+    return group[0].transform_together(group, [values[key] for key in keys], [stats[key] for key in keys])
 
 
 def derived_fields(job: Job, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -117,7 +117,6 @@ def _token_summaries(task: TokenTask) -> Iterator[_Keyed]:
 
 
 def _earlier(plan: AnalysisPlan, columns: int) -> Iterator[_Keyed]:
-    yield _ROWS_SEEN, 0
     if plan.earlier:
         yield from ((key, load_summary(plan.earlier.folder, str(key))) for key in range(columns))
 

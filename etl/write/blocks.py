@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from etl.staging.files import fields_of, joined
-from etl.staging.row_keys import CONTENT, ENTITY, is_carried, is_field
+from etl.staging.row_keys import CONTENT, ENTITY, is_field
 from etl.staging.shuffling import Part
 from etl.staging.splitting import Splitter
 from etl.staging.steps import are_rows
@@ -33,7 +33,7 @@ class RowBlock:
         rows = joined([batch for file, of_file in by_file for batch in file.batches(part.index for part in of_file)])
         # All parts are from files of one split, and only windows count positions.
         self.splits = self.row_splits = parts[0].file.splits(rows, splitter)
-        self.row_hashes, self._rows = rows[CONTENT].to_numpy(), rows.select(list(filter(is_carried, rows.column_names)))
+        self.row_hashes, self._rows = rows[CONTENT].to_numpy(), fields_of([pa.Table.from_batches([rows])])
         self._transform = transformer(self._rows)
 
     def stored(self, examples: np.ndarray) -> dict[str, Tensor]:

@@ -108,14 +108,17 @@ class ExampleMaker:
         return WindowForm(cutter, every, keys, self.series, spread_keys, ahead, at_a_time(of_rows))
 
     def _row_layout(self) -> Layout:
-        specs = sorted(self._graph().graph.saved.transform_fn.structured_outputs.items())
+        graph, _ = self._loaded()
+        specs = sorted(graph.saved.transform_fn.structured_outputs.items())
         kept = {KEPT_KEY + name: {"dtype": "string", "shape": []} for name in self.job.keep}
         return {key: {"dtype": spec.dtype.name, "shape": spec.shape.as_list()[1:]} for key, spec in specs} | kept
 
     def _graph(self) -> GraphByText:
+        return GraphByText.of(*self._loaded(), self.job, self.fields)
+
+    def _loaded(self) -> tuple[TransformGraph, dict[str, Known]]:
         with _loading:
-            loaded = _load_graph(self.graph)
-        return GraphByText.of(*loaded, self.job, self.fields)
+            return _load_graph(self.graph)
 
 
 @functools.lru_cache(maxsize=1)

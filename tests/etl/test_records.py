@@ -8,6 +8,7 @@ from etl.write import records
 @pytest.mark.parametrize("ragged", [False, True])
 def test_stock_tensorflow_reads_what_is_laid_out(tmp_path, monkeypatch, ragged):
     monkeypatch.setattr(records, "_BYTES_AT_A_TIME", 3000)
+    monkeypatch.setattr(records, "_BYTES_FOR_A_PIECE", 0)
     rng = np.random.default_rng(0)
     values = {
         "größe": rng.standard_normal(50).astype(np.float32),

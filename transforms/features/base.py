@@ -73,7 +73,7 @@ class Feature(Column):
         return [dataclasses.replace(first, is_labelled=self.is_labelled), *others]
 
     def shared_steps(self) -> Hashable:
-        """Features of a kind that agree in this are handed to `clean_together` and `transform_together` at once.
+        """Two or more features of a kind that agree in this go to `clean_together` and `transform_together`.
 
         Each step of the graph costs time to trace, save, load and call, whatever the size of its tensors.
         """
@@ -87,8 +87,8 @@ class Feature(Column):
     def transform_together(
         cls, features: Sequence[Self], values: Sequence[Any], stats: Sequence[Stats]
     ) -> dict[str, Tensor]:
-        each = (feature.transform(*own) for feature, *own in zip(features, values, stats, strict=True))
-        return {key: value for stored in each for key, value in stored.items()}
+        """Needed by a kind that has `shared_steps` of its own."""
+        raise NotImplementedError
 
     def elements(self, values: Any) -> Tensor:
         """From what `clean` has given: a tensor whose axes after the batch begin with those of its elements."""

@@ -69,8 +69,6 @@ class CategoryFeature(Feature):
 
     @classmethod
     def clean_together(cls, features: Sequence[Self], fields: Sequence[list[Tensor]]) -> list[Tokens]:
-        if len(features) == 1:
-            return [features[0].clean(fields[0])]
         pairs = zip(features, fields, strict=True)
         given = [Tokens.of(cleaning.one_per_row(field, feature.job_key)) for feature, (field,) in pairs]
         texts, sizes = cleaning.end_to_end(given)
@@ -126,8 +124,6 @@ class CategoryFeature(Feature):
         cls, features: Sequence[Self], values: Sequence[Tokens], stats: Sequence[Stats]
     ) -> dict[str, Tensor]:
         """Through one table, in which each text stands after the number of its feature."""
-        if len(features) == 1:
-            return features[0].transform(values[0], stats[0])
         prefixes = [f"{number}{_CROSS}" for number in range(len(features))]
         keys = [prefix + text for prefix, own in zip(prefixes, stats, strict=True) for text in (*own["vocabulary"], "")]
         ids = np.concatenate([np.arange(own["unseen_id"]) for own in stats])

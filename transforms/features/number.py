@@ -118,8 +118,6 @@ class NumberFeature(Feature):
     def transform_together(
         cls, features: Sequence[Self], values: Sequence[_Numbers], stats: Sequence[Stats]
     ) -> dict[str, Tensor]:
-        if len(features) == 1:
-            return features[0].transform(values[0], stats[0])
         scaled = scaling.scale_columns([own.values for own in values], features[0].scale, stats)
         return {feature.name: own for feature, own in zip(features, scaled, strict=True)}
 
