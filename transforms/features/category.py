@@ -12,6 +12,7 @@ from transforms.fields import Form
 from transforms.lazy import Tensor, tf
 from transforms.ops import cleaning
 from transforms.ops.cleaning import Tokens
+from transforms.ops.tables import packed_table
 from transforms.options import Name, VocabularySize, refuse
 from transforms.statistics.counting import Counts
 from transforms.statistics.look_alikes import look_alike_notes
@@ -125,11 +126,12 @@ class CategoryFeature(Feature):
     ) -> dict[str, Tensor]:
         """Through one table, in which each text stands after the number of its feature."""
         prefixes = [f"{number}{_CROSS}" for number in range(len(features))]
-        keys = [prefix + text for prefix, own in zip(prefixes, stats, strict=True) for text in (*own["vocabulary"], "")]
+        pairs = zip(prefixes, stats, strict=True)
+        keys = ([(prefix + text).encode() for text in (*own["vocabulary"], "")] for prefix, own in pairs)
         ids = np.concatenate([np.arange(own["unseen_id"]) for own in stats])
         texts, sizes = cleaning.end_to_end(values)
         owners = tf.searchsorted(tf.cumsum(sizes), tf.range(tf.size(texts)), side="right")
-        found = cleaning.lookup(keys, ids, tf.gather(prefixes, owners) + texts, -1)
+        found = packed_table(keys, ids, -1).lookup(tf.gather(prefixes, owners) + texts)
         unseen = tf.gather(tf.constant([own["unseen_id"] for own in stats], tf.int64), owners)
         of_each = tf.split(tf.where(found < 0, unseen, found), sizes, num=len(features))
         return {feature.name: own.spread(ids) for feature, own, ids in zip(features, values, of_each, strict=True)}

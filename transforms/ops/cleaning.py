@@ -12,6 +12,7 @@ from fullpass_common.errors import JobError
 from transforms.fields import BETWEEN_ITEMS, ITEM_END
 from transforms.lazy import Tensor, tf
 from transforms.ops import spelling
+from transforms.ops.tables import packed_table
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,10 +71,7 @@ def lookup(keys: Sequence[str], values: Iterable[Any], texts: Tensor, default: A
         if known := [text for text in spellings if text in keys]:
             keys += (others := [text for text in spellings if text not in known])
             values += [values[keys.index(known[0])]] * len(others)
-    with tf.init_scope():
-        entries = tf.lookup.KeyValueTensorInitializer(np.array(keys, object), np.array(values, dtype), tf.string)
-        table = tf.lookup.StaticHashTable(entries, default)
-    return table.lookup(texts)
+    return packed_table([[text.encode() for text in keys]], np.array(values, dtype), default).lookup(texts)
 
 
 def positions(keys: Sequence[str], texts: Tensor) -> Tensor:
