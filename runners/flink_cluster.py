@@ -21,7 +21,7 @@ from fullpass_common.files import storage
 from fullpass_common.terminal import console
 from fullpass_common.terminal.progress import log
 from runners.flink.downloads import cached, require_programs, run_fetcher
-from runners.flink.job_server import JAVA_OPTIONS, job_server_jars
+from runners.flink.job_server import JAVA_OPTIONS, QUICK_START, job_server_jars
 from runners.flink.rest_api import FlinkApi
 from runners.flink.servers import Server, free_port, is_listening, serving
 
@@ -52,6 +52,7 @@ _TASK_MANAGER = {
 class Cluster(contextlib.ExitStack):
     folder: str
     port: int
+    has_beam: bool
     task_managers: list[Server] = dataclasses.field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -69,9 +70,10 @@ class Cluster(contextlib.ExitStack):
 
     def start(self, name: str, main: str, settings: list[str]) -> Server:
         own = storage.make_folder(f"{self.folder}/{name}")
-        java = ["java", *JAVA_OPTIONS, "-Xmx1g", f"-Djava.io.tmpdir={own}"]
+        java = ["java", *JAVA_OPTIONS, QUICK_START, "-Xmx1g", f"-Djava.io.tmpdir={own}"]
         java += [f"-Dlog4j.configurationFile={self.folder}/log4j2.properties", f"-Dlog.file={own}.log"]
-        command = [*java, "-cp", f"{flink_jars()}/*", f"org.apache.flink.runtime.{main}", "--configDir", self.folder]
+        jars = os.pathsep.join(f"{folder}/*" for folder in [flink_jars(), *[job_server_jars()] * self.has_beam])
+        command = [*java, "-cp", jars, f"org.apache.flink.runtime.{main}", "--configDir", self.folder]
         return self.enter_context(serving(f"Flink's {name}", [*command, *settings], f"{own}.log", {"TMPDIR": own}))
 
 
@@ -89,21 +91,25 @@ def flink_jars() -> str:
 
 
 @contextlib.contextmanager
-def flink_cluster(task_managers: int = 2, port: int | None = None) -> Iterator[Cluster]:
-    """One job manager, and task managers of one slot each."""
+def flink_cluster(task_managers: int = 2, port: int | None = None, has_beam: bool = True) -> Iterator[Cluster]:
+    """One job manager, and task managers of one slot each.
+
+    Only where Flink itself has loaded Beam's classes do the Python workers live on from one stage of a job to the next.
+    """
     require_programs("a Flink cluster", java="Java", mvn="Maven")
     if port and is_listening(port):
         raise RunnerError(f"port {port} is taken. Choose another.")
     job_server_jars()
     with (
         tempfile.TemporaryDirectory(prefix="fullpass-flink-") as folder,
-        Cluster(folder, port or free_port()) as cluster,
+        Cluster(folder, port or free_port(), has_beam) as cluster,
     ):
         hosts = ("jobmanager.rpc.address", "jobmanager.bind-host", "taskmanager.host", "taskmanager.bind-host")
         settings = dict.fromkeys((*hosts, "rest.address", "rest.bind-address"), "127.0.0.1") | {
             "rest.port": cluster.port,
             "jobmanager.rpc.port": free_port(),
             "heartbeat.interval": 2000,
+            "classloader.resolve-order": "parent-first" if has_beam else "child-first",
             "web.submit.enable": "false",
             **{f"taskmanager.{key}": value for key, value in _TASK_MANAGER.items()},
         }

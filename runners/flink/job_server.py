@@ -29,6 +29,8 @@ JAVA_OPTIONS = (
     *(f"--add-opens=java.base/java.util.concurrent.{name}=ALL-UNNAMED" for name in ("atomic", "locks")),
 )
 """What Flink needs on Java 17 and later."""
+QUICK_START = "-XX:TieredStopAtLevel=1"
+"""Python does the work, so Java's optimizing compiler would only take the processor from it."""
 
 _FOR_AN_EMBEDDED_CLUSTER = ("flink-rpc-akka-loader", "flink-shaded-zookeeper")
 # Every job carries the server's jars to the cluster. Only Python touches files, so Google's clients are left out.
@@ -79,8 +81,7 @@ def job_server(options: Any, master: str, flink_release: str) -> Iterator[str]:
         jars = [jar for jar in jars if not os.path.basename(jar).startswith(_FOR_AN_EMBEDDED_CLUSTER)]
     port = int(stated.job_port) or free_port()
     with tempfile.TemporaryDirectory(prefix="fullpass-") as folder:
-        # It does little but wait, so it is tuned to start soon.
-        java = [stated.job_server_java_launcher, *JAVA_OPTIONS, "-XX:TieredStopAtLevel=1", f"-Djava.io.tmpdir={folder}"]
+        java = [stated.job_server_java_launcher, *JAVA_OPTIONS, QUICK_START, f"-Djava.io.tmpdir={folder}"]
         command = [*java, *stated.job_server_jvm_properties, "-cp", os.pathsep.join(sorted(jars))]
         command += [_driver(stated.job_server_java_launcher, jars, folder), f"--flink-master={master}"]
         if master.startswith("https://") and not os.environ.get("FLINK_CONF_DIR"):

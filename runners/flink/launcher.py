@@ -41,7 +41,7 @@ _NO_BUFFERS = "Insufficient number of network buffers"
 _STARVED = PipelineState.DRAINED  # stands for a job that lacks slots: an end that no batch job comes to by itself
 _ATTEMPTS = 5
 _SLOT_SECONDS = 120
-_WORKER_IDLE_MILLISECONDS = 120_000
+_WORKER_IDLE_MILLISECONDS = 10_000
 
 
 class _SplittingRunner(PortableRunner):

@@ -1,3 +1,4 @@
+import collections
 import contextlib
 import glob
 import shutil
@@ -16,7 +17,6 @@ from apache_beam.options.pipeline_options import PipelineOptions
 
 import etl
 import transforms
-from benchmarks.flink import pieces_by_manager
 from etl.predict.inputs import NewRows
 from fullpass import cli
 from fullpass.prediction.predicting import predict_file
@@ -40,7 +40,9 @@ large = pytest.mark.large
 def cluster(request):
     if not (shutil.which("java") and shutil.which("mvn")):
         pytest.skip("Flink needs Java and Maven")
-    with flink_cluster(task_managers=getattr(request, "param", 2)) as started:
+    # The long tests run on Flink as it comes, where each stage starts new workers.
+    has_beam = not request.node.get_closest_marker("large")
+    with flink_cluster(task_managers=getattr(request, "param", 2), has_beam=has_beam) as started:
         yield started
         running = [child for server in started.task_managers for child in with_children(server)]
     assert not [process for process in psutil.wait_procs(running, 5)[1] if process.status() != "zombie"]
@@ -50,6 +52,16 @@ def with_children(server):
     with contextlib.suppress(psutil.NoSuchProcess):
         return [process := psutil.Process(server.process.pid), *process.children(recursive=True)]
     return []
+
+
+def pieces_by_manager(api, job):
+    """Of the source, as Flink counts the records that reach the steps that read and stage them."""
+    counts = collections.Counter()
+    for vertex in api.get(f"jobs/{job}")["vertices"]:
+        if "{ReadSource, StageRows}" in vertex["name"]:
+            for subtask in api.get(f"jobs/{job}/vertices/{vertex['id']}")["subtasks"]:
+                counts[subtask["taskmanager-id"]] += subtask["metrics"]["read-records"]
+    return counts
 
 
 def on(cluster):
