@@ -120,6 +120,10 @@ def floors(folder: Path, scratch: str) -> dict[str, float]:
     def parse() -> pa.Table:
         return pyarrow.csv.read_csv(pa.py_buffer(text), reading, convert_options=as_text)
 
+    def line_ends() -> np.ndarray:
+        with (folder / "table.csv").open("rb") as file:
+            return np.frombuffer(file.read(len(text)), np.uint8) == 10
+
     def write(size: int) -> float:
         with tempfile.TemporaryFile(dir=scratch) as file:
             seconds = _seconds(lambda: file.write(bytes(_CACHED_BYTES * 8)), _WRITTEN_BYTES // _CACHED_BYTES // 8)
@@ -131,8 +135,8 @@ def floors(folder: Path, scratch: str) -> dict[str, float]:
     numbers = [np.nan_to_num(column.cast(pa.float64()).to_numpy(zero_copy_only=False)) for column in written]
     order, records = np.random.default_rng(0).permutation(rows := len(cells)), bytes(rows * _RECORD_BYTES)
     works: dict[str, Callable[[], object]] = {
-        "find where the file can be cut": lambda: np.count_nonzero(np.frombuffer(text, np.uint8) == 10),
-        "read, and find the rows": lambda: np.flatnonzero(np.frombuffer(text, np.uint8) == 10),
+        "find where the file can be cut": lambda: np.count_nonzero(line_ends()),
+        "read, and find the rows": lambda: np.flatnonzero(line_ends()),
         "parse the cells": parse,
         "convert and check the fields": lambda: [column.cast(pa.float64()) for column in written],
         "hash the rows for their splits": lambda: [column.dictionary_encode() for column in texts],

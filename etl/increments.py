@@ -66,7 +66,8 @@ class Summaries:
             analyzing_all(f"the earlier ones now give {rows:,} rows, not {earlier.rows:,}")
             earlier = None
         if folder := None if staged.spreads_repeats else self.folder:
-            storage.write_json(f"{storage.make_folder(folder)}/{_ROWS}", sum(file.rows for file in staged.training))
+            all_rows = sum(file.rows for file in staged.training)
+            storage.write_json(f"{storage.make_folder(folder)}/{_ROWS}", all_rows, synced=False)
         files = [file for file in staged.training if not (earlier and file.path in staged.known)]
         kept_in = folder if self.can_be_added_to else None
         return AnalysisPlan(files, staged.splitter, earlier, kept_in, self.source_files)
@@ -122,7 +123,7 @@ class SummaryCache:
             "files": self._files(),
             "checksums": dict(zip(names, sums, strict=True)),
         }
-        storage.write_json(f"{folder}/index.json", record, None)
+        storage.write_json(f"{folder}/index.json", record, None, synced=False)
 
     def _increment_on(self, out: str) -> Increment | None:
         """Where files were added to the data in `out`, and that does not do, it says why."""

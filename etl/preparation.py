@@ -181,7 +181,7 @@ class _Request:
 
                 analyze = Analyze(job, graph_fields(reading), run, summaries)
             manifest = staged | "Prepare" >> WriteRun(job, run, analyze)
-            manifest | "SaveManifest" >> step(lambda content: storage.write_json(draft, content))
+            manifest | "SaveManifest" >> step(lambda content: storage.write_json(draft, content, None, synced=False))
 
         run_pipeline(self.options, "prepare", stage, tasks, then=write)
         if not storage.exists(draft):

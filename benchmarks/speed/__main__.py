@@ -20,7 +20,6 @@ PARTS: dict[str, Callable[[Bench], Iterator[Result]]] = {
     "large": preparing.against_peers_at_scale,
     "peers": preparing.against_peers,
     "wide": preparing.wide_table,
-    "workers": preparing.two_workers,
     "frames": arrays.matrix_to_windows,
     "decode": arrays.python_decode,
     "files": arrays.small_files,

@@ -3,11 +3,11 @@
 import functools
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.measure import Measurement, measure
-from benchmarks.speed.bench import WORKERS, Bench, Result, require
+from benchmarks.speed.bench import WORKERS, Bench, Result, Runs, require
 from benchmarks.table import CATEGORIES, NUMBERS, checked_count, make_table, run_fullpass
 from runners.flink_cluster import flink_cluster
 
@@ -16,17 +16,17 @@ _PEERS = {"Polars": "polars_recipe", "DuckDB": "duckdb_recipe"}
 
 
 def against_peers(bench: Bench) -> Iterator[Result]:
-    return _against_peers(bench, bench.scaled(_ROWS), 1.75)
+    table = bench.table(rows := bench.scaled(_ROWS))
+    ours, *peers = bench.in_turns(lambda: run_fullpass(table, rows, WORKERS), *_peers(table, rows))
+    return _beside_peers(rows, ours, peers, 1.75)
 
 
 def against_peers_at_scale(bench: Bench) -> Iterator[Result]:
-    return _against_peers(bench, bench.scaled(_MANY_ROWS), 1)
-
-
-def two_workers(bench: Bench) -> Iterator[Result]:
     table = bench.table(rows := bench.scaled(_MANY_ROWS))
-    runs = bench.in_turns(lambda: run_fullpass(table, rows, WORKERS), lambda: run_fullpass(table, rows, 1))
-    yield Result(f"prepare, {rows:,} rows", "one worker", runs[0], runs[1], at_least=1.85)
+    with_one, with_two = (functools.partial(run_fullpass, table, rows, workers) for workers in (1, WORKERS))
+    alone, ours, *peers = bench.in_turns(with_one, with_two, *_peers(table, rows))
+    yield from _beside_peers(rows, ours, peers, 1)
+    yield Result(f"prepare, {rows:,} rows", "one worker", ours, alone, at_least=1.85)
 
 
 def wide_table(bench: Bench) -> Iterator[Result]:
@@ -48,11 +48,12 @@ def on_flink(bench: Bench) -> Iterator[Result]:
     yield Result(f"prepare on Flink, {rows:,} rows", "the local runner", ours, theirs, at_most=2)
 
 
-def _against_peers(bench: Bench, rows: int, target: float) -> Iterator[Result]:
-    table = bench.table(rows)
-    peers = (functools.partial(_run_peer, module, table, rows) for module in _PEERS.values())
-    ours, *others = bench.in_turns(lambda: run_fullpass(table, rows, WORKERS), *peers)
-    for name, theirs in zip(_PEERS, others, strict=True):
+def _peers(table: Path, rows: int) -> list[Callable[[], Measurement]]:
+    return [functools.partial(_run_peer, module, table, rows) for module in _PEERS.values()]
+
+
+def _beside_peers(rows: int, ours: Runs, peers: list[Runs], target: float) -> Iterator[Result]:
+    for name, theirs in zip(_PEERS, peers, strict=True):
         yield Result(f"prepare, {rows:,} rows", name, ours, theirs, at_most=target if name == "Polars" else None)
 
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-import json
+import pickle
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from etl.increments import AnalysisPlan
 from etl.tft_import import tft, tft_beam
 from fullpass_common.errors import DataError
 from fullpass_common.files import storage
+from fullpass_common.memory import release_freed_memory
 from runners.steps import flat_step, incomplete, step
 from transforms import limits
 from transforms.column import Column
@@ -42,7 +44,6 @@ class Analyzer:
     folder: str
     plan: beam.PCollection | None = None
     """One `AnalysisPlan`."""
-    adds_to_earlier: bool = False
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         """Workers trace the function, and build no steps."""
@@ -66,7 +67,9 @@ class Analyzer:
 @functools.lru_cache(maxsize=1)
 def _read_statistics(folder: str) -> dict[str, Stats]:
     """Each trace needs them, and vocabularies may take seconds to read."""
-    return storage.read_json(f"{folder}/statistics.json")
+    job_keys = storage.read_json(f"{folder}/columns.json")
+    paths = (f"{folder}/{key}.json" for key in range(len(job_keys)))
+    return dict(zip(job_keys, storage.for_each(storage.read_json, paths), strict=True))
 
 
 class _Summarize(tft_beam.experimental.PTransformAnalyzer):
@@ -80,23 +83,23 @@ class _Summarize(tft_beam.experimental.PTransformAnalyzer):
         by_tokens = {key: column for key, (column, width) in enumerate(self._widths) if not width}
         plan, merge = beam.pvalue.AsSingleton(analyzer.plan), _Merge(f"{analyzer.folder}/counts")
         summarize = flat_step(_summaries, self._widths).with_output_types(_Keyed)
-        of_tensors = batches | "Summarize" >> summarize | "Merge" >> beam.CombinePerKey(merge)
+        finalize = functools.partial(step, _finalized, columns, analyzer.folder, plan)
+        of_tensors = (
+            batches | "Summarize" >> summarize | "Merge" >> beam.CombinePerKey(merge) | "Finalize" >> finalize()
+        )
         of_tokens = (
             analyzer.plan
             | "GroupFiles" >> flat_step(token_tasks, by_tokens)
             | "Distribute" >> beam.Reshuffle()
             | "CountTokens" >> flat_step(_token_summaries).with_output_types(_Keyed)
             | "MergeCounts" >> beam.CombinePerKey(merge)
+            | "FinalizeCounts" >> finalize()
         )
-        # Merged before they meet, since the local runner holds all that goes into a Flatten.
-        merged = (of_tensors, of_tokens) | "Both" >> beam.Flatten()
-        if analyzer.adds_to_earlier:
-            earlier = analyzer.plan | "LoadEarlier" >> flat_step(_earlier, len(columns)).with_output_types(_Keyed)
-            merged = (merged, earlier) | beam.Flatten() | "MergeWithEarlier" >> beam.CombinePerKey(merge)
+        # Finalized before they meet, since the local runner holds all that goes into a Flatten.
         return (
-            merged
-            | "Finalize" >> step(_finalized, columns, plan).with_output_types(_Keyed)
-            | "Gather" >> beam.combiners.ToDict().without_defaults()
+            (of_tensors, of_tokens)
+            | "Both" >> beam.Flatten()
+            | "Gather" >> beam.combiners.ToDict()
             | "Save" >> step(_save, columns, analyzer.folder, plan),
         )
 
@@ -116,13 +119,8 @@ def _token_summaries(task: TokenTask) -> Iterator[_Keyed]:
     yield from task.summaries(rows)
 
 
-def _earlier(plan: AnalysisPlan, columns: int) -> Iterator[_Keyed]:
-    if plan.earlier:
-        yield from ((key, load_summary(plan.earlier.folder, str(key))) for key in range(columns))
-
-
 class _Merge(beam.CombineFn):
-    """Counts that grow large go to files in the folder."""
+    """Counts that grow large go to files in the folder. An accumulator holds a summary, or the path of one."""
 
     def __init__(self, folder: str) -> None:
         super().__init__()
@@ -132,25 +130,47 @@ class _Merge(beam.CombineFn):
         return []
 
     def add_input(self, held: list[Any], summary: Any) -> list[Any]:
-        return [summaries.spilled(summaries.merge([*held, summary]), self._folder)]
+        return [summaries.spilled(summaries.merge([*map(_loaded, [*held, summary])]), self._folder)]
+
+    def compact(self, held: list[Any]) -> list[Any]:
+        """The local runner keeps all that it has shuffled until the pipeline ends."""
+        if storage.is_url(self._folder) or not held:
+            return held
+        path = f"{storage.make_folder(self._folder)}/{uuid.uuid4().hex}"
+        storage.write_bytes(path, pickle.dumps(_loaded(held[0])))
+        return [path]
 
     def merge_accumulators(self, accumulators: Iterable[list[Any]]) -> list[Any]:
         return functools.reduce(self.add_input, (summary for held in accumulators for summary in held), [])
 
     def extract_output(self, held: list[Any]) -> Any:
-        return held[0]
+        return _loaded(held[0])
 
 
-def _finalized(keyed: _Keyed, columns: list[Column], plan: AnalysisPlan) -> _Keyed:
+def _loaded(summary: Any) -> Any:
+    return pickle.loads(storage.read_bytes(summary)) if isinstance(summary, str) else summary
+
+
+def _finalized(keyed: _Keyed, columns: list[Column], folder: str, plan: AnalysisPlan) -> _Keyed:
     key, summary = keyed
     if key in (_ROWS_SEEN, _ROWS_STAGED):
         return keyed
+    return key, _save_statistics(key, summary, columns[key], folder, plan)
+
+
+def _save_statistics(key: int, summary: Any, column: Column, folder: str, plan: AnalysisPlan) -> int:
+    """Of the new rows' summary, if any, and the earlier one. Returns the bytes that the vocabulary's texts take."""
+    if plan.earlier:
+        earlier = load_summary(plan.earlier.folder, str(key))
+        summary = earlier if summary is None else summaries.merge([summary, earlier])
     if plan.kept_in:
         save_summary(summary, plan.kept_in, str(key))
     try:
-        return key, columns[key].finalize(summary)
+        stats = column.finalize(summary)
     except TooMuchTextError:
-        raise _too_much_text(columns[key].job_key) from None
+        raise _too_much_text(column.job_key) from None
+    storage.write_json(f"{folder}/{key}.json", stats, None, synced=False)
+    return len("".join(stats.get("vocabulary", ())).encode())
 
 
 def _save(found: dict[int, Any], columns: list[Column], folder: str, plan: AnalysisPlan) -> np.ndarray:
@@ -159,11 +179,15 @@ def _save(found: dict[int, Any], columns: list[Column], folder: str, plan: Analy
         raise incomplete(files, len(plan.files), "staged files")
     if seen != rows:
         raise incomplete(seen, rows, "training rows")
-    stats = {column.job_key: found[key] for key, column in enumerate(columns)}
-    sizes = {key: sum(len(text.encode()) for text in each.get("vocabulary", ())) for key, each in stats.items()}
+    # Where no training row is new, no summary has come.
+    sizes = {
+        column.job_key: found[key] if rows else _save_statistics(key, None, column, folder, plan)
+        for key, column in enumerate(columns)
+    }
     if sum(sizes.values()) > limits.VOCABULARY_BYTES:
         raise _too_much_text(max(sizes, key=sizes.__getitem__))
-    storage.write_bytes(f"{folder}/statistics.json", json.dumps(stats, allow_nan=False).encode())
+    storage.write_json(f"{folder}/columns.json", list(sizes), synced=False)
+    release_freed_memory()
     return np.array(_READY, object)
 
 

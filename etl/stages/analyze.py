@@ -43,7 +43,7 @@ class Analyze(beam.PTransform):
             | "Refer" >> step(TrainingRows.reference).with_output_types(pa.RecordBatch)
         )
 
-        analyzer = Analyzer(run.work("analysis"), plan, self._summaries.earlier is not None)
+        analyzer = Analyzer(run.work("analysis"), plan)
         with tft_context(run.work("transform")):
             analyze = tft_beam.AnalyzeDataset(functools.partial(preprocessing_fn, job, fields, analyzer))
             saved_model, metadata = (rows, adapter_config(fields)) | analyze
@@ -75,6 +75,6 @@ def _save(
     if job.preprocess and plan.files:
         require_independent_rows(job, fields, run.graph, fields_of([plan.files[0].load(range(1))]))
     known = plan.earlier.files if plan.earlier else 0
-    stats = analyzer.statistics()
+    analysis = Analysis.saved(job, analyzer.statistics(), run, new_files=plan.source_files - known, known_files=known)
     analyzer.forget()
-    return Analysis.saved(job, stats, run, new_files=plan.source_files - known, known_files=known)
+    return analysis

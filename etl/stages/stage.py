@@ -6,7 +6,6 @@ import itertools
 from typing import Any
 
 import apache_beam as beam
-import pyarrow as pa
 
 from etl.publishing import RunFolder
 from etl.read.chunks import Chunk, ReadReport
@@ -16,6 +15,7 @@ from etl.staging.repeats import spread_repeats
 from etl.staging.row_keys import ORDER
 from fullpass_common.errors import DataError
 from fullpass_common.files import storage
+from fullpass_common.memory import release_freed_memory
 from runners.steps import require_visible, step
 from transforms.job.definition import Job
 
@@ -48,7 +48,7 @@ def _stage(chunk: Chunk, run: RunFolder, stride: int) -> Inventory:
 
 
 def _staged(inventory: Inventory, run: RunFolder) -> Staged:
-    pa.default_memory_pool().release_unused()  # of reading, which the later stages would not use again
+    release_freed_memory()
     storage.remove_folder(run.lookups)
     chunks = sorted(inventory.chunks, key=lambda chunk: in_source_order(chunk.header))
     by_source = itertools.groupby((chunk.header for chunk in chunks), lambda header: header.source)

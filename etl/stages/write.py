@@ -8,12 +8,13 @@ import apache_beam as beam
 from etl.publishing import RunFolder
 from etl.read.inventory import Staged
 from etl.staging.shuffling import ShardTask
-from etl.write.examples import ExampleMaker
+from etl.write.examples import ExampleMaker, forget_graph
 from etl.write.manifest import Analysis, Findings, make_manifest, window_entry
 from etl.write.room import check_room
 from etl.write.spreads import SpreadTask, Sums, series_of
 from etl.write.writing import ShardWriter, Written
 from fullpass_common.files import storage
+from fullpass_common.memory import release_freed_memory
 from fullpass_common.terminal.progress import begin_phase
 from runners.steps import ScatterGather, flat_step, incomplete, step
 from transforms.artifacts.packing import Packer
@@ -42,7 +43,7 @@ class WriteShards(beam.PTransform):
         findings = findings | "Describe" >> step(_described)
         return (
             findings
-            | "ListShards" >> flat_step(lambda found: found.tasks)
+            | "ListShards" >> flat_step(lambda _, listed: listed, AsSingleton(tasks))
             | "Distribute" >> beam.Reshuffle()
             | "Write" >> step(_write, AsSingleton(findings | "Writer" >> step(lambda found: found.writer)))
             | "MergeCounts" >> beam.CombineGlobally(Written.merge).without_defaults()
@@ -62,9 +63,9 @@ def _findings(analysis: Analysis, job: Job, run: RunFolder, staged: Staged, task
         check_room(job, maker.records(), analysis.stats, windows, run.path)
     profiler = Profiler.of(job, analysis.stats, staged.reading.derived)
     sample_limit = RowSample.limit_for(sum(file.rows for file in staged.files))
-    return Findings(
-        job, run, staged, analysis, tasks, ShardWriter(maker, profiler, run.path, run.work("checks"), sample_limit)
-    )
+    writer = ShardWriter(maker, profiler, run.path, run.work("checks"), sample_limit)
+    parts = sum(len(block) for task in tasks for block in task.blocks)
+    return Findings(job, run, staged, analysis, writer, len(tasks), parts)
 
 
 def _plan_spreads(found: Findings) -> list[SpreadTask]:
@@ -90,7 +91,8 @@ def _described(found: Findings) -> Findings:
         from etl.analyze.graph_files import describe_records
 
         describe_records(found.run.graph, found.writer.maker.records())
-    begin_phase("Writing", sum(len(block) for task in found.tasks for block in task.blocks), " parts")
+    release_freed_memory()
+    begin_phase("Writing", found.parts, " parts")
     return found
 
 
@@ -99,6 +101,9 @@ def _write(task: ShardTask, writer: ShardWriter) -> Written:
 
 
 def _manifest(written: Written, found: Findings) -> Manifest:
-    if written.tasks != len(found.tasks):
-        raise incomplete(written.tasks, len(found.tasks))
-    return make_manifest(found, written)
+    if written.tasks != found.tasks:
+        raise incomplete(written.tasks, found.tasks)
+    manifest = make_manifest(found, written)
+    forget_graph()
+    release_freed_memory()
+    return manifest

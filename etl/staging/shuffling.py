@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from etl.staging.files import StagedFile, widening
+from etl.staging.files import StagedFile
 
 _BLOCK_BYTES = 20 * 2**20
 _ONE_SHARD_BYTES = 12 * 2**20
@@ -66,8 +66,7 @@ def plan_shards(parts: Sequence[Part], shards: int | None, growth: float = 1) ->
         # With too few parts for each writer to see the whole input, one writer fills several shards.
         writers = max(min(total, len(mixed) // min(len(files), 16), math.ceil(size / _WRITER_BYTES)), 1)
         for numbers, share in zip(np.array_split(range(total), writers), _cut(mixed, writers), strict=True):
-            most = _BLOCK_BYTES * widening(share[0].file.columns)
-            blocks = _cut(share, math.ceil(sum(part.size for part in share) / most))
+            blocks = _cut(share, math.ceil(sum(part.size for part in share) / _BLOCK_BYTES))
             tasks.append(ShardTask(split, range(numbers[0], numbers[-1] + 1), total, blocks))
     return tasks
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from etl.staging.files import widening
 from etl.staging.row_keys import STORED
 from etl.staging.shuffling import Part
 from etl.staging.splitting import Splitter
@@ -126,7 +125,12 @@ def _load_graph(folder: str) -> tuple[TransformGraph, dict[str, Known]]:
     return TransformGraph(folder), {}
 
 
+def forget_graph() -> None:
+    """Once all examples are made."""
+    _load_graph.cache_clear()
+
+
 def at_a_time(layout: Layout) -> int:
     """How many examples of this layout make a batch."""
     values = sum(math.prod(size or 1 for size in entry["shape"]) for entry in layout.values())
-    return max(int(_VALUES_AT_A_TIME * widening(len(layout)) / values), 1)
+    return max(_VALUES_AT_A_TIME // values, 1)

@@ -6,7 +6,6 @@ from typing import Any
 from etl.parsing.conventions import shared_conventions
 from etl.publishing import RunFolder
 from etl.read.inventory import Staged
-from etl.staging.shuffling import ShardTask
 from etl.write import split_checks
 from etl.write.writing import ShardWriter, Written
 from fullpass_common.errors import DataError, JobError
@@ -44,7 +43,7 @@ class Analysis:
         """Vocabularies, which may be large, are written into a file beside the shards."""
         of_features = {name: stats[feature.job_key] for name, feature in job.features.items()}
         vocabularies = {name: found["vocabulary"] for name, found in of_features.items() if "vocabulary" in found}
-        storage.write_json(f"{run.path}/vocabularies.json", vocabularies, None)
+        storage.write_json(f"{run.path}/vocabularies.json", vocabularies, None, synced=False)
         return cls({key: _with_top_values(found) for key, found in stats.items()}, **origin)
 
 
@@ -56,8 +55,10 @@ class Findings:
     run: RunFolder
     staged: Staged
     analysis: Analysis
-    tasks: list[ShardTask]
     writer: ShardWriter
+    tasks: int
+    parts: int
+    """How many of each there are to write."""
 
 
 def make_manifest(found: Findings, written: Written) -> Manifest:
@@ -82,7 +83,7 @@ def make_manifest(found: Findings, written: Written) -> Manifest:
 
     for kind in ("arrow", "tfrecord"):
         storage.write_bytes(f"{folder}/check.{kind}", storage.read_bytes(f"{written.check}.{kind}"))
-    storage.write_json(f"{folder}/profile.json", _distributions(found, written), None)
+    storage.write_json(f"{folder}/profile.json", _distributions(found, written), None, synced=False)
     save_samples(f"{folder}/row_samples.npz", samples)
     fields, maker = staged.reading.fields, found.writer.maker
     listed_by_tables = [name for table in staged.reading.table_reports.values() for name in table.files("listed", run)]

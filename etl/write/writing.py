@@ -7,13 +7,13 @@ import functools
 import gzip
 import itertools
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
-from etl.staging.shuffling import ShardTask
+from etl.staging.shuffling import Part, ShardTask
 from etl.write.blocks import RowBlock, WindowBlock
 from etl.write.examples import ExampleMaker, Transformed, at_a_time
 from etl.write.records import Records
@@ -84,55 +84,45 @@ class ShardWriter:
     sample_limit: int
 
     def write(self, task: ShardTask) -> Written:
-        written = Written()
-        with contextlib.ExitStack() as stack:
-            files: dict[str, IO[bytes]] = {}
-            writers: dict[str, IO[bytes]] = {}
-            for block, examples, pieces in self._shuffled(task, written):
-                stop_if_asked()
-                stored = block.stored(examples)
-                records = Records(packed := self.maker.packed(stored))
-                if written.check is None:
-                    written.check = f"{self.scratch}/{SPLITS.index(task.split)}-{task.key}"
-                    _keep_for_the_check(written.check, packed, *block.for_the_check(examples))
-                for split, name, piece in pieces:
-                    if name not in files:
-                        files[name] = stack.enter_context(storage.create(f"{self.folder}/{name}"))
-                        writers[name] = self._writer(files[name], written.checksums.setdefault(name, Checksum()), stack)
-                    for content in records.between(piece.start, piece.stop):
-                        writers[name].write(content)
-                        written.sizes[split] += len(content)
-                    if not storage.is_url(self.folder):
-                        write_behind(files[name])
-                    written.examples[split, name] += piece.stop - piece.start
-                    self._count_labels(stored, piece, split, written)
+        written, rng = Written(), np.random.default_rng(zlib.crc32(task.key.encode()))
+        with _Shards(self.folder, self.maker.job.output.compression, task, written) as shards:
+            for parts in task.blocks:
+                # In a call of its own, so that a block is gone before the next is loaded.
+                self._write_block(parts, rng, shards, written)
+                advance(len(parts))
         return written
 
-    def _shuffled(
-        self, task: ShardTask, written: Written
-    ) -> Iterator[tuple[RowBlock | WindowBlock, np.ndarray, list[tuple[str, str, slice]]]]:
-        """Batches of a block's examples in random order, each with the split and the shard of each piece of it."""
-        rng = np.random.default_rng(zlib.crc32(task.key.encode()))
-        step, suffix = at_a_time(self.maker.layout()), ".gz" * (self.maker.job.output.compression == "gzip")
-        shards = [
-            (split, f"{split}-{n:05}-of-{task.total:05}.tfrecord{suffix}") for split in SPLITS for n in task.numbers
-        ]
-        for parts in task.blocks:
-            block = self.maker.block(parts, functools.partial(self._profile, written))
-            written.windowed += block.windowed
-            for index, split in enumerate(SPLITS):
-                hashes = block.row_hashes[block.row_splits == index]
-                written.add_sample(split, RowSample.of(hashes, self.sample_limit))
-            orders = (rng.permutation(np.flatnonzero(block.splits == index)) for index in range(len(SPLITS)))
-            shares = [share for order in orders for share in np.array_split(order, len(task.numbers))]
-            examples, bounds = np.concatenate(shares), np.cumsum([0, *map(len, shares)])
-            for start in range(0, len(examples), step):
-                pieces = itertools.starmap(slice, itertools.pairwise(np.clip(bounds - start, 0, step).tolist()))
-                filled = [
-                    (*shard, piece) for shard, piece in zip(shards, pieces, strict=True) if piece.stop > piece.start
-                ]
-                yield block, examples[start : start + step], filled
-            advance(len(parts))
+    def _write_block(self, parts: list[Part], rng: np.random.Generator, shards: "_Shards", written: Written) -> None:
+        """Its examples go in random order, and each shard of a split gets an equal share."""
+        block = self.maker.block(parts, functools.partial(self._profile, written))
+        written.windowed += block.windowed
+        for index, split in enumerate(SPLITS):
+            written.add_sample(split, RowSample.of(block.row_hashes[block.row_splits == index], self.sample_limit))
+        orders = (rng.permutation(np.flatnonzero(block.splits == index)) for index in range(len(SPLITS)))
+        shares = [share for order in orders for share in np.array_split(order, len(shards.task.numbers))]
+        examples, bounds = np.concatenate(shares), np.cumsum([0, *map(len, shares)])
+        for start in range(0, len(examples), step := at_a_time(self.maker.layout())):
+            stop_if_asked()
+            self._write_batch(block, examples[start : start + step], np.clip(bounds - start, 0, step), shards, written)
+
+    def _write_batch(
+        self,
+        block: RowBlock | WindowBlock,
+        examples: np.ndarray,
+        bounds: np.ndarray,
+        shards: "_Shards",
+        written: Written,
+    ) -> None:
+        """`bounds` cut the examples into a piece for each shard."""
+        records = Records(packed := self.maker.packed(stored := block.stored(examples)))
+        if written.check is None:
+            written.check = f"{self.scratch}/{SPLITS.index(shards.task.split)}-{shards.task.key}"
+            _keep_for_the_check(written.check, packed, *block.for_the_check(examples))
+        for (split, name), (start, stop) in zip(shards.names, itertools.pairwise(bounds.tolist()), strict=True):
+            if stop > start:
+                written.sizes[split] += shards.append(name, records.between(start, stop))
+                written.examples[split, name] += stop - start
+                self._count_labels(stored, slice(start, stop), split, written)
 
     def _profile(self, written: Written, batch: Transformed) -> dict[str, Any]:
         measures = self.profiler.measures(batch.fields, batch.stored)
@@ -140,12 +130,6 @@ class ShardWriter:
             found = self.profiler.profiles(measures, batch.splits == index)
             written.add_profiles(SPLITS[index], found)
         return {}
-
-    def _writer(self, file: IO[bytes], checksum: Checksum, stack: contextlib.ExitStack) -> Any:
-        tee = Tee(checksum.add, file.write)
-        if self.maker.job.output.compression == "gzip":
-            return stack.enter_context(gzip.GzipFile("", "wb", compresslevel=1, fileobj=tee, mtime=0))
-        return tee
 
     def _count_labels(self, stored: dict[str, Tensor], piece: slice, split: str, written: Written) -> None:
         for name, head in self.maker.job.heads.items():
@@ -155,6 +139,32 @@ class ShardWriter:
             written.labels[split, name, "present"] += int((status != NO_LABEL).sum())
             written.labels[split, name, "missing"] += int((status == NO_LABEL).sum())
             written.labels[split, name, "unseen"] += int((status > LABELLED).sum())
+
+
+class _Shards(contextlib.ExitStack):
+    """The files of a task. Each is made when it gets its first record."""
+
+    def __init__(self, folder: str, compression: str | None, task: ShardTask, written: Written) -> None:
+        super().__init__()
+        self.task, self._folder, self._checksums = task, folder, written.checksums
+        ending = f"of-{task.total:05}.tfrecord" + ".gz" * (compression == "gzip")
+        self.names = [(split, f"{split}-{number:05}-{ending}") for split in SPLITS for number in task.numbers]
+        self._open: dict[str, tuple[IO[bytes], Any]] = {}
+
+    def append(self, name: str, contents: Iterable[memoryview]) -> int:
+        """Returns their size."""
+        file, writer = self._open.get(name) or self._open.setdefault(name, self._created(name))
+        size = sum(map(writer.write, contents))
+        if not storage.is_url(self._folder):
+            write_behind(file)
+        return size
+
+    def _created(self, name: str) -> tuple[IO[bytes], Any]:
+        file = self.enter_context(storage.create(f"{self._folder}/{name}"))
+        tee = Tee(self._checksums.setdefault(name, Checksum()).add, file.write)
+        if name.endswith(".gz"):
+            return file, self.enter_context(gzip.GzipFile("", "wb", compresslevel=1, fileobj=tee, mtime=0))
+        return file, tee
 
 
 def _keep_for_the_check(path: str, stored: dict[str, Tensor], chosen: np.ndarray, rows: pa.RecordBatch) -> None:

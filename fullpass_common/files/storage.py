@@ -108,8 +108,8 @@ def read_json(path: str) -> Any:
     return json.loads(read_bytes(path))
 
 
-def write_json(path: str, content: Any, indent: int | None = 1) -> None:
-    write_bytes(path, json.dumps(content, indent=indent, allow_nan=False).encode() + b"\n", synced=True)
+def write_json(path: str, content: Any, indent: int | None = 1, synced: bool = True) -> None:
+    write_bytes(path, json.dumps(content, indent=indent, allow_nan=False).encode() + b"\n", synced)
 
 
 def state_of(path: str) -> FileState:

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import ctypes
 import gc
 import logging
 import os
@@ -15,13 +14,13 @@ from typing import NoReturn
 
 from fullpass_common.errors import FullpassError, JobError
 from fullpass_common.files.temporary import remove_own_folder, use_own_folder
+from fullpass_common.memory import keep_freed_memory
 from fullpass_common.terminal.interruptions import terminated_as_interrupted
 from fullpass_common.terminal.progress import log
 from fullpass_common.terminal.quiet import quiet
 from fullpass_common.terminal.text import plain
 
 DRIFTED, INTERRUPTED = 3, 130
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def add_common_flags(parser: argparse.ArgumentParser, job: bool = True) -> None:
@@ -83,20 +82,13 @@ def tune_process() -> None:
     gc.set_threshold(2000, 20, 100)
     # A worker that returns from Arrow or NumPy would otherwise wait 5 ms for a thread that runs Python.
     sys.setswitchinterval(0.0005)
-    _keep_freed_memory()
+    keep_freed_memory()
     # The user may have chosen another for other work, and an export needs this one.
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_USE_LEGACY_KERAS", "0")
     if platform.machine() == "x86_64":
         # TensorFlow turns this on only for some processors. On the others too, it halves a convolution's time.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-
-
-def _keep_freed_memory() -> None:
-    """glibc would hand each batch's buffers back to the system, which then clears new pages for the next."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
 
 
 def leave(code: int) -> NoReturn:
