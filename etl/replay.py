@@ -9,10 +9,15 @@ from typing import Any
 
 import apache_beam as beam
 import numpy as np
+import pyarrow as pa
 
 from etl.earlier_transform import fields_as_prepared, probe_as_prepared
 from etl.files.listing import InputFile
 from etl.formats.base import Request
+from etl.marking import example_ids, marking_fields, row_marks, taken_marks
+from etl.parsing.conventions import DAY_FIRST, YEAR_LAST, trained_conventions
+from etl.parsing.times import DateOrder
+from etl.periods import PeriodSlicer
 from etl.pipeline import StageRows
 from etl.planning.table_files import TableFiles
 from etl.publishing import RunFolder
@@ -24,7 +29,7 @@ from etl.stages.look_up import LookUp
 from etl.stages.read import ReadFiles
 from etl.stages.shuffle import Shuffle
 from etl.staging.files import StagedFile
-from etl.staging.row_keys import CONTENT, SLICE, key_fields
+from etl.staging.row_keys import CONTENT, PLACE, SLICE, key_fields
 from etl.staging.shuffling import ShardTask
 from etl.write.examples import ExampleMaker, Transformed, at_a_time
 from runners.local import computed_here
@@ -33,66 +38,91 @@ from transforms.fields import Field
 from transforms.job.definition import Job
 from transforms.job.sections import SPLITS
 from transforms.lazy import Tensor, tf
+from transforms.statistics.marks import Marks
 from transforms.statistics.row_samples import RowSample
+
+
+@dataclasses.dataclass(frozen=True)
+class Rereading:
+    job: Job
+    """Says how the files are read and split."""
+    tables: TableFiles
+    files: list[InputFile]
+    is_new: bool
+    """New files may lack labels."""
+    splits: Sequence[str] = SPLITS
+    limit: int | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class SliceBy:
+    field: str
+    period: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Replay:
     maker: ExampleMaker
     tasks: list[ShardTask]
-    slicer: Slicer | None
+    splits: Sequence[str]
+    slicer: Slicer | PeriodSlicer | None
     rejections: Rejections
     unlabelled: list[str]
     """The heads whose labels rest, or may rest, on an absent column. The graph makes them up."""
     rows: RowSample
 
-    @property
-    def slice_names(self) -> list[str]:
-        return self.slicer.names if self.slicer else []
-
-    def batches(self, splits: Sequence[str]) -> Iterator[dict[str, Tensor]]:
+    def batches(self) -> Iterator[dict[str, Tensor]]:
         """Stored values, and with a slicer `SLICE`: each row's index among the slices' names."""
-        layout = self.maker.layout()
-        for task in self.tasks:
-            for parts in task.blocks if task.split in ("train", *splits) else ():
-                block = self.maker.block(parts, self._slices)
-                examples = np.flatnonzero(np.isin(block.splits, list(map(SPLITS.index, splits))))
-                for start in range(0, len(examples), step := at_a_time(layout)):
-                    stored = block.stored(examples[start : start + step])
-                    yield {key: tf.constant(v) if isinstance(v, np.ndarray) else v for key, v in stored.items()}
+        return map(_as_tensors, self._stored())
 
-    def _slices(self, batch: Transformed) -> dict[str, Any]:
-        return {SLICE: self.slicer(batch.rows[SLICE])} if self.slicer else {}
+    def marked_batches(self, only: np.ndarray | None = None) -> Iterator[tuple[dict[str, Tensor], Marks]]:
+        """Of all examples, or of those with these ids."""
+        for stored in self._stored(only):
+            marks = taken_marks(stored)
+            yield _as_tensors(stored), marks
+
+    def _stored(self, only: np.ndarray | None = None) -> Iterator[dict[str, Any]]:
+        step = at_a_time(self.maker.layout())
+        for task in self.tasks:
+            for parts in task.blocks if task.split in ("train", *self.splits) else ():
+                block = self.maker.block(parts, self._beside)
+                examples = np.flatnonzero(np.isin(block.splits, list(map(SPLITS.index, self.splits))))
+                if only is not None:
+                    examples = examples[np.isin(example_ids(block.at_last_rows(PLACE)[examples]), only)]
+                for start in range(0, len(examples), step):
+                    yield block.stored(examples[start : start + step])
+
+    def _beside(self, batch: Transformed) -> dict[str, Any]:
+        marks = row_marks(batch.rows) if PLACE in batch.rows.column_names else {}
+        return marks | ({SLICE: self.slicer(batch.rows[SLICE])} if self.slicer else {})
+
+
+def _as_tensors(stored: dict[str, Any]) -> dict[str, Tensor]:
+    return {key: tf.constant(each) if isinstance(each, np.ndarray) else each for key, each in stored.items()}
 
 
 @contextlib.contextmanager
-def replayed(
-    transform: Transform,
-    job: Job,
-    tables: TableFiles,
-    files: list[InputFile],
-    by: str | None,
-    limit: int | None,
-    is_new: bool,
-) -> Iterator[Replay]:
-    """`job` says how the files are read and split. New files may lack labels."""
-    fields, job, manifest = fields_as_prepared(transform), job.with_every(transform.every), transform.manifest
-    wanted = fields | key_fields(job, job.needed_fields()) | ({SLICE: Field(by, "text", ("--by",))} if by else {})
-    request = Request(job.source.without_lists(), wanted, is_new=is_new, compact=job.preprocess is None)
+def replayed(transform: Transform, source: Rereading, by: SliceBy | None, is_marked: bool = False) -> Iterator[Replay]:
+    fields, job, manifest = fields_as_prepared(transform), source.job.with_every(transform.every), transform.manifest
+    wanted = fields | key_fields(job, job.needed_fields()) | (marking_fields(transform.job) if is_marked else {})
+    wanted |= {SLICE: Field(by.field, "text", ("--by",))} if by else {}
+    request = Request(job.source.without_lists(), wanted, is_new=source.is_new, compact=job.preprocess is None)
     reading, absent = probe_as_prepared(
-        transform, tables, files, request, lambda name: name in fields and not fields[name].is_input
+        transform, source.tables, source.files, request, lambda name: name in fields and not fields[name].is_input
     )
     doubtful = absent.keys() | (reading.derived if absent else ())
     unlabelled = [name for name, head in job.heads.items() if doubtful.intersection(head.sources)]
     with tempfile.TemporaryDirectory(prefix="fullpass-") as folder:
-        staged, tasks = staged_here(job, ReadPlan(reading, files.copy, bool(job.window), limit), folder)
-        columns = (chunk for file in staged.files for chunk in file.load(columns=[SLICE])[SLICE].chunks)
-        slicer = Slicer.of(columns, tuple(job.missing_in([by])[0]), folder) if by and staged.files else None
+        plan = ReadPlan(reading, source.files.copy, bool(job.window), source.limit, marks_rows=is_marked)
+        staged, tasks = staged_here(job, plan, folder)
+        slicer = _slicer(transform, source, staged, by, folder) if by and staged.files else None
         stored = manifest.get("window", {}), manifest["missing_flags"], transform.series
         maker = ExampleMaker(
             job.model_copy(update={"keep": []}), reading.fields, staged.splitter, transform.graph, *stored
         )
-        yield Replay(maker, tasks, slicer, staged.report.rejections, unlabelled, _row_sample(staged.files))
+        yield Replay(
+            maker, tasks, source.splits, slicer, staged.report.rejections, unlabelled, _row_sample(staged.files)
+        )
 
 
 def staged_here(job: Job, plan: ReadPlan, folder: str) -> tuple[Staged, list[ShardTask]]:
@@ -106,6 +136,22 @@ def staged_here(job: Job, plan: ReadPlan, folder: str) -> tuple[Staged, list[Sha
         return staged | "Pair" >> beam.Map(lambda *both: both, beam.pvalue.AsSingleton(staged | Shuffle(light)))
 
     return computed_here("read", build, most_tasks(plan.files(), plan.reading))
+
+
+def _slicer(transform: Transform, source: Rereading, staged: Staged, by: SliceBy, folder: str) -> Slicer | PeriodSlicer:
+    def columns() -> Iterator[tuple[pa.Array, np.ndarray]]:
+        for file in staged.files:
+            rows = file.load(columns=[SLICE, *staged.splitter.columns])
+            is_scored = np.isin(file.splits(rows, staged.splitter), list(map(SPLITS.index, source.splits)))
+            yield rows[SLICE].combine_chunks(), is_scored
+
+    name, stated, trained = by.field, source.job.source.date_order, trained_conventions(transform.manifest)
+    usual = DateOrder(trained.get(DAY_FIRST + name), bool(trained.get(YEAR_LAST + name)))
+    order, no_value = DateOrder(stated == "dmy", True) if stated else usual, tuple(source.job.missing_in([name])[0])
+    field = fields_as_prepared(transform).get(name, Field(name, "text", ("--by",)))
+    return PeriodSlicer.of(columns, field, order, no_value, by.period) or Slicer.of(
+        (column for column, _ in columns()), no_value, folder
+    )
 
 
 def _row_sample(files: list[StagedFile]) -> RowSample:

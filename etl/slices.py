@@ -33,9 +33,9 @@ class Slicer:
     def of(cls, columns: Iterable[pa.Array], no_value: tuple[str, ...], folder: str) -> "Slicer":
         """From all of the field's texts. Counts that outgrow memory go into the folder."""
         held: list[tuple[Counts, Quantiles]] = []
-        for texts in (_tidied(column, no_value) for column in columns):
+        for texts in (tidied(column, no_value) for column in columns):
             found = pc.value_counts(texts)
-            summary = Counts.of(found.field(0), found.field(1)), Quantiles.of(_numbers(texts), 2**13)
+            summary = Counts.of(found.field(0), found.field(1)), Quantiles.of(numbers_in(texts), 2**13)
             held = [summaries.spilled(summaries.merge([*held, summary]), folder)]
         ranking, numbers = held[0][0].ranked(MOST_SLICES), held[0][1]
         if ranking.distinct > MOST_SLICES and numbers.counts.sum() >= 0.9 * ranking.present:
@@ -49,19 +49,19 @@ class Slicer:
 
     def __call__(self, column: pa.Array) -> np.ndarray:
         """Each row's index in `names`."""
-        texts, others = _tidied(column, self.no_value), len(self.names) - 2
+        texts, others = tidied(column, self.no_value), len(self.names) - 2
         if self.edges:
-            numbers = _numbers(texts)
+            numbers = numbers_in(texts)
             indices = np.where(np.isnan(numbers), others, np.searchsorted(self.edges, numbers, "right"))
         else:
             indices = pc.index_in(texts, pa.array(self.values, pa.string())).fill_null(others).to_numpy()
         return np.where(pc.equal(texts, ""), others + 1, indices)
 
 
-def _tidied(column: pa.Array, no_value: tuple[str, ...]) -> pa.Array:
+def tidied(column: pa.Array, no_value: tuple[str, ...]) -> pa.Array:
     texts = tidy(column)
     return pc.if_else(pc.is_in(texts, pa.array(no_value, pa.string())), "", texts)
 
 
-def _numbers(texts: pa.Array) -> np.ndarray:
+def numbers_in(texts: pa.Array) -> np.ndarray:
     return pc.if_else(matches(texts, NUMBER), texts, None).cast(pa.float64()).to_numpy(zero_copy_only=False)

@@ -13,6 +13,7 @@ from fullpass.serving import command as serving
 from fullpass.source_keys import add_source_flag, add_table_flag
 from fullpass_common.terminal import console
 from trainer import task
+from trainer.converting.runtimes import RUNTIMES
 from transforms.job.sections import SPLITS
 
 
@@ -33,7 +34,8 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "fullpass",
         description="From raw data to a served Keras model, with Apache Beam and tf.Transform.",
-        epilog="Exit codes: 0 success, 1 a failure in the data or the run, 2 a wrong command or job file, 3 drift.",
+        epilog="Exit codes: 0 success, 1 a failure in the data or the run, 2 a wrong command or job file, "
+        "3 drift or a worse model.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"fullpass {importlib.metadata.version('fullpass')}")
@@ -56,6 +58,12 @@ def make_parser() -> argparse.ArgumentParser:
     _add_prediction_arguments(add("predict", commands.predict, "answer each row of a file with the newest export"))
     _add_forecast_arguments(add("forecast", commands.forecast, "continue each series from its last observed row"))
     _add_evaluation_arguments(add("evaluate", commands.evaluate, "score the newest export, as a whole or by slice"))
+    _add_comparison_arguments(
+        add("compare", commands.compare, "score two exports on the same rows; exit with 3 if B is worse")
+    )
+    export = add("export", commands.export, "publish a model that was held back, or write one for ONNX or LiteRT")
+    _add_folder_arguments(export, has_json=False)
+    export.add_argument("--format", choices=RUNTIMES, help="write the newest export as one file for this runtime")
     _add_folder_arguments(add("inspect", commands.inspect, "show what was prepared, with a few records decoded"))
     _add_folder_arguments(drift := add("drift", commands.drift, "compare new data with the training split"))
     drift.add_argument("input", metavar="INPUT", help="a file or a glob, with the label fields or without")
@@ -69,18 +77,37 @@ def make_parser() -> argparse.ArgumentParser:
 def _add_folder_arguments(parser: argparse.ArgumentParser, has_json: bool = True) -> None:
     parser.add_argument("out", metavar="DIR", help="the folder of a run")
     if has_json:
-        parser.add_argument("--json", action="store_true", help="print the result as JSON")
+        _add_json_flag(parser)
     console.add_common_flags(parser, job=False)
+
+
+def _add_json_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
 def _add_evaluation_arguments(parser: argparse.ArgumentParser) -> None:
     _add_folder_arguments(parser)
     explanation = "a labelled file or glob, or a folder prepared with --transform-from; by default, DIR's own data"
-    parser.add_argument("input", metavar="INPUT", nargs="?", help=explanation)
+    _add_labelled_rows(parser, explanation)
+    parser.add_argument("--importance", action="store_true", help="also give how much each feature matters")
+
+
+def _add_comparison_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("a", metavar="A", help="an export, or a run's folder for its newest one")
+    parser.add_argument("b", metavar="B", help="the one to judge against A")
+    _add_labelled_rows(parser, "a labelled file or glob; by default, the data of B's run")
+    _add_json_flag(parser)
+    console.add_common_flags(parser, job=False)
+
+
+def _add_labelled_rows(parser: argparse.ArgumentParser, explanation: str) -> None:
+    parser.add_argument("input", metavar="INPUT", help=explanation).required = False
     add_source_flag(parser)
     add_table_flag(parser)
     parser.add_argument("--split", choices=SPLITS, help="of prepared data; by default test, or else the last there is")
-    parser.add_argument("--by", metavar="FIELD", help="also score each value of this field, which may be any column")
+    parser.add_argument(
+        "--by", metavar="FIELD", help="also score each value of any column; for a time, FIELD:day, :week or :month"
+    )
 
 
 def _add_preparation_arguments(parser: argparse.ArgumentParser) -> None:
@@ -121,6 +148,8 @@ def _add_prediction_arguments(parser: argparse.ArgumentParser) -> None:
         "--keep", metavar="FIELD,...", help="fields to copy into the output; by default the job's `keep`"
     )
     parser.add_argument("--embeddings", action="store_true", help="add the default model's last shared layer")
+    explanation = "give the K likeliest classes, in place of a probability for each"
+    parser.add_argument("--top", type=console.positive, metavar="K", help=explanation)
     _add_runner_arguments(parser, "direct, flink or dataflow: run as a Beam job, and write FILE in shards")
     console.add_common_flags(parser, job=False)
 

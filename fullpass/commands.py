@@ -7,18 +7,19 @@ from collections.abc import Callable
 from typing import Any
 
 import fullpass
+from fullpass.judging.summary import comparison_summary, evaluation_summary
 from fullpass.source_keys import OF_NEW_FILES, cures_as_flags, source_keys, table_paths
-from fullpass.summary import drift_summary, evaluation_summary
+from fullpass.summary import drift_summary
 from fullpass_common.errors import JobError
 from fullpass_common.files import storage
 from fullpass_common.files.stores import use_options
-from fullpass_common.terminal.console import DRIFTED
+from fullpass_common.terminal.console import CHECK_FAILED
 from runners.beam_options import beam_options
 from trainer import task
 from transforms.job.definition import Job
 from transforms.job.job_file import load_job
 
-_OF_PREPARE, _OF_TRAIN = ("limit", "force", "transform_from"), ("job_dir", "start_from")
+_OF_PREPARE, _OF_TRAIN = ("limit", "force", "transform_from"), task.TRAINING_FLAGS
 
 
 def prepare(arguments: argparse.Namespace) -> None:
@@ -53,16 +54,28 @@ def inspect(arguments: argparse.Namespace) -> None:
 def evaluate(arguments: argparse.Namespace) -> None:
     with cures_as_flags("evaluate", OF_NEW_FILES if arguments.input else ()):
         found = fullpass.evaluate(
-            arguments.out, arguments.input, **_reading(arguments), **_named(arguments, "split", "by")
+            arguments.out, arguments.input, **_reading(arguments), **_named(arguments, "split", "by", "importance")
         )
     _print(found, evaluation_summary, arguments)
+
+
+def compare(arguments: argparse.Namespace) -> int:
+    with cures_as_flags("compare", OF_NEW_FILES if arguments.input else ()):
+        settings = _reading(arguments) | _named(arguments, "split", "by")
+        found = fullpass.compare(arguments.a, arguments.b, arguments.input, **settings)
+    _print(found, comparison_summary, arguments)
+    return CHECK_FAILED if found["is_worse"] else 0
+
+
+def export(arguments: argparse.Namespace) -> None:
+    fullpass.export(arguments.out, format=arguments.format)
 
 
 @cures_as_flags("drift", OF_NEW_FILES)
 def drift(arguments: argparse.Namespace) -> int:
     found = fullpass.drift(arguments.out, arguments.input, **_reading(arguments))
     _print(found, drift_summary, arguments)
-    return DRIFTED if found["drifted"] else 0
+    return CHECK_FAILED if found["drifted"] else 0
 
 
 @cures_as_flags("predict", OF_NEW_FILES)
@@ -70,7 +83,7 @@ def predict(arguments: argparse.Namespace) -> None:
     if arguments.workers and not arguments.runner:
         raise JobError("--workers needs a --runner, which writes the output in shards. Add --runner direct.")
     keep = None if arguments.keep is None else [name.strip() for name in arguments.keep.split(",") if name.strip()]
-    settings = _reading(arguments) | _named(arguments, "split", "embeddings", "output")
+    settings = _reading(arguments) | _named(arguments, "split", "embeddings", "top", "output")
     fullpass.predict(arguments.out, arguments.input, keep=keep, options=_options(arguments), **settings)
 
 

@@ -4,10 +4,13 @@ import json
 from typing import Any
 
 from fullpass.descriptions import described
+from fullpass.judging.summary import model_lines
+from fullpass.results import Results
 from fullpass.starter_program import starter_program
 from fullpass_common.terminal.text import plain, table
 from trainer.feeding.inputs import model_inputs
 from trainer.feeding.samples import first_examples, last_steps, measures_of
+from transforms.artifacts.exports import export_numbers
 from transforms.artifacts.prepared import Prepared
 from transforms.lazy import Tensor
 
@@ -16,8 +19,9 @@ _CELL_WIDTH = 28
 _NAMED_INPUTS = 4
 
 
-def inspect(prepared: Prepared) -> dict[str, Any]:
+def inspect(prepared: Prepared, results: Results) -> dict[str, Any]:
     job, manifest = prepared.job, prepared.manifest
+    model = results.described() | {"is_of_this_data": results.has_own_model} if export_numbers(results.out) else None
     stored = first_examples(prepared, next(iter(manifest["splits"])), _RECORDS)
     inputs = model_inputs(prepared, stored)
     labels = {name: stored[head.label_key] for name, head in job.heads.items()}
@@ -35,6 +39,7 @@ def inspect(prepared: Prepared) -> dict[str, Any]:
         "splits": {
             name: {key: entry[key] for key in ("examples", "files")} for name, entry in manifest["splits"].items()
         },
+        "model": model,
         "window": job.window and job.window.length,
         "inputs": {name: _spec(values, name in varying) for name, values in inputs.items()},
         "labels": {name: _spec(values, job.heads[name].label_key in varying) for name, values in labels.items()},
@@ -54,6 +59,10 @@ def inspection_summary(found: dict[str, Any]) -> str:
         ", ".join(f"{count:,} {state}" for state, count in rows.items()).replace(" ", " rows ", 1) + ".",
         table([["split", unit, "shards"], *splits], left=1),
     ]
+    if model := found["model"]:
+        parts.append(
+            "\n".join([*model_lines(model), *["It was trained on earlier data."] * (not model["is_of_this_data"])])
+        )
     for section, specs, title in (("features", found["inputs"], "feature"), ("heads", found["labels"], "head")):
         lines = [
             [plain(name), stats["type"], _shown_spec(specs[name]), plain(described(stats))]

@@ -6,8 +6,8 @@ from typing import Any
 from fullpass_common.errors import DataError, JobError
 from fullpass_common.files import storage
 from trainer.exporting.exported import ExportedModel
-from transforms.artifacts.exports import Export, export_numbers
-from transforms.artifacts.prepared import Prepared, data_behind, manifest_path, read_versioned
+from transforms.artifacts.exports import Export, export_numbers, export_of, last_training
+from transforms.artifacts.prepared import Prepared, data_behind, manifest_path
 from transforms.artifacts.wrong_folders import is_export, run_around
 from transforms.heads import Head
 from transforms.job.job_file import load_job
@@ -18,6 +18,28 @@ class Results:
 
     def __init__(self, out: str) -> None:
         self.out = storage.absolute(out)
+
+    def of_newest_model(self) -> "Results":
+        """Published or not."""
+        if not self.held_back or export_numbers(self.out)[-1:] > [last_training(self.out)["gate"]["against"]]:
+            return self
+        (own := Results(self.out)).export = Export(self.held_back)
+        return own
+
+    @functools.cached_property
+    def held_back(self) -> str | None:
+        """The export of the last training, if that is not published."""
+        training = last_training(self.out)
+        return export_of(self.out, training) if training.get("held_back") else None
+
+    def described(self) -> dict[str, Any]:
+        """Which model this is, for a command's result."""
+        held_back = self.held_back and storage.shown(self.held_back)
+        return {
+            "export": storage.shown(self.export.folder),
+            "thresholds": self.export.thresholds,
+            "held_back": held_back,
+        }
 
     @functools.cached_property
     def prepared(self) -> Prepared:
@@ -39,7 +61,10 @@ class Results:
         if export.transform_id != prepared.transform_id:
             out = storage.shown(prepared.out)
             cause = f"{storage.shown(export.folder)} was trained with another transform than {out} was prepared with"
-            raise DataError(f"{cause}. Run `fullpass train {out}`, or give a labelled file as INPUT.")
+            cure = f"Run `fullpass train {out}`"
+            if self.held_back and Export(self.held_back).transform_id == prepared.transform_id:
+                cure = f"The model of this data is held back. Give {storage.shown(self.held_back)} as DIR"
+            raise DataError(f"{cause}. {cure}, or give a labelled file as INPUT.")
         return prepared
 
     @functools.cached_property
@@ -56,15 +81,16 @@ class Results:
     @property
     def has_own_model(self) -> bool:
         """Whether the folder's newest export was trained on the data as it is now."""
-        return bool(export_numbers(self.out)) and self.export.manifest["data_id"] == self.prepared.manifest["id"]
+        return (
+            bool(export_numbers(self.out) or self.held_back)
+            and self.export.manifest["data_id"] == self.prepared.manifest["id"]
+        )
 
     @functools.cached_property
     def training(self) -> dict[str, Any] | None:
         """What `train` has recorded, unless the export is of a model that the user has fitted."""
-        if not storage.exists(path := f"{self.out}/model/training.json"):
-            return None
-        training = read_versioned(path)
-        return training if self.export.folder == f"{self.out}/export/{training['export']}" else None
+        training = last_training(self.out)
+        return training if training and self.export.folder == export_of(self.out, training) else None
 
     @functools.cached_property
     def heads(self) -> dict[str, Head]:

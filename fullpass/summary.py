@@ -1,4 +1,4 @@
-"""What the commands print at their end."""
+"""What `prepare` and `drift` print."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,11 +7,9 @@ from etl.read.reason_lines import reason_lines
 from fullpass.job_init.draft import counted
 from fullpass_common.errors import listed, quoted
 from fullpass_common.files import storage
-from fullpass_common.terminal.text import metric, plain, table
-from transforms.artifacts.exposure import caveat
+from fullpass_common.terminal.text import plain
 from transforms.artifacts.prepared import Manifest
 from transforms.job.every import ANY
-from transforms.job.sections import SPLITS
 from transforms.ops.spelling import as_text
 
 
@@ -60,31 +58,6 @@ def _of_tables(manifest: Manifest, data: str) -> Iterator[str]:
                 where = "".join(f", listed in {data}/{file}" for file in entry["rejected_files"][:1])
                 yield f"The table {quoted(name)} has {counted(entry['rejected'], 'faulty row')}, and {effect}{where}:"
                 yield from reason_lines(entry["rejected_reasons"])
-
-
-def evaluation_summary(found: dict[str, Any]) -> str:
-    data = {"all": "all splits"} | {split: f"the {split} split" for split in SPLITS}
-    scored = data.get(found["data"], found["data"])
-    lines = [f"Scored {counted(found['examples'], 'example')} of {scored}."]
-    if found["seen"] != 0 and found["data"] != "train":
-        lines.append(f"Caution: {caveat(scored, found['seen'])}.")
-    if rejected := found["rejected"]:
-        lines += [f"Left out {rejected:,} row{'s' * (rejected > 1)} that cannot be read:"]
-        lines += reason_lines(found["rejected_reasons"])
-    rows = [["head", "metric", "model", "baseline"]]
-    for head, scores in found["metrics"].items():
-        for index, (name, baseline) in enumerate(scores["baseline"].items()):
-            rows.append(["" if index else plain(head), plain(name), metric(scores[name]), metric(baseline)])
-    parts = ["\n".join([*map(plain, lines), table(rows, left=2)])]
-    for head, scores in found["metrics"].items() if "slices" in found else ():
-        names = list(scores["baseline"])
-        rows = [[plain(found["by"]), "labelled", *map(plain, names), f"baseline {names[0]}"]]
-        for each in found["slices"]:
-            own = each["metrics"][head]
-            values = [*(own[name] for name in names), own["baseline"][names[0]]]
-            rows.append([plain(each["value"])[:60], f"{own['labelled']:,}", *map(metric, values)])
-        parts.append(f"{plain(head)}, by slice:\n{table(rows, left=1)}")
-    return "\n\n".join(parts)
 
 
 def drift_summary(found: dict[str, Any]) -> str:

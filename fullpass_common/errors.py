@@ -41,6 +41,11 @@ class JobKeyError(JobError):
         return "\n".join(at_key(path, message) for path, message in self.faults)
 
 
+def first_line(error: BaseException) -> str:
+    """Of a library's message, to go into a sentence of ours."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+
+
 def at_key(path: KeyPath, message: str) -> str:
     return f"{'.'.join(map(str, path))}: {message}" if path else message
 

@@ -19,7 +19,7 @@ from tests.test_surface import commands, job_keys, parameters, public_names
 PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]}
 ON_THE_TRIPS = [
     *("start/tutorial", "reference/python", "reference/export", "reference/stored-formats", "guides/own-model"),
-    *("start/notebook", "guides/new-data", "guides/tuning"),
+    *("start/notebook", "guides/new-data", "guides/tuning", "guides/shipping"),
 ]
 EXAMPLES = {
     page: found for page, text in PAGES.items() if (found := re.findall(r"python examples/(\w+)/make_data", text))

@@ -97,7 +97,7 @@ def exit_lines():
 
         code = console.run_command(command, argparse.Namespace(verbose=False))
         yield f"exit {code} on {type(ending).__name__ if ending else 'success'}"
-    yield f"exit {console.DRIFTED} on drift"
+    yield f"exit {console.CHECK_FAILED} on drift"
 
 
 def surface():

@@ -32,7 +32,7 @@ def current_path(folder: str, name: str) -> str:
 
 def check_training_folders(out: str) -> None:
     folder, cure = f"{out}/model", "Move it, or give another --out or --job-dir"
-    _require_folders([folder, *(f"{folder}/{name}" for name in ("checkpoints", "logs", "code"))], cure)
+    _require_folders([folder, *(f"{folder}/{name}" for name in ("checkpoints", "logs", "code", "held_back"))], cure)
     readers = {"model.keras": _is_our_model, "training.json": _is_our_record}
     files = _origins({current_path(folder, name): readers.get(name) for name in MODEL_FILES})
     checkpoints = _origins(

@@ -1,10 +1,13 @@
 """Which job a training follows: the one that the data was prepared by, or another that fits the same data."""
 
+from collections.abc import Iterable
+
 from fullpass_common.errors import JobError
 from fullpass_common.files import storage
 from fullpass_common.terminal.progress import log
 from fullpass_common.terminal.text import plain
 from transforms.artifacts.prepared import Prepared
+from transforms.heads import Head
 from transforms.job.changes import changes_to_data
 from transforms.job.definition import Job
 
@@ -17,7 +20,15 @@ def training_job(prepared: Prepared, job: Job | None) -> Job:
     if changed := [key for key in changes_to_data(job, stored) if key not in left_out]:
         cause = f"{', '.join(changed[:5])}: not as when {storage.shown(prepared.out)} was prepared"
         raise JobError(f"{cause}. Run `fullpass prepare` again, or change only model, train and the heads' losses.")
+    require_validation_rows(prepared, job.heads.values())
     return job
+
+
+def require_validation_rows(prepared: Prepared, heads: Iterable[Head]) -> None:
+    labels = prepared.manifest["splits"].get("validation", {}).get("labels", {})
+    for head in (head for head in heads if head.has_goal and not labels.get(head.name, {}).get("present")):
+        cause = f"it is chosen on the validation split, and {storage.shown(prepared.out)} has no such labels"
+        raise JobError(f"{head.job_key}.threshold: {cause}. Give a number, or a share to `split.validation`.")
 
 
 def note_other_files(prepared: Prepared, job: Job) -> None:

@@ -8,6 +8,7 @@ import os
 import warnings
 import zipfile
 from collections.abc import Iterator
+from typing import Any
 
 import keras
 
@@ -20,10 +21,10 @@ from trainer.backend import require_tensorflow_backend
 from trainer.fit.fitting import Fitted
 from trainer.fit.objectives import compile_model
 from trainer.folders import MODEL_FILES, NEXT, current_path
+from trainer.held_back import remove_outdated
 from trainer.models.building import build_model, require_same_data
 from trainer.models.hub import import_keras_hub
 from trainer.scoring.evaluation import Metrics
-from transforms.artifacts.exports import export_numbers
 from transforms.artifacts.prepared import FORMAT_VERSION, Prepared, manifest_path, read_versioned
 from transforms.artifacts.wrong_folders import advice
 from transforms.job.definition import Job
@@ -38,13 +39,17 @@ def clear_model_folder(folder: str) -> None:
         _put_in_place(folder)
     for name in MODEL_FILES:
         storage.remove_file(f"{folder}/{NEXT}{name}")
+    remove_outdated(os.path.dirname(folder))
 
 
 @contextlib.contextmanager
 def saving_model(
     model: keras.Model, prepared: Prepared, job: Job, fitted: Fitted, metrics: Metrics, folder: str
-) -> Iterator[None]:
-    """The files are written at once, and replace the earlier ones when the block ends without an error."""
+) -> Iterator[dict[str, Any]]:
+    """The files are written at once, and replace the earlier ones when the block ends without an error.
+
+    The block adds to the training's record which export it has made.
+    """
     for layer in model.layers if job.model.build else ():
         _allow_saving(layer)
     source = {"format_version": FORMAT_VERSION, "data": prepared.out, "data_id": prepared.manifest["id"]}
@@ -53,8 +58,7 @@ def saving_model(
             model.save(path)
             store_job(job, folder, f"{NEXT}job.yaml")
         storage.write_json(f"{folder}/{NEXT}metrics.json", metrics)
-        yield
-        source["export"] = export_numbers(os.path.dirname(folder))[-1]
+        yield source
         storage.write_json(f"{folder}/{NEXT}training.json", source | dataclasses.asdict(fitted))
     finally:
         with uninterrupted():

@@ -3,15 +3,16 @@
 import shlex
 from typing import Any
 
+from fullpass_common.errors import quoted
 from fullpass_common.files import storage
 from fullpass_common.terminal.text import metric, plain, table
 from trainer.tuning.trials import Trial, Trials
-from transforms.artifacts.exports import Export, export_numbers
+from transforms.artifacts.exports import Export, export_of, last_training
 from transforms.artifacts.exposure import caveat
 
 
 def training_summary(metrics: dict[str, Any], target: str) -> str:
-    training = storage.read_json(f"{target}/model/training.json")
+    training = last_training(target)
     epochs = len(training["history"]["loss"])
     splits = [split for split in metrics if split != "train"] or ["train"]
     rows = [["head", "metric", *splits, "baseline"]]
@@ -19,17 +20,37 @@ def training_summary(metrics: dict[str, Any], target: str) -> str:
         for index, (name, baseline) in enumerate(scores["baseline"].items()):
             values = [*(metrics[split][head][name] for split in splits), baseline]
             rows.append(["" if index else plain(head), plain(name), *map(metric, values)])
-    name, seen = storage.shown(target), Export(target).manifest["seen"]
+    name, export = storage.shown(target), Export(export_of(target, training))
     return "\n".join(
         [
             f"Trained for {epochs} epoch{'s' * (epochs > 1)}, and kept the weights of {kept_epochs(training)}.",
             table(rows, left=2),
-            *(f"Caution: {caveat(f'the {split} split', share)}." for split, share in seen.items()),
+            *(f"Caution: {caveat(f'the {split} split', share)}." for split, share in export.manifest["seen"].items()),
+            *threshold_lines(export.thresholds),
+            *_gate_lines(name, training["gate"]),
             plain(f"Device:  {training['device']}"),
             f"Metrics: {name}/model/metrics.json",
-            f"Export:  {name}/export/{export_numbers(target)[-1]}",
+            f"Export:  {storage.shown(export.folder)}" + ", held back" * bool(training.get("held_back")),
         ]
     )
+
+
+def threshold_lines(thresholds: dict[str, float]) -> list[str]:
+    return [plain(f"The threshold of {quoted(head)} is {threshold}.") for head, threshold in thresholds.items()]
+
+
+def _gate_lines(out: str, gate: dict[str, Any] | None) -> list[str]:
+    if not gate:
+        return []
+    earlier = f"export/{gate['against']}"
+    if not gate["heads"]:
+        return [plain(f"Not compared with {out}/{earlier}: {gate['reason']}")]
+    rows = [["head", "metric", earlier, "this model", ""]]
+    for head, own in gate["heads"].items():
+        rows.append([plain(head), own["metric"], metric(own["a"]), metric(own["b"]), "worse" * own["is_material"]])
+    examples = f"{gate['examples']:,} validation examples" + " that are new to it" * bool(gate["trained_on"])
+    outcome = "clearly worse, and is not published" if gate["holds_back"] else "good enough, and is published"
+    return [plain(f"Compared with {out}/{earlier} on {examples}, this model is {outcome}."), table(rows, left=2)]
 
 
 def kept_epochs(training: dict[str, Any]) -> str:

@@ -1,7 +1,6 @@
 """`python -m trainer.task DIR`: the entry point for training services. `fullpass train` is the same command."""
 
 import argparse
-import functools
 import os
 from collections.abc import Callable
 from typing import Any
@@ -11,18 +10,20 @@ from fullpass_common.files import storage
 from fullpass_common.terminal import console
 from trainer.job_choice import training_job
 from trainer.summary import training_summary
-from transforms.artifacts.exports import Export
+from transforms.artifacts.exports import Export, last_training
 from transforms.artifacts.prepared import Prepared
 from transforms.job.definition import Job
 from transforms.job.job_file import load_job
 
 Path = str | os.PathLike[str]
+TRAINING_FLAGS = ("job_dir", "start_from", "publish")
 
 
 def add_training_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--epochs", type=console.positive, metavar="N", help="train for at most N epochs")
     parser.add_argument("--job-dir", "--job_dir", metavar="DIR", help="write the model and export here instead")
     parser.add_argument("--start-from", metavar="DIR", help="train this run's model further, instead of a new one")
+    parser.add_argument("--publish", action="store_true", help="publish the model without comparing it with the last")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,8 +39,12 @@ def overrides(arguments: argparse.Namespace) -> list[str]:
 
 
 def train_command(arguments: argparse.Namespace) -> None:
-    say = functools.partial(print, flush=True)
-    train_and_say(arguments.out, job_to_train(arguments), arguments.job_dir, arguments.start_from, say)
+    job, settings = job_to_train(arguments), {key: getattr(arguments, key) for key in TRAINING_FLAGS}
+    finish(trainer.train(arguments.out, job, **settings), arguments.job_dir or arguments.out, _print)
+
+
+def _print(text: str) -> None:
+    print(text, flush=True)
 
 
 def job_to_train(arguments: argparse.Namespace) -> Job:
@@ -49,19 +54,16 @@ def job_to_train(arguments: argparse.Namespace) -> Job:
     return training_job(prepared, job)
 
 
-def train_and_say(
-    out: Path, job: Job, job_dir: Path | None, start_from: Path | None, say: Callable[[str], None]
-) -> dict[str, Any]:
-    """Returns the metrics, which in a cluster only the chief has."""
-    if not (metrics := trainer.train(out, job, job_dir=job_dir, start_from=start_from)):
+def finish(metrics: dict[str, Any], out: Path, say: Callable[[str], None]) -> None:
+    """In a cluster, only the chief has metrics."""
+    if not metrics:
         say("This worker has finished. The chief has written the model and the export.")
-        return {}
-    say(training_summary(metrics, folder := storage.absolute(job_dir or out)))
+        return
+    say(training_summary(metrics, folder := storage.absolute(out)))
     # Vertex AI registers the SavedModel that it finds in this folder.
-    if target := os.environ.get("AIP_MODEL_DIR"):
+    if (target := os.environ.get("AIP_MODEL_DIR")) and not last_training(folder).get("held_back"):
         storage.copy_folder(Export(folder).folder, storage.absolute(target))
         say(f"The export is also in {target}, which AIP_MODEL_DIR names.")
-    return metrics
 
 
 def main(argv: list[str] | None = None) -> int:

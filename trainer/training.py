@@ -1,33 +1,39 @@
 """`train`: build, fit, score, export and save."""
 
+import functools
 import os
 
 import keras
 import tensorflow as tf
 
-from fullpass_common.errors import JobError, listed
+from fullpass_common.errors import DataError, JobError, listed
 from fullpass_common.files import storage
 from fullpass_common.files.locks import no_writer, sole_writer
 from fullpass_common.terminal.interruptions import exhaustion_explained
-from fullpass_common.terminal.progress import tell
+from fullpass_common.terminal.progress import log, tell
 from fullpass_common.terminal.text import plain
 from trainer.backend import require_tensorflow_backend
 from trainer.exporting.fresh_process import fresh_process
 from trainer.exporting.other_outputs import embedding_of
 from trainer.exporting.predictor import Predictor
-from trainer.exporting.publishing import publish_export
-from trainer.feeding.inputs import Arrangement
+from trainer.exporting.publishing import write_export
+from trainer.exporting.thresholds import with_chosen_thresholds
+from trainer.exporting.versions import add_version
+from trainer.feeding.inputs import Arrangement, Predict
 from trainer.fit.bands import calibrate_bands
 from trainer.fit.calibration import calibrate, uncalibrate
 from trainer.fit.checkpoints import Checkpoints
 from trainer.fit.devices import find_devices
 from trainer.fit.fitting import Fitting
 from trainer.folders import check_training_folders
+from trainer.gate import Gate
+from trainer.held_back import held_back_note
 from trainer.job_choice import note_other_files, training_job
 from trainer.models.building import build_model
 from trainer.saving import clear_model_folder, open_model, saving_model
-from trainer.scoring.evaluation import Metrics, evaluate, warn_of_losses
-from transforms.artifacts.exports import export_numbers
+from trainer.scoring.evaluation import Metrics, evaluate, traced, warn_of_losses
+from trainer.scoring.pairs import Contender
+from transforms.artifacts.exports import HELD_BACK, PUBLISHED, export_numbers, export_of, last_training
 from transforms.artifacts.exposure import Exposure
 from transforms.artifacts.prepared import Prepared, data_behind
 from transforms.features.image import ImageFeature
@@ -40,14 +46,26 @@ def train(
     *,
     job_dir: str | os.PathLike[str] | None = None,
     start_from: str | os.PathLike[str] | None = None,
+    publish: bool = False,
 ) -> Metrics:
     """Train on the data prepared in `out`, write `model/` and the next `export/`, and return the metrics.
 
     `job` may differ from the prepared one in `model`, `train` and the heads' losses, weights and metrics. With
     `job_dir`, the results go there and `out` is only read. In a `TF_CONFIG` cluster the chief alone writes, and the
     other workers return no metrics. A training that was cut short goes on from its last checkpoint.
-    `start_from` is a folder whose model is trained further, on data that has the same transform.
+    `start_from` is a folder whose model is trained further, on data that has the same transform. A model that is
+    clearly worse than the newest export is held back, unless `publish` is true.
     """
+    return train_behind(None if publish else Gate(), out, job, job_dir, start_from)
+
+
+def train_behind(
+    gate: Gate | None,
+    out: str | os.PathLike[str],
+    job: Job | None,
+    job_dir: str | os.PathLike[str] | None,
+    start_from: str | os.PathLike[str] | None,
+) -> Metrics:
     require_tensorflow_backend("trainer.train")
     out = storage.absolute(out)
     target = storage.absolute(job_dir) if job_dir else out
@@ -58,18 +76,20 @@ def train(
         check_training_folders(target)
         prepared.verify()
         try:
-            return _train(prepared, job, target, storage.absolute(start_from) if start_from else None)
+            return _train(prepared, job, target, storage.absolute(start_from) if start_from else None, gate)
         except tf.errors.OpError:
             # TensorFlow does not say which file it found damaged.
             prepared.verify(in_full=True)
             raise
 
 
-def _train(prepared: Prepared, job: Job, target: str, start_from: str | None) -> Metrics:
+def _train(prepared: Prepared, job: Job, target: str, start_from: str | None, gate: Gate | None) -> Metrics:
     devices, folder = find_devices(), f"{target}/model"
     keras.utils.set_random_seed(job.train.seed)
     if start_from:
         model, job = _earlier_model(start_from, prepared, job)
+        if last_training(start_from).get("held_back"):
+            log.warning(plain(f"--start-from {storage.shown(start_from)}: its model is the one that was held back"))
     else:
         model = build_model(prepared, job)
     exposure = Exposure.after_training(prepared, start_from)
@@ -90,17 +110,31 @@ def _train(prepared: Prepared, job: Job, target: str, start_from: str | None) ->
         calibrate(model, prepared, job)
         calibrate_bands(model, prepared, job)
         checkpoints.save_best(model)
-        metrics = evaluate(model, prepared, job)
+        prepared = _with_thresholds(predict := traced(model, prepared, job), prepared, job)
+        metrics = evaluate(predict, prepared, job)
+        outcome = gate and gate.judge(Contender("the new model", prepared, predict, list(job.heads), exposure), target)
         confirm()
-        with saving_model(model, prepared, job, fitted, metrics, folder):
+        with saving_model(model, prepared, job, fitted, metrics, folder) as record:
             predictor = Predictor(model, prepared, Arrangement(), embedding_of(model, prepared.job))
-            export = publish_export(predictor, target, process, exposure, is_default=not job.model.build)
+            write = functools.partial(write_export, predictor, process, exposure, not job.model.build)
+            key, among = ("held_back", HELD_BACK) if outcome and outcome["holds_back"] else ("export", PUBLISHED)
+            record |= {"export": None, key: add_version(target, among, write), "gate": outcome}
         checkpoints.forget()
-    tell(plain(f"Trained on {fitted.device}, and exported to {storage.shown(export)}"))
+    if record.get("held_back"):
+        log.warning(plain(held_back_note(target, record)))
+    else:
+        tell(plain(f"Trained on {fitted.device}, and exported to {storage.shown(export_of(target, record))}"))
     if prepared.pasts:
         warn_of_losses(job.heads, metrics[split := list(metrics)[-1]], f"the {split} split")
     devices.wait_for_all()
     return metrics
+
+
+def _with_thresholds(predict: Predict, prepared: Prepared, job: Job) -> Prepared:
+    try:
+        return with_chosen_thresholds(predict, prepared, job.heads)
+    except DataError as error:
+        raise DataError(f"{error} Training then goes on from its last checkpoint.") from None
 
 
 def _earlier_model(folder: str, prepared: Prepared, job: Job) -> tuple[keras.Model, Job]:

@@ -47,7 +47,7 @@ def running_again(bench: Bench) -> Iterator[Result]:
         before = storage.read_json(f"{out}/data/manifest.json")["id"]
         found = measure([*command, "run", table / "table.yaml", "--out", out, "--set", "train.epochs=1"])
         require(storage.read_json(f"{out}/data/manifest.json")["id"] == before, "the data was prepared again")
-        shutil.rmtree(out / "export/2")
+        shutil.rmtree(out / "export/2", ignore_errors=True)  # unless the gate has held it back
         return found
 
     table, commands = bench.table(_SMALL_ROWS), {"now": [str(FULLPASS)], "then": bench.earlier_command()}

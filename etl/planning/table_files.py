@@ -24,6 +24,11 @@ class _OfTableError(DataError):
     """It says already which table it is about."""
 
 
+def table_names(job: Job) -> list[str]:
+    """Those that `--table` takes."""
+    return list(dict.fromkeys([*job.tables, *map(job.lineage.table_of, job.history)]))
+
+
 @dataclasses.dataclass(frozen=True)
 class TableFiles:
     job: Job
@@ -38,8 +43,7 @@ class TableFiles:
     @classmethod
     def of(cls, transform: Transform, replaced: Mapping[str, Input] | None = None) -> "TableFiles":
         """`replaced` is by the names that `--table` takes."""
-        job, lineage = transform.job, transform.job.lineage
-        names = list(dict.fromkeys([*job.tables, *map(lineage.table_of, job.history)]))
+        job, lineage, names = transform.job, transform.job.lineage, table_names(transform.job)
         for name in (replaced or {}).keys() - set(names):
             choices = f"Its tables are {listed(names)}" if names else "It has none; remove the flag"
             raise JobError(f"--table {quoted(name)}: the job has no such table.{suggestion(name, names)} {choices}.")

@@ -41,10 +41,11 @@ class ReadPlan:
     """With a limit, one task reads all of a split's files until it has enough."""
     known_paths: Callable[[], frozenset[str]] = frozenset
     """Of the files that an earlier run has analyzed. They share no task with the others."""
+    marks_rows: bool = False
 
     @property
     def keys(self) -> RowKeys:
-        return RowKeys(self.reading.request.fields, self.is_windowed)
+        return RowKeys(self.reading.request.fields, self.is_windowed, self.marks_rows)
 
 
 class TaskId(NamedTuple):

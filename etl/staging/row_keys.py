@@ -1,6 +1,7 @@
 """The columns that are staged beside a row's fields, to say where it stands: in a split, and in a sequence."""
 
 import dataclasses
+import functools
 import hashlib
 from typing import Any
 
@@ -37,6 +38,8 @@ COPIED = "\0keep:"
 # These are carried like the job's own fields, but have no part in a row's hash, or in the graph.
 SLICE = "\1slice"
 """The field that scores are sliced by."""
+PLACE, OWN_CONTENT = "\1place", "\1content"
+"""Where rows are marked: a number that follows from a row's file and line, and a copy of `CONTENT`."""
 STORED = "\1keep:"
 """Before the name of a field that is kept with the records."""
 
@@ -59,18 +62,19 @@ def kept_fields(job: Job) -> dict[str, Field]:
     }
 
 
+def ordering_field(job: Job, fields: dict[str, Field], name: str, user: str) -> Field:
+    """A number or a time, as a number."""
+    like = fields.get(name, Field(name, "number"))
+    words = dict.fromkeys(job.missing_in([name])[0], "") | like.words
+    times: dict[str, Any] = {"time_format": like.time_format, "time_zone": like.time_zone}
+    # A step needs the true distances between dates such as 20240131.
+    times["as_moments"] = like.form == "time" and bool(job.window and job.window.order_by == name)
+    return Field(name, "number", (user,), words=words, time_unit=like.time_unit or "s", **times)
+
+
 def key_fields(job: Job, fields: dict[str, Field]) -> dict[str, Field]:
     """The fields that the split and the windows need, to be read beside the others."""
-
-    def ordering(name: str, user: str) -> Field:
-        like = fields.get(name, Field(name, "number"))
-        words = dict.fromkeys(job.missing_in([name])[0], "") | like.words
-        times: dict[str, Any] = {"time_format": like.time_format, "time_zone": like.time_zone}
-        # A step needs the true distances between dates such as 20240131.
-        times["as_moments"] = like.form == "time" and bool(job.window and job.window.order_by == name)
-        return Field(name, "number", (user,), words=words, time_unit=like.time_unit or "s", **times)
-
-    wanted = {}
+    ordering, wanted = functools.partial(ordering_field, job, fields), {}
     if job.window and job.window.by:
         wanted[ENTITY] = Field(job.window.by, "text", ("window.by",))
     if job.window and job.window.order_by:
@@ -107,6 +111,7 @@ class Counters:
 class RowKeys:
     fields: dict[str, Field]
     is_windowed: bool
+    marks_rows: bool = False
 
     @property
     def needs_sorting(self) -> bool:
@@ -138,6 +143,9 @@ class RowKeys:
         kept, numbers = np.ones(len(rows), bool), np.arange(len(rows))
         kept[list(rows.faults)] = False
         columns = rows.columns | self._hashes(rows)
+        if self.marks_rows:
+            places = rows.row_numbers.astype(np.uint64) + np.uint64(_hash(file.path))
+            columns |= {PLACE: places, OWN_CONTENT: columns[CONTENT]}
         if (field := self.fields.get(STRATUM)) and field.edges:
             values = rows.columns[STRATUM].to_numpy()
             is_known = np.isfinite(values) & ~np.isin(values, field.markers)

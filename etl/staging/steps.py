@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from etl.staging.files import STAGED_BYTES, StagedFile, joined, write_staged
-from etl.staging.row_keys import ENTITY, GAP, ORDER, STEP, STORED, is_field
+from etl.staging.row_keys import ENTITY, GAP, ORDER, PLACE, STEP, STORED, is_field
 from etl.staging.sorting import sorted_files
 from etl.staging.splitting import POSITION
 from fullpass_common.errors import DataError, quoted
@@ -89,6 +89,8 @@ class Filler:
                 columns[name] = column
             elif name in self.times:
                 columns[name] = np.interp(np.arange(len(before)), places, column.to_numpy())
+            elif name == PLACE:
+                columns[name] = column.to_numpy()[before] + (into_gap.astype(np.uint64) << 40)
             elif (is_field(name) or name.startswith(STORED)) and name.removeprefix(STORED) != self.by:
                 columns[name] = pa.concat_arrays([column, blank(column.type)]).take(np.where(gaps, len(rows), before))
             else:

@@ -36,6 +36,9 @@ class RowBlock:
         self.row_hashes, self._rows = rows[CONTENT].to_numpy(), fields_of([pa.Table.from_batches([rows])])
         self._transform = transformer(self._rows)
 
+    def at_last_rows(self, column: str) -> np.ndarray:
+        return self._rows[column].to_numpy()
+
     def stored(self, examples: np.ndarray) -> dict[str, Tensor]:
         return self._transform(examples, self.splits[examples])
 
@@ -97,6 +100,9 @@ class WindowBlock:
         transform = transformer(self._rows)
         pieces = [transform(batch, self.row_splits[batch]) for batch in batches]
         self._values = {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
+
+    def at_last_rows(self, column: str) -> np.ndarray:
+        return self._rows[column].to_numpy()[self._starts + self._lengths - 1]
 
     def stored(self, examples: np.ndarray) -> dict[str, Any]:
         starts, lengths, form = self._starts[examples], self._lengths[examples], self._form

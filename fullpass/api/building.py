@@ -18,7 +18,7 @@ from trainer.fit.cluster import cluster_role
 from trainer.folders import check_training_folders
 from trainer.job_choice import require_heads, training_job
 from trainer.summary import trial_line, tuning_summary
-from trainer.task import Path, train_and_say
+from trainer.task import Path, finish
 from transforms.artifacts.prepared import Manifest, Prepared, current_id
 from transforms.job.definition import Job
 from transforms.job.job_file import JobLike, as_job, mapping_in
@@ -91,13 +91,15 @@ def train(
     epochs: int | None = None,
     job_dir: Path | None = None,
     start_from: Path | None = None,
+    publish: bool = False,
 ) -> dict[str, Any]:
     """Train on the data in `out`, export the model, write the report, and return the metrics by split and head.
 
-    `job` may differ from the prepared one in `model`, `train` and the heads' losses.
+    `job` may differ from the prepared one in `model`, `train` and the heads' losses. A model that is clearly worse
+    than the newest export is held back, unless `publish` is true.
     """
     target = os.fspath(job_dir or out)
-    return _train(_job_to_train(out, job, epochs), out, job_dir, start_from, Report(target))
+    return _train(_job_to_train(out, job, epochs), out, job_dir, start_from, publish, Report(target))
 
 
 def run(
@@ -111,6 +113,7 @@ def run(
     epochs: int | None = None,
     job_dir: Path | None = None,
     start_from: Path | None = None,
+    publish: bool = False,
 ) -> dict[str, Any]:
     """`prepare`, and then `train`. Returns the metrics by split and head."""
     _check_training(job := _with_epochs(as_job(job), epochs), storage.absolute(job_dir or out))
@@ -118,7 +121,7 @@ def run(
         return {}
     # The data's part is there to read while the model trains, and is drawn only once.
     (of_data := Report(os.fspath(out))).write(unless_current=True)
-    return _train(job, out, job_dir, start_from, Report(os.fspath(job_dir)) if job_dir else of_data)
+    return _train(job, out, job_dir, start_from, publish, Report(os.fspath(job_dir)) if job_dir else of_data)
 
 
 def tune(
@@ -157,8 +160,20 @@ def _prepare(job: Job, out: Path, options: Any, **settings: Any) -> Manifest:
     return manifest
 
 
-def _train(job: Job, out: Path, job_dir: Path | None, start_from: Path | None, report: Report) -> dict[str, Any]:
-    if metrics := train_and_say(out, job, job_dir, start_from, say):
+def _train(
+    job: Job, out: Path, job_dir: Path | None, start_from: Path | None, publish: bool, report: Report
+) -> dict[str, Any]:
+    from trainer.gate import Gate
+    from trainer.training import train_behind
+
+    def on_raw_rows(earlier: Any, new: Any) -> dict[str, Any] | None:
+        from fullpass.judging.comparison import on_own_source
+
+        return on_own_source(earlier, new, new.transform, "validation", given=job.source)
+
+    metrics = train_behind(None if publish else Gate(on_raw_rows), out, job, job_dir, start_from)
+    finish(metrics, job_dir or out, say)
+    if metrics:
         write_report(report, storage.absolute(job_dir or out), shown=True)
     return metrics
 

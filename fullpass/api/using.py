@@ -1,4 +1,4 @@
-"""With prepared data or a model at hand: `predict`, `forecast`, `evaluate`, `drift`, `inspect` and `report`."""
+"""With data or a model at hand: `predict`, `forecast`, `evaluate`, `compare`, `drift`, `inspect` and `report`."""
 
 import contextlib
 import os
@@ -31,12 +31,13 @@ def predict(
     embeddings: bool = False,
     output: Path | None = None,
     options: Any = None,
+    top: int | None = None,
 ) -> Any:
     """Answer each row of `data` with the newest export in `out`, and return a pandas frame with a row for each.
 
     `data` is a path, a data frame or a dict of arrays; or name a prepared `split` in its place. `keep` names fields to
     copy, `source` has keys that say how files are written, and `tables` has data to use in place of the job's tables.
-    `embeddings` adds the default model's last shared layer.
+    `embeddings` adds the default model's last shared layer, and `top` gives so many of the likeliest classes.
     For data that is too large for memory, give `output`: the rows go into that file, and the result is a dict of its
     `output`, its `rows`, and how many `failed`. With Beam `options` that name a runner, it is sharded.
     """
@@ -51,19 +52,23 @@ def predict(
         refuse_without_files(stated, tables or {})
         from fullpass.prediction.splits import predict_split
 
-        found = predict_split(Results(os.fspath(out)), split, kept, embeddings, os.fspath(output) if output else None)
+        found = predict_split(
+            Results(os.fspath(out)), split, kept, embeddings, top, os.fspath(output) if output else None
+        )
         return _told(found, 0, os.fspath(output)) if output else found
     with _as_new_rows(data, stated, tables) as given:
         if is_sharded:
             from fullpass.prediction.sharded import predict_shards
 
-            written = predict_shards(os.fspath(out), given, os.fspath(output or ""), kept, options, embeddings)
+            written = predict_shards(os.fspath(out), given, os.fspath(output or ""), kept, options, embeddings, top)
             return written and _told(*written)
         from fullpass.prediction.predicting import predict_file, predict_frame
 
         if output:
-            return _told(*predict_file(os.fspath(out), given, os.fspath(output), kept, embeddings), os.fspath(output))
-        frame = predict_frame(os.fspath(out), given, kept, embeddings)
+            return _told(
+                *predict_file(os.fspath(out), given, os.fspath(output), kept, embeddings, top), os.fspath(output)
+            )
+        frame = predict_frame(os.fspath(out), given, kept, embeddings, top)
     _warn_of_failed(int(frame.iloc[:, -1].notna().sum()))
     return frame.set_axis(data.index) if hasattr(data, "set_axis") else frame
 
@@ -103,19 +108,36 @@ def evaluate(
     by: str | None = None,
     source: Mapping[str, Any] | None = None,
     tables: Mapping[str, Any] | None = None,
+    importance: bool = False,
 ) -> dict[str, Any]:
     """Score the newest export on the test split or another `split`, or on labelled `data`; with `by`, also by slice.
 
     `data` is a path, a data frame, a dict of arrays, or a folder that was prepared with the same transform.
+    `importance` adds how much each feature matters.
     """
     stated, results = checked_keys(source or {}), Results(os.fspath(out))
-    from fullpass import evaluation
+    from fullpass.judging import evaluation
 
-    if data is None:
-        refuse_without_files(stated, tables or {})
-        return evaluation.evaluate(results, None, split, by)
-    with _as_new_rows(data, stated, tables) as given:
-        return evaluation.evaluate(results, given, split, by)
+    with _as_labelled_rows(data, stated, tables) as given:
+        return evaluation.evaluate(results, given, split, by, importance)
+
+
+def compare(
+    a: Path,
+    b: Path,
+    data: Any = None,
+    *,
+    split: str | None = None,
+    by: str | None = None,
+    source: Mapping[str, Any] | None = None,
+    tables: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Score two exports on the same raw rows: labelled `data`, or a split of `b`'s. `is_worse` says whether `b` is."""
+    stated, first, second = checked_keys(source or {}), Results(os.fspath(a)), Results(os.fspath(b))
+    from fullpass.judging import comparison
+
+    with _as_labelled_rows(data, stated, tables) as given:
+        return comparison.compare(first, second, given, split, by)
 
 
 def drift(
@@ -131,10 +153,10 @@ def drift(
 
 def inspect(out: Path) -> dict[str, Any]:
     """What was prepared in `out`, with a few records decoded."""
-    prepared = Results(os.fspath(out)).prepared
+    prepared = (results := Results(os.fspath(out))).prepared
     from fullpass import inspection
 
-    return inspection.inspect(prepared)
+    return inspection.inspect(prepared, results)
 
 
 def report(out: Path) -> ReportPath | None:
@@ -156,6 +178,12 @@ def _as_new_rows(data: Any, stated: dict[str, Any], tables: Mapping[str, Any] | 
 
         own = {name: as_input(table) for name, table in (tables or {}).items()}
         yield NewRows(None if data is None else as_input(data), stated, own)
+
+
+def _as_labelled_rows(data: Any, stated: dict[str, Any], tables: Mapping[str, Any] | None) -> Any:
+    if data is None:
+        refuse_without_files(stated, tables or {})
+    return contextlib.nullcontext() if data is None else _as_new_rows(data, stated, tables)
 
 
 def _is_path(data: Any) -> bool:

@@ -1,5 +1,6 @@
 """Predicted masks go into a folder beside the output, whose rows name them."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
@@ -9,8 +10,11 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 
 from etl.predict.elements import ElementCells
+from fullpass.prediction.outputs import working_folder
 from fullpass_common.errors import JobError
 from fullpass_common.files import storage
+from fullpass_common.files.local_copies import draft_folder
+from fullpass_common.terminal.interruptions import exhaustion_explained, uninterrupted
 from transforms.artifacts.exports import Export
 from transforms.artifacts.signature_names import signature_names
 
@@ -53,6 +57,15 @@ class MaskFiles:
                 batch = batch.set_column(batch.column_names.index(column), column, pa.array(paths, pa.string()))
             done += len(batch)
             yield batch
+
+    @contextlib.contextmanager
+    def drafted_with(self, output: str) -> Iterator[tuple[str, str]]:
+        """A local folder, and a path in it for the output. That and the masks are put in place at the end."""
+        with exhaustion_explained(output), working_folder(output) as folder, draft_folder(folder) as local:
+            yield local, (draft := f"{local}/{os.path.basename(output)}")
+            with uninterrupted():
+                self.put_in_place(local)
+                storage.move(draft, output)
 
     def put_in_place(self, draft: str) -> None:
         storage.for_each(storage.remove_file, self.earlier())

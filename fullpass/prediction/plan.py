@@ -12,6 +12,7 @@ from etl.predict.inputs import NewRows, fields_to_predict, find_input, input_bat
 from etl.predict.sequence_pieces import Reach
 from etl.read.read_tasks import ReadPlan, ReadTask, for_a_graph
 from fullpass.prediction.outputs import open_output
+from fullpass.prediction.top_classes import require_classes, with_top_classes
 from fullpass_common.files import storage
 from fullpass_common.terminal.progress import advance, log
 from fullpass_common.terminal.text import plain
@@ -34,12 +35,19 @@ class Prediction:
     window: Reach | None
     keep: list[str]
     has_many_files: bool
+    top: int | None = None
     has_positions: bool = False
 
     @classmethod
     def plan(
-        cls, export: Export, given: NewRows, keep: list[str] | None, more: dict[str, Field] | None = None
+        cls,
+        export: Export,
+        given: NewRows,
+        keep: list[str] | None,
+        more: dict[str, Field] | None = None,
+        top: int | None = None,
     ) -> tuple["Prediction", ReadPlan, list[InputFile]]:
+        require_classes(export, top)
         files, reading = plan_reading(export, given, keep, more)
         reading.open(files[0])
         reach = Reach.of(export)
@@ -50,6 +58,7 @@ class Prediction:
             reach,
             export.job.keep if keep is None else keep,
             len(files) > 1,
+            top,
         )
         return prediction, ReadPlan(reading, find_files, reach is not None), files
 
@@ -62,10 +71,13 @@ class Prediction:
         """At least one batch, so that an output without rows has its columns."""
         batch = None
         for rows, answers in answered:
-            yield (batch := output_batch(rows, answers, self.keep, self.has_positions))
+            yield (batch := self._batch(rows, answers))
             advance(len(rows))
         if batch is None:
-            yield output_batch(None, answerer.placed([], 0), self.keep, self.has_positions)
+            yield self._batch(None, answerer.placed([], 0))
+
+    def _batch(self, rows: pa.RecordBatch | None, answers: Answers) -> pa.RecordBatch:
+        return output_batch(rows, with_top_classes(answers, self.export, self.top), self.keep, self.has_positions)
 
     def write(self, path: str, batches: Iterable[pa.RecordBatch]) -> tuple[int, int]:
         """Returns how many rows were written, and how many of them could not be read."""

@@ -1,6 +1,5 @@
 """`predict` in this process: one output row for each input row, in order. It spares the seconds of importing Beam."""
 
-import os
 import tempfile
 from collections.abc import Iterator
 from typing import Any
@@ -14,36 +13,29 @@ from etl.predict.sequence_pieces import in_input_order, sequence_pieces, stage_r
 from etl.read.read_tasks import ReadTask
 from etl.staging.files import joined
 from fullpass.prediction.mask_files import MaskFiles
-from fullpass.prediction.outputs import as_frame, working_folder, writer_for
+from fullpass.prediction.outputs import as_frame, writer_for
 from fullpass.prediction.plan import Prediction, export_to_predict_with
 from fullpass.prediction.protection import refuse_harmful_output
 from fullpass_common.files import storage
-from fullpass_common.files.local_copies import draft_folder
-from fullpass_common.terminal.interruptions import exhaustion_explained, uninterrupted
 from fullpass_common.terminal.progress import progress_bar
 
 
 def predict_file(
-    out: str, given: NewRows, output: str, keep: list[str] | None, embeddings: bool = False
+    out: str, given: NewRows, output: str, keep: list[str] | None, embeddings: bool = False, top: int | None = None
 ) -> tuple[int, int]:
     """Returns how many rows were written, and how many of them could not be read."""
     output, export = storage.absolute(output), export_to_predict_with(out, embeddings)
     writer_for(output)
-    prediction, plan, files = Prediction.plan(export, given, keep)
+    prediction, plan, files = Prediction.plan(export, given, keep, top=top)
     masks = MaskFiles.of(export, output)
     refuse_harmful_output(output, [output, *masks.earlier()], export, [*files, *plan.reading.table_files])
-    with exhaustion_explained(output), working_folder(output) as folder, draft_folder(folder) as local:
-        batches = masks.named(predicted(prediction, ReadTask(plan, files), local), local)
-        counts = prediction.write(draft := f"{local}/{os.path.basename(output)}", batches)
-        with uninterrupted():
-            masks.put_in_place(local)
-            storage.move(draft, output)
-    return counts
+    with masks.drafted_with(output) as (local, draft):
+        return prediction.write(draft, masks.named(predicted(prediction, ReadTask(plan, files), local), local))
 
 
-def predict_frame(out: str, given: NewRows, keep: list[str] | None, embeddings: bool) -> Any:
+def predict_frame(out: str, given: NewRows, keep: list[str] | None, embeddings: bool, top: int | None) -> Any:
     """A pandas frame with the columns that a CSV file would have."""
-    prediction, plan, files = Prediction.plan(export := export_to_predict_with(out, embeddings), given, keep)
+    prediction, plan, files = Prediction.plan(export := export_to_predict_with(out, embeddings), given, keep, top=top)
     with tempfile.TemporaryDirectory(prefix="fullpass-") as folder:
         whole = joined(list(predicted(prediction, ReadTask(plan, files), folder)))
         return as_frame(whole, export)

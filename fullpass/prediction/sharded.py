@@ -31,7 +31,13 @@ Shard = tuple[str, int, int]
 
 
 def predict_shards(
-    out: str, given: NewRows, output: str, keep: list[str] | None, options: Any, embeddings: bool = False
+    out: str,
+    given: NewRows,
+    output: str,
+    keep: list[str] | None,
+    options: Any,
+    embeddings: bool = False,
+    top: int | None = None,
 ) -> tuple[int, int, str] | None:
     """The rows written, those of them that could not be read, and the shards' pattern. None after a dry run."""
     output, source = storage.absolute(output), storage.absolute(str(given.input))
@@ -43,7 +49,7 @@ def predict_shards(
     check_submission(options, [*paths, *(("--table", path) for path in tables)])
     (stem, extension), export = os.path.splitext(output), export_to_predict_with(out, embeddings)
     writer_for(output)
-    prediction, plan, files = Prediction.plan(export, given, keep)
+    prediction, plan, files = Prediction.plan(export, given, keep, top=top)
     masks = MaskFiles.of(export, output)
     written = [*_shards_of(output), *masks.earlier(), f"{stem}-00000-of-00001{extension}"]
     refuse_harmful_output(output, written, export, [*files, *plan.reading.table_files])

@@ -1,7 +1,6 @@
 """`predict --split`: answers prepared examples, and puts their labels and kept fields beside the answers."""
 
 import functools
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,13 +11,12 @@ import pyarrow.compute as pc
 from etl.predict.elements import ElementCells, as_lists
 from etl.staging.files import joined
 from fullpass.prediction.mask_files import MaskFiles
-from fullpass.prediction.outputs import as_frame, open_output, working_folder, writer_for
+from fullpass.prediction.outputs import as_frame, open_output, writer_for
 from fullpass.prediction.protection import refuse_harmful_output
+from fullpass.prediction.top_classes import require_classes, with_top_classes
 from fullpass.results import Results
 from fullpass_common.errors import JobError, listed, quoted
 from fullpass_common.files import storage
-from fullpass_common.files.local_copies import draft_folder
-from fullpass_common.terminal.interruptions import exhaustion_explained, uninterrupted
 from fullpass_common.terminal.progress import advance, progress_bar
 from trainer.exporting.exported import ExportedModel
 from trainer.feeding.dataset import large_batches
@@ -35,34 +33,33 @@ from transforms.statistics.stats import Stats
 _BATCH_ROWS = 8192
 
 
-def predict_split(results: Results, split: str, keep: list[str] | None, embeddings: bool, output: str | None) -> Any:
+def predict_split(
+    results: Results, split: str, keep: list[str] | None, embeddings: bool, top: int | None, output: str | None
+) -> Any:
     """A pandas frame; or with an `output`, how many rows were written there."""
     prepared, export = results.data_for_export(), Export(results.export.folder, embeddings)
     prepared.require_split(split)
+    require_classes(export, top)
     stored = [key.removeprefix(KEPT_KEY) for key in prepared.manifest["records"] if key.startswith(KEPT_KEY)]
     for name in (name for name in keep or () if name not in stored):
         cure = f"Choose from {listed(stored)}, or add" if stored else "Add"
         raise JobError(
             f"--keep {quoted(name)}: the records do not hold it. {cure} it to the job's `keep`, and prepare."
         )
-    batches = _answered(results.model, export, prepared, split, stored if keep is None else keep)
+    batches = _answered(results.model, export, prepared, split, stored if keep is None else keep, top)
     if output is None:
         return as_frame(joined(list(batches)), export)
     writer_for(output := storage.absolute(output))
     masks = MaskFiles.of(export, output, with_labels=True)
     refuse_harmful_output(output, [output, *masks.earlier()], export, [])
-    with exhaustion_explained(output), working_folder(output) as folder, draft_folder(folder) as local:
-        with open_output(draft := f"{local}/{os.path.basename(output)}", export.manifest["heads"]) as write:
-            for batch in masks.named(batches, local):
-                write(batch)
-        with uninterrupted():
-            masks.put_in_place(local)
-            storage.move(draft, output)
+    with masks.drafted_with(output) as (local, draft), open_output(draft, export.manifest["heads"]) as write:
+        for batch in masks.named(batches, local):
+            write(batch)
     return prepared.examples(split)
 
 
 def _answered(
-    model: ExportedModel, export: Export, prepared: Prepared, split: str, keep: list[str]
+    model: ExportedModel, export: Export, prepared: Prepared, split: str, keep: list[str], top: int | None
 ) -> Iterator[pa.RecordBatch]:
     """A window is one row, that of its last step."""
     elements = ElementCells(export)
@@ -82,7 +79,7 @@ def _answered(
             labels = {head.name: _labels(head, stored if head.horizon else rows, export.stats(head)) for head in heads}
             own = {
                 _free(f"{name}_label", own): _in_cells(name, each, own[name], elements) for name, each in labels.items()
-            } | own
+            } | with_top_classes(own, export, top)
             yield (batch := pa.record_batch({_free(name, own): values for name, values in kept.items()} | own))
             advance(len(batch))
 

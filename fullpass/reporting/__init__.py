@@ -24,7 +24,7 @@ class Report:
 
     def write(self, unless_current: bool = False) -> str | None:
         """Returns a line that says where it is, unless there is none."""
-        results = Results(self._out)
+        results = Results(self._out).of_newest_model()
         path, data_id = f"{results.out}/report.html", results.prepared.manifest["id"]
         name = storage.shown(path)
         if storage.exists(path):

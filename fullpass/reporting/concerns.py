@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import shlex
 from collections.abc import Iterator
 from typing import Any
 
@@ -102,6 +103,20 @@ def of_model(prepared: Prepared, split: str, scores: dict[str, dict[str, Any]], 
         ),
         *_concern("The model is not clearly better than its baseline", advice, cases()),
     ]
+
+
+def of_gate(prepared: Prepared, out: str, training: dict[str, Any] | None) -> list[Concern]:
+    if not (training and training.get("held_back")):
+        return []
+    earlier, heads = f"export/{training['gate']['against']}", training["gate"]["heads"]
+    cases = (
+        (prepared.job.heads[name], f"its {own['metric']} is {metric(own['b'])}, against {metric(own['a'])}")
+        for name, own in heads.items()
+        if own["is_material"]
+    )
+    command = shlex.join(["fullpass", "export", storage.shown(out)])
+    advice = f"`predict`, `evaluate` and `serve` still use {earlier}. To publish this one anyway, run `{command}`."
+    return _concern(f"This model is held back: on validation rows it is worse than {earlier}", advice, cases)
 
 
 def _is_better(model: float, baseline: float, is_error: bool, labelled: int) -> bool:

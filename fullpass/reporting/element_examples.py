@@ -15,6 +15,7 @@ from transforms.artifacts.prepared import Prepared
 from transforms.features.text import TextFeature
 from transforms.heads import Head
 from transforms.heads.scores import LABELLED
+from transforms.heads.thresholds import applies
 from transforms.lazy import Tensor
 
 _PICTURES, _SENTENCES, _SEARCHED_SENTENCES, _WORDS = 4, 6, 64, 80
@@ -76,7 +77,9 @@ def _drawn(prepared: Prepared, head: Any, image: np.ndarray, prediction: Tensor,
             return values.clip(0, 255).astype(np.uint8).reshape(*image.shape[:2], -1)
         return values.mean(axis=2) if values.ndim == 3 else values.reshape(image.shape[:2])
     chances = np.asarray(prediction)
-    is_shown = is_known & (chances.max(axis=-1) > 0.5 if head.activation == "sigmoid" else True)
+    is_shown = is_known & (
+        applies(chances.max(axis=-1), prepared.stats(head)) if head.activation == "sigmoid" else True
+    )
     colours = _colours(chances.argmax(axis=-1) + (chances.shape[-1] == 1))
     grey = image[..., :3].mean(axis=-1, keepdims=True)
     return np.where(is_shown[..., None], _OPACITY * colours + (1 - _OPACITY) * grey, grey).astype(np.uint8)

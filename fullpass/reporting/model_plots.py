@@ -10,7 +10,10 @@ from matplotlib.ticker import PercentFormatter
 
 from fullpass.reporting.drawing import COLOURS, FAINT, MAIN, Picture, drawn, label, new_axes
 from transforms.column import UNSEEN
+from transforms.heads.curves import Curves, Cuts
 from transforms.heads.scores import Amounts, OneOfMany, Outcomes, YesOrNo
+from transforms.heads.thresholds import threshold_in
+from transforms.statistics.stats import Stats
 
 _SQUARE = 2.9
 _MATRIX_CLASSES = 12
@@ -18,6 +21,7 @@ _LISTED_CONFUSIONS = 8
 _SHOWN_FEATURES = 12
 _POINTS = 4000
 _CALIBRATION_BINS = 10
+_CORNERS = 400
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,12 +56,16 @@ def importance(losses: dict[str, float], metric: str) -> Picture:
     return drawn(axes, "Features that matter" + (f", of {len(losses):,}" if len(losses) > len(names) else ""))
 
 
-def of_head(found: Outcomes, classes: list[str]) -> HeadPlots:
+def of_head(found: Outcomes, stats: Stats) -> HeadPlots:
+    classes = stats.get("classes", [])
     match found:
-        case YesOrNo(true, chance) if true.shape[1] == 1:
-            return _one_yes_or_no(true[:, 0], chance[:, 0], classes)
-        case YesOrNo(true, chance):
-            return _several_yes_or_no(true, chance)
+        case YesOrNo(true, _, guessed) if true.shape[1] == 1:
+            matrix = _confusion(true[:, 0].astype(int), guessed[:, 0].astype(int), classes, np.arange(2))
+            return HeadPlots([matrix, *_of_chances(found, threshold_in(stats))])
+        case YesOrNo(true, _, guessed):
+            involved = true.sum(axis=0) + guessed.sum(axis=0)
+            f1 = 2 * (true & guessed).sum(axis=0)[involved > 0] / involved[involved > 0]
+            return HeadPlots([*_of_chances(found, threshold_in(stats)), _by_class(f1, "F1")])
         case OneOfMany(true, chances):
             return _one_of_many(true, chances, [*classes, UNSEEN])
         case Amounts(true, predicted):
@@ -65,20 +73,17 @@ def of_head(found: Outcomes, classes: list[str]) -> HeadPlots:
             return _amounts(true[known], predicted[known])
 
 
-def _one_yes_or_no(positive: np.ndarray, chance: np.ndarray, classes: list[str]) -> HeadPlots:
-    matrix = _confusion(positive.astype(int), (chance > 0.5).astype(int), classes, np.arange(2))
-    return HeadPlots([matrix, *_roc(positive, chance), _calibration(positive, chance, "predicted probability")])
+def _of_chances(found: YesOrNo, threshold: float) -> list[Picture]:
+    """With the classes pooled."""
+    rows = slice(None, None, found.true.size // 2**20 + 1)
+    positive, chance = found.true[rows].ravel(), found.chance[rows].ravel()
+    cuts = _cuts(positive, chance, np.repeat(found.weight[rows], found.true.shape[1]))
+    return [*_precision_recall(cuts, threshold), *_roc(cuts), _calibration(positive, chance, "predicted probability")]
 
 
-def _several_yes_or_no(true: np.ndarray, chances: np.ndarray) -> HeadPlots:
-    guessed = chances > 0.5
-    involved = true.sum(axis=0) + guessed.sum(axis=0)
-    f1 = 2 * (true & guessed).sum(axis=0)[involved > 0] / involved[involved > 0]
-    step = true.size // 2**20 + 1
-    positive, chance = true[::step].ravel(), chances[::step].ravel()
-    return HeadPlots(
-        [*_roc(positive, chance), _calibration(positive, chance, "predicted probability"), _by_class(f1, "F1")]
-    )
+def _cuts(positive: np.ndarray, chance: np.ndarray, weight: np.ndarray) -> Cuts:
+    (curves := Curves(1)).add(positive[:, None], chance[:, None], weight)
+    return curves.cuts()
 
 
 def _one_of_many(true: np.ndarray, chances: np.ndarray, names: list[str]) -> HeadPlots:
@@ -86,7 +91,8 @@ def _one_of_many(true: np.ndarray, chances: np.ndarray, names: list[str]) -> Hea
     is_right = true == guessed
     calibration = _calibration(is_right, chances.max(axis=1), "probability of the class named")
     if len(occurring := np.union1d(true, guessed)) <= _MATRIX_CLASSES:
-        return HeadPlots([_confusion(true, guessed, names, occurring), calibration])
+        curve = _roc(_cuts(true == 1, chances[:, 1], true < 2)) if chances.shape[1] == 2 else []
+        return HeadPlots([_confusion(true, guessed, names, occurring), *curve, calibration])
     mistakes = collections.Counter(
         zip(true[~is_right].tolist(), guessed[~is_right].tolist(), strict=True)
     ).most_common()
@@ -149,15 +155,33 @@ def _confusion(
     return drawn(axes, f"The {len(shown)} most confused of {of:,} classes" if of else "Confusion matrix")
 
 
-def _roc(positive: np.ndarray, chance: np.ndarray) -> list[Picture]:
-    if positive.all() or not positive.any():
+def _roc(cuts: Cuts) -> list[Picture]:
+    if not (cuts.positives.any() and cuts.negatives.any()):
         return []
-    _, ranks = np.unique(-chance, return_inverse=True)
-    false, true = (np.cumsum([0, *np.bincount(ranks, side)]) / side.sum() for side in (~positive, positive))
-    corners = np.unique(np.searchsorted(false + true, np.linspace(0, 2, 400)).clip(max=len(true) - 1))
+    false, true = (np.cumsum([0, *side[::-1]]) / side.sum() for side in (cuts.negatives, cuts.positives))
     axes = _unit_square("false positive rate", "true positive rate")
-    axes.plot(false[corners], true[corners], color=MAIN)
+    axes.plot(*_corners(false, true), color=MAIN)
     return [drawn(axes, "ROC curve")]
+
+
+def _precision_recall(cuts: Cuts, threshold: float) -> list[Picture]:
+    if not cuts.positives.any():
+        return []
+    recall, precision = cuts.from_here_up(cuts.positives) / cuts.positives.sum(), cuts.precisions()
+    axes = _unit_square("recall", "precision", chance=(precision[0], precision[0]))
+    axes.plot(*_corners(recall, precision), color=MAIN)
+    for cut in np.flatnonzero(cuts.lowest > np.float32(threshold))[:1]:
+        marked = f"threshold {threshold:g}"
+        axes.plot(recall[cut], precision[cut], "o", color=COLOURS["validation"], label=marked, clip_on=False)
+        axes.legend(handletextpad=0)
+    return [drawn(axes, "Precision and recall")]
+
+
+def _corners(across: np.ndarray, up: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A few points of a curve, evenly along it."""
+    along = np.cumsum(np.abs(np.diff(across, prepend=across[0])) + np.abs(np.diff(up, prepend=up[0])))
+    chosen = np.unique(np.searchsorted(along, np.linspace(0, along[-1], _CORNERS)).clip(max=len(up) - 1))
+    return across[chosen], up[chosen]
 
 
 def _calibration(happened: np.ndarray, chance: np.ndarray, what: str) -> Picture:
@@ -180,8 +204,9 @@ def _by_class(scores: np.ndarray, name: str) -> Picture:
     return drawn(axes, "How the classes fare")
 
 
-def _unit_square(across: str, up: str) -> Any:
+def _unit_square(across: str, up: str, chance: tuple[float, float] = (0, 1)) -> Any:
+    """`chance` is the heights of the dashed line at its two ends."""
     axes = new_axes(_SQUARE)
-    axes.plot([0, 1], [0, 1], color=FAINT, linestyle="--", linewidth=1)
+    axes.plot([0, 1], chance, color=FAINT, linestyle="--", linewidth=1)
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), xlabel=across, ylabel=up)
     return axes

@@ -13,6 +13,7 @@ from fullpass.results import Results
 from fullpass_common.terminal.text import metric, percent, plain
 from trainer.summary import kept_epochs
 from trainer.tuning.trials import Trials
+from transforms.artifacts.exports import export_numbers
 
 
 def render(results: Results, data: DataPart) -> tuple[str, int]:
@@ -41,6 +42,7 @@ def render(results: Results, data: DataPart) -> tuple[str, int]:
         concerns=[dataclasses.asdict(concern) for concern in concerns],
         data=data,
         model=model,
+        earlier=next((f"export/{number}" for number in export_numbers(results.out)[-1:]), None),
         tuning=Trials.read(results.out, results.prepared.manifest["id"]),
     )
     return page, len(concerns)

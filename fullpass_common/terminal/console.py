@@ -20,7 +20,7 @@ from fullpass_common.terminal.progress import log
 from fullpass_common.terminal.quiet import quiet
 from fullpass_common.terminal.text import plain
 
-DRIFTED, INTERRUPTED = 3, 130
+CHECK_FAILED, INTERRUPTED = 3, 130
 
 
 def add_common_flags(parser: argparse.ArgumentParser, job: bool = True) -> None:

@@ -126,6 +126,7 @@ def test_prepare_keeps_a_current_report_and_a_page_of_the_users_own(troubled, ca
 def test_every_kind_of_head_has_its_plots_and_the_right_features_matter(shop, shop_metrics, tmp_path):
     from fullpass.results import Results
     from trainer.exporting.exported import ExportedModel
+    from trainer.feeding.samples import first_examples
     from trainer.scoring.diagnosis import importances
 
     out = shutil.copytree(shop.out, tmp_path / "out")
@@ -134,7 +135,7 @@ def test_every_kind_of_head_has_its_plots_and_the_right_features_matter(shop, sh
         titles = set(page.locator("#model figcaption").all_inner_texts())
     assert {"Predicted against true", "Confusion matrix", "ROC curve", "Calibration", "Loss of is big?"} <= titles
     results = Results(str(out))
-    found = importances(ExportedModel(results.export), results.prepared, "test")
+    found = importances(ExportedModel(results.export), results.prepared, first_examples(results.prepared, "test", 4000))
     assert max(found["up"], key=found["up"].get) == "x"
     assert set(sorted(found["shade"], key=found["shade"].get)[-2:]) == {"x", "colour"}
 

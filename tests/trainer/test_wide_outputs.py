@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 import etl
 import transforms
 from trainer.feeding.dataset import large_batches
 from transforms.artifacts.prepared import Prepared
-from transforms.heads.scores import RocCurves
+from transforms.heads.curves import Curves
 
 
 def test_a_batch_has_fewer_rows_where_each_has_many_probabilities(tmp_path):
@@ -22,12 +22,14 @@ def test_a_batch_has_fewer_rows_where_each_has_many_probabilities(tmp_path):
 
 @pytest.mark.parametrize(("limit", "error"), [(2**21, 1e-12), (1, 2e-3)])
 def test_the_mean_area_of_all_classes_is_scikit_learns(monkeypatch, limit, error):
-    monkeypatch.setattr("transforms.heads.scores._MAX_DISTINCT_SCORES", limit)
+    monkeypatch.setattr("transforms.heads.curves._MAX_DISTINCT_SCORES", limit)
     rng = np.random.default_rng(0)
     chances = rng.random((3000, 30)).round(3).astype(np.float32) ** 4
     true = (rng.random(chances.shape) < chances) & (np.arange(30) != 7)
-    curves = RocCurves(30)
+    curves = Curves(30)
     for rows in np.array_split(np.arange(3000), [0, 1, 700, 2000]):
         curves.add(true[rows], chances[rows])
     expected = roc_auc_score(np.delete(true, 7, axis=1), np.delete(chances, 7, axis=1))
-    assert curves.mean_area() == pytest.approx(expected, abs=error)
+    assert curves.cuts().mean_area() == pytest.approx(expected, abs=error)
+    expected = average_precision_score(np.delete(true, 7, axis=1), np.delete(chances, 7, axis=1))
+    assert curves.cuts().average_precision() == pytest.approx(expected, abs=20 * error)

@@ -1,6 +1,7 @@
 """Writes a SavedModel that takes raw fields, and publishes it once it agrees with training."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -10,9 +11,7 @@ import tensorflow as tf
 
 from fullpass_common.errors import JobError
 from fullpass_common.files import storage
-from fullpass_common.files.local_copies import draft_folder
-from fullpass_common.files.locks import sole_writer
-from fullpass_common.terminal.interruptions import exhaustion_explained, uninterrupted
+from fullpass_common.terminal.interruptions import exhaustion_explained
 from trainer.backend import require_tensorflow_backend
 from trainer.exporting.checking import check_export
 from trainer.exporting.examples_input import fields_from_examples
@@ -20,6 +19,8 @@ from trainer.exporting.fresh_process import FreshProcess, fresh_process
 from trainer.exporting.order import check_order
 from trainer.exporting.other_outputs import Wanted
 from trainer.exporting.predictor import Predictor
+from trainer.exporting.thresholds import with_chosen_thresholds
+from trainer.exporting.versions import add_version
 from trainer.feeding.inputs import (
     Arrangement,
     Selection,
@@ -32,12 +33,12 @@ from trainer.feeding.inputs import (
 from trainer.feeding.lengths import Batch, by_length, resized, with_own_padding
 from trainer.feeding.loaded import require_data_as_loaded
 from trainer.folders import check_export_folder
+from trainer.job_choice import require_validation_rows
 from trainer.models.building import require_same_data
 from trainer.models.structure import all_layers
-from transforms.artifacts.exports import NOTES_FOLDER, WITH_EMBEDDING, export_numbers
+from transforms.artifacts.exports import NOTES_FOLDER, PUBLISHED, WITH_EMBEDDING
 from transforms.artifacts.exposure import Exposure
 from transforms.artifacts.graph import TransformGraph, export_shape, names_ahead, steps_ahead
-from transforms.artifacts.operations import MODEL_FILE
 from transforms.artifacts.prepared import FORMAT_VERSION, Prepared
 from transforms.job.job_file import store_job
 from transforms.lazy import Tensor
@@ -72,15 +73,19 @@ def export(
         raise JobError('the job has no heads. Name what the model gives, as outputs="embedding" does.')
     with exhaustion_explained(prepared.out), fresh_process() as process:
         check_order(predictor := Predictor(model, prepared, Arrangement(inputs, labels, stack), outputs))
-        return publish_export(predictor, prepared.out, process, Exposure.after_training(prepared))
+        heads = {name: prepared.job.heads[name] for name in predictor.of_heads(check_inputs(prepared))}
+        require_validation_rows(prepared, heads.values())
+        predictor.prepared = with_chosen_thresholds(with_own_padding(predictor.of_heads, prepared), prepared, heads)
+        write = functools.partial(write_export, predictor, process, Exposure.after_training(prepared), False)
+        return f"{prepared.out}/{PUBLISHED}/{add_version(prepared.out, PUBLISHED, write)}"
 
 
-def publish_export(
-    predictor: Predictor, out: str, process: FreshProcess, exposure: Exposure, is_default: bool = False
-) -> str:
+def write_export(
+    predictor: Predictor, process: FreshProcess, exposure: Exposure, is_default: bool, folder: str
+) -> None:
     """Padding changes none of the default model's answers, and its one output that is no head is its embedding."""
     with _as_on_a_cpu(predictor.others.models):
-        return _publish(predictor, out, process, exposure, is_default)
+        _write(predictor, process, exposure, is_default, folder)
 
 
 @contextlib.contextmanager
@@ -97,7 +102,7 @@ def _as_on_a_cpu(models: list[keras.Model]) -> Iterator[None]:
             layer.use_cudnn = setting
 
 
-def _publish(predictor: Predictor, out: str, process: FreshProcess, exposure: Exposure, is_default: bool) -> str:
+def _write(predictor: Predictor, process: FreshProcess, exposure: Exposure, is_default: bool, folder: str) -> None:
     prepared = predictor.prepared
     inputs = check_inputs(prepared)
     examples = len(next(iter(inputs.values())))
@@ -114,43 +119,10 @@ def _publish(predictor: Predictor, out: str, process: FreshProcess, exposure: Ex
     model = {"inputs": list(inputs), "heads": [name for name in predictions if name not in others], "heeds_masks": True}
     model |= {"others": others, "embedding": next(iter(hidden), None)}
 
-    exports = f"{out}/export"
-    with sole_writer(exports) as confirm:
-        storage.remove_partial(exports)
-        with draft_folder(exports) as parent:
-            lists = _save(predictor, model, per_step, is_fixed, is_default, partial := f"{parent}/export")
-            needs = check_export(partial, prepared, expected, lists, process)
-            facts, notes = (
-                {"outputs": list(expected), "model": model, "needs": needs, "per_step": per_step, "lists": lists},
-                f"{partial}/{NOTES_FOLDER}",
-            )
-            _describe(prepared, facts | exposure.store(storage.make_folder(notes)), notes)
-            confirm()
-            _put_in_place(partial, folder := f"{exports}/{max(export_numbers(out), default=0) + 1}")
-    return folder
-
-
-def _put_in_place(draft: str, folder: str) -> None:
-    """A store cannot rename a folder, and TensorFlow Serving takes any number that it lists for a version.
-
-    So the upload goes under another name, and the store itself copies it from there, with the graph last.
-    """
-    if not storage.is_url(folder):
-        storage.move(draft, folder)
-        return
-    names, uploaded = storage.files_below(draft), storage.partial_in(os.path.dirname(folder))
-    storage.remove_folder(folder)
-    try:
-        storage.copy_folder(draft, uploaded, names)
-        with uninterrupted():
-            storage.for_each(
-                lambda name: storage.move(f"{uploaded}/{name}", f"{folder}/{name}"), {*names} - {MODEL_FILE}
-            )
-            storage.move(f"{uploaded}/{MODEL_FILE}", f"{folder}/{MODEL_FILE}")
-    finally:
-        storage.remove_folder(uploaded)
-        if not storage.exists(f"{folder}/{MODEL_FILE}"):
-            storage.remove_folder(folder)
+    lists = _save(predictor, model, per_step, is_fixed, is_default, folder)
+    needs, notes = check_export(folder, prepared, expected, lists, process), f"{folder}/{NOTES_FOLDER}"
+    facts = {"outputs": list(expected), "model": model, "needs": needs, "per_step": per_step, "lists": lists}
+    _describe(prepared, facts | exposure.store(storage.make_folder(notes)), notes)
 
 
 def _save(

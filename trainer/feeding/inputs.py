@@ -19,6 +19,9 @@ from transforms.lazy import Tensor
 AUGMENTED = "\0augmented"
 """Among stored values: the model's inputs, where `augment` has had to make them."""
 
+Predict = Callable[[dict[str, Tensor]], dict[str, Tensor]]
+"""From a model's inputs to its predictions, by head."""
+
 Selection = str | Sequence[str] | None
 """One name for that tensor alone, several for a tuple in that order, or None for a dict of all."""
 

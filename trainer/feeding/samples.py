@@ -1,5 +1,8 @@
-"""A few stored examples, for people to look at."""
+"""Samples and parts of stored examples."""
 
+from collections.abc import Iterable, Iterator
+
+import numpy as np
 import tensorflow as tf
 
 from fullpass_common.files.local_copies import LocalCopy
@@ -29,6 +32,26 @@ def first_examples(prepared: Prepared, split: str, most: int) -> dict[str, Tenso
         if sum(map(len, found)) == most:
             break
     return parse_records(prepared, tf.concat(found, axis=0))
+
+
+def drawn_from(batches: Iterable[dict[str, Tensor]], most: int) -> dict[str, Tensor]:
+    """A fair sample of examples that come in any order, and are not padded yet."""
+    rng, draws, held = np.random.default_rng(0), np.empty(0), dict[str, Tensor]()
+    for stored in batches:
+        draws = np.append(draws, rng.random(count_of(stored)))
+        held = {key: tf.concat([held[key], values], axis=0) for key, values in stored.items()} if held else stored
+        kept = np.argsort(draws)[:most]
+        draws, held = draws[kept], {key: tf.gather(values, kept) for key, values in held.items()}
+    return held
+
+
+def count_of(stored: dict[str, Tensor]) -> int:
+    return int(next(values.shape[0] for key, values in stored.items() if key.startswith("status/")))
+
+
+def in_parts(stored: dict[str, Tensor], most: int) -> Iterator[dict[str, Tensor]]:
+    for start in range(0, count := count_of(stored), most):
+        yield stored if count <= most else {key: values[start : start + most] for key, values in stored.items()}
 
 
 def last_steps(job: Job, stored: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -54,8 +54,9 @@ class _WeightsInMemory(io.BytesIO):
 def training_digest(prepared: Prepared, job: Job, start_from: str | None = None) -> str | None:
     """Of all that a training's course depends on, other than where it ends."""
     inputs = [[getattr(each, key) for key in sorted(each.set_in_training)] for each in job.features.values()]
+    heads = {name: dict(head) | {"threshold": None} for name, head in job.heads.items()}
     model, settings = (
-        [job.heads, job.model, start_from, keras.__version__],
+        [heads, job.model, start_from, keras.__version__],
         job.train.model_copy(update={"epochs": None}),
     )
     return digest([prepared.manifest["id"], inputs, settings, *model])

@@ -12,6 +12,7 @@ from fullpass_common.errors import JobError, quoted
 from trainer.models.balance import loss_weights
 from transforms.artifacts.prepared import Prepared
 from transforms.heads import Head
+from transforms.heads.thresholds import threshold_in
 from transforms.job.definition import Job
 from transforms.lazy import Tensor
 from transforms.statistics.stats import Stats
@@ -90,7 +91,7 @@ class ExtraMetric(keras.metrics.Metric):
     """A metric that the job adds, over labelled rows and in the data's own units."""
 
     def __init__(self, given: str | UserCode, head: Head, stats: Stats, suffix: str = "") -> None:
-        metric = _instance(given.load()) if isinstance(given, UserCode) else _keras_metric(given, head)
+        metric = _instance(given.load()) if isinstance(given, UserCode) else _keras_metric(given, head, stats)
         super().__init__(name=_name_of(given) + suffix)
         self._head, self._stats, self._is_own = head, stats, isinstance(given, UserCode)
         is_stateful = isinstance(metric, keras.metrics.Metric)
@@ -132,7 +133,7 @@ def extra_metrics(head: Head, stats: Stats) -> list[ExtraMetric]:
     """Those of the head's `metrics` that are not reported anyway. A second one of a name is `NAME_2`."""
     metrics, uses = [], collections.Counter[str]()
     for given in head.metrics:
-        if given not in head.metric_names:
+        if given not in head.metric_names(stats):
             uses[name := _name_of(given)] += 1
             metrics.append(ExtraMetric(given, head, stats, f"_{uses[name]}" * (uses[name] > 1)))
     return metrics
@@ -184,7 +185,7 @@ def _instance(given: Any) -> Any:
     return given() if isinstance(given, type) else given
 
 
-def _keras_metric(name: str, head: Head) -> Any:
+def _keras_metric(name: str, head: Head, stats: Stats) -> Any:
     try:
         metric = _instance(keras.metrics.get(name))
     except (TypeError, ValueError):
@@ -194,7 +195,12 @@ def _keras_metric(name: str, head: Head) -> Any:
     if isinstance(metric, keras.metrics.Accuracy):
         if head.activation is None:
             raise JobError(f"{head.job_key}.metrics: a regression has no accuracy. Remove it, or use `bins`.")
-        return keras.metrics.BinaryAccuracy() if head.activation == "sigmoid" else keras.metrics.CategoricalAccuracy()
-    if isinstance(metric, keras.metrics.FBetaScore) and head.activation == "sigmoid":
-        return type(metric)(threshold=0.5)
+        metric = keras.metrics.BinaryAccuracy() if head.activation == "sigmoid" else keras.metrics.CategoricalAccuracy()
+    takes_one = isinstance(metric, keras.metrics.Metric) and not isinstance(metric, keras.metrics.AUC)
+    for key in metric.get_config().keys() & {"threshold", "thresholds"} if takes_one else ():
+        return (
+            type(metric)(**{key: max(threshold_in(stats), keras.config.epsilon())})
+            if head.activation == "sigmoid"
+            else metric
+        )
     return metric

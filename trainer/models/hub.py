@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from fullpass_common.errors import FullpassError, JobError
+from fullpass_common.errors import FullpassError, JobError, first_line
 from transforms.features import Feature
 
 _INSTALL = "Install it: pip install 'fullpass[pretrained]'"
@@ -33,7 +33,3 @@ def failure_explained(where: str, is_local: bool) -> Iterator[None]:
             raise JobError(f"{where} cannot be loaded: {first_line(error)}. {cure}.") from error
         cure = "Check its name and the network, or download it elsewhere and give its folder"
         raise FullpassError(f"{where} cannot be downloaded or loaded: {first_line(error)}. {cure}.") from error
-
-
-def first_line(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")

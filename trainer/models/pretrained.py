@@ -11,9 +11,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from fullpass_common.errors import JobError, quoted
+from fullpass_common.errors import JobError, first_line, quoted
 from fullpass_common.files import storage
-from trainer.models.hub import failure_explained, first_line, import_keras_hub
+from trainer.models.hub import failure_explained, import_keras_hub
 from trainer.models.layers import Pretrained, PretrainedMaps
 from transforms.features.image import ImageFeature
 from transforms.lazy import Tensor

@@ -1,5 +1,6 @@
 """What a model answers on held-out examples, and how much each feature has to do with it."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,8 @@ from fullpass_common.terminal.progress import advance, progress_bar
 from trainer.exporting.exported import ExportedModel
 from trainer.feeding.dataset import large_batches
 from trainer.feeding.inputs import model_inputs
-from trainer.feeding.samples import first_examples
 from transforms.artifacts.exports import examples_to_answer
-from transforms.artifacts.prepared import Prepared
+from transforms.artifacts.prepared import Prepared, Transform
 from transforms.heads.base import Head
 from transforms.heads.scores import Answered, Outcomes, Score
 from transforms.lazy import Tensor
@@ -23,6 +23,7 @@ _BATCH_ROWS = 4096
 _SHUFFLED_VALUES = 2**26
 """Over all features, which keeps the time within seconds for hundreds of them."""
 _MOST_SHUFFLED, _FEWEST_SHUFFLED = 4000, 200
+_HELD_VALUES, _USUAL_STEPS = 2**22, 64
 _FEWEST_LARGE = 32
 """Of examples that each have very many outputs, such as masks."""
 
@@ -53,12 +54,16 @@ def _sample(prepared: Prepared, split: str, head: Head, stored: dict[str, Tensor
     return rows.only(np.random.default_rng(0).random(len(rows.status)) < share) if share < 1 else rows
 
 
-def importances(model: ExportedModel, prepared: Prepared, split: str) -> dict[str, dict[str, float]]:
+def examples_to_shuffle(transform: Transform) -> int:
+    values = sum(math.prod(size or _USUAL_STEPS for size in entry["shape"]) for entry in transform.layout.values())
+    affordable = max(_SHUFFLED_VALUES // (values * len(transform.job.features)), _FEWEST_SHUFFLED)
+    in_memory = min(examples_to_answer(transform.manifest, _MOST_SHUFFLED), _HELD_VALUES // values)
+    return min(affordable, max(in_memory, _FEWEST_LARGE))
+
+
+def importances(model: ExportedModel, prepared: Transform, stored: dict[str, Tensor]) -> dict[str, dict[str, float]]:
     """By head and feature: how much worse the head's metric gets when that feature is shuffled among the examples."""
-    job, entry = prepared.job, prepared.manifest["splits"][split]
-    affordable = _SHUFFLED_VALUES * entry["examples"] * 4 // (entry["bytes"] * len(job.features))
-    step = examples_to_answer(prepared.manifest, _MOST_SHUFFLED)
-    stored = first_examples(prepared, split, int(np.clip(affordable, _FEWEST_SHUFFLED, max(step, _FEWEST_LARGE))))
+    job, step = prepared.job, examples_to_answer(prepared.manifest, _MOST_SHUFFLED)
     inputs = model_inputs(prepared, stored)
     order = np.random.default_rng(0).permutation(len(next(iter(inputs.values()))))
 

@@ -4,8 +4,9 @@ import functools
 import importlib.util
 import math
 import os
+from typing import Any
 
-from fullpass_common.errors import DataError, JobError
+from fullpass_common.errors import DataError, JobError, first_line
 from fullpass_common.files import storage
 from fullpass_common.files.local_copies import LocalCopy
 from transforms.artifacts.graph import load_saved_model
@@ -18,6 +19,9 @@ from transforms.job.job_file import load_job
 
 NOTES_FOLDER = "assets.extra"
 """Where a SavedModel keeps files that TensorFlow does not read: here the job and `export.json`."""
+
+PUBLISHED, HELD_BACK = "export", "model/held_back"
+"""The two folders of numbered exports. No server looks into the second."""
 
 WITH_EMBEDDING = "serving_embeddings"
 """The signature that also gives the default model's last shared layer."""
@@ -41,11 +45,21 @@ def examples_to_answer(manifest: Manifest, most: int) -> int:
     return max(min(_OUTPUT_VALUES // max(width, 1), most), 1)
 
 
-def export_numbers(out: str) -> list[int]:
+def export_numbers(out: str, among: str = PUBLISHED) -> list[int]:
     """A store gets an export file by file, and `MODEL_FILE` last."""
-    names = [name for name in storage.names_in(f"{out}/export") if name.isascii() and name.isdigit()]
-    whole = (name for name in names if not storage.is_url(out) or storage.exists(f"{out}/export/{name}/{MODEL_FILE}"))
+    names = [name for name in storage.names_in(f"{out}/{among}") if name.isascii() and name.isdigit()]
+    whole = (name for name in names if not storage.is_url(out) or storage.exists(f"{out}/{among}/{name}/{MODEL_FILE}"))
     return sorted(map(int, whole))
+
+
+def last_training(out: str) -> dict[str, Any]:
+    """What `train` has recorded, if anything."""
+    return read_versioned(path) if storage.exists(path := f"{out}/model/training.json") else {}
+
+
+def export_of(out: str, training: dict[str, Any]) -> str:
+    held_back = training.get("held_back")
+    return f"{out}/{HELD_BACK}/{held_back}" if held_back else f"{out}/{PUBLISHED}/{training['export']}"
 
 
 class Export(Transform):
@@ -94,5 +108,5 @@ class LoadedExport:
         try:
             self.root = load_saved_model(self.path)
         except Exception as error:  # of many kinds, depending on which of its files is damaged
-            cause = f"{storage.shown(export.folder)} cannot be loaded: {str(error).strip().splitlines()[0].rstrip('.')}"
+            cause = f"{storage.shown(export.folder)} cannot be loaded: {first_line(error)}"
             raise DataError(f"{cause}. Copy it again, or run `fullpass train` again.") from error

@@ -2,11 +2,13 @@
 
 import dataclasses
 
+import numpy as np
+
 from fullpass_common.errors import DataError
 from fullpass_common.files import storage
 from fullpass_common.terminal.progress import log
 from fullpass_common.terminal.text import percent, plain
-from transforms.artifacts.exports import NOTES_FOLDER, Export
+from transforms.artifacts.exports import NOTES_FOLDER, Export, export_of
 from transforms.artifacts.prepared import Prepared, read_versioned
 from transforms.job.sections import SPLITS
 from transforms.statistics.row_samples import RowSample, load_samples, save_samples
@@ -15,6 +17,7 @@ Seen = float | None
 """The share of some rows that a model was trained on. None where that is not known."""
 
 _FILE = "trained_rows.npz"
+_ENOUGH_TO_TELL = 200
 _FEW = 0.01  # published test sets have a few copies of training rows
 
 
@@ -56,7 +59,7 @@ class Exposure:
     def _of_model(cls, out: str) -> "Exposure":
         training = read_versioned(f"{out}/model/training.json")
         try:
-            return cls.of(Export(f"{out}/export/{training['export']}"))
+            return cls.of(Export(export_of(out, training)))
         except DataError:
             return cls(data_id=training["data_id"])
 
@@ -68,6 +71,17 @@ class Exposure:
 
     def seen_of(self, rows: RowSample | None) -> Seen:
         return rows.share_in(self.trained) if rows and self.trained else None
+
+    def surely_unseen(self, hashes: np.ndarray, is_likely_seen: bool) -> np.ndarray:
+        """Which of these rows may judge the model. Where it was trained on some, those that its sample cannot vouch
+        for are left out too. Unless that is likely, as many rows as chance explains may equal its own."""
+        assert self.trained
+        is_checked, is_seen = hashes <= np.uint64(self.trained.limit), np.isin(hashes, self.trained.hashes)
+        if is_likely_seen:
+            is_apart = not is_seen.any() and len(np.unique(hashes[is_checked])) >= _ENOUGH_TO_TELL
+        else:
+            is_apart = not self.seen_of(RowSample.of(hashes, self.trained.limit).each_once())
+        return (is_checked & ~is_seen) | is_apart
 
     def seen_in(self, prepared: Prepared, splits: list[str]) -> Seen:
         if prepared.manifest["id"] == self.data_id and len(splits) == 1:

@@ -10,7 +10,7 @@ _FILE = re.compile(
     rf"(?P<out>.*?)/(?:data/{RUN_FOLDER}/.+|(?:model|tune)/code/[0-9a-f]{{8}}/.+"
     r"|model/checkpoints/(?:resume\.npz|best\.weights\.h5)|model/logs/.+/events\.out\.tfevents\..+"
     r"|tune/(?:start|best)\.yaml|(?P<trials>tune/trials(?:-\d+)?\.json)"
-    r"|(?P<manifest>data/manifest\.json)|(?P<report>report\.html)|(?P<export>export/\d+)/.+"
+    r"|(?P<manifest>data/manifest\.json)|(?P<report>report\.html)|(?P<export>(?:export|model/held_back)/\d+)/.+"
     r"|(?P<model>model)/(?:model\.keras|job\.yaml|metrics\.json|training\.json))"
 )
 _PROOFS = {

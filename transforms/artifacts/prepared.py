@@ -2,9 +2,10 @@
 
 import abc
 import contextlib
+import copy
 import functools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,10 @@ class Transform(abc.ABC):
 
     def stats(self, column: Column) -> Stats:
         return self.manifest[column.section][column.name]
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        return {name: stats["threshold"] for name, stats in self.manifest["heads"].items() if "threshold" in stats}
 
     @functools.cached_property
     def layout(self) -> Layout:
@@ -166,6 +171,15 @@ class Prepared(Transform):
 
     def job_with(self, overrides: Iterable[str]) -> Job:
         return overridden(self.job, overrides)
+
+    def with_thresholds(self, thresholds: Mapping[str, float | None]) -> "Prepared":
+        """The same data, for a model whose heads decide by these. Its export stores them with their statistics."""
+        heads = {
+            name: stats | ({} if (own := thresholds.get(name)) is None else {"threshold": own})
+            for name, stats in self.manifest["heads"].items()
+        }
+        (same := copy.copy(self)).manifest = self.manifest | {"heads": heads}
+        return same
 
     def examples(self, split: str) -> int:
         return self.manifest["splits"].get(split, {}).get("examples", 0)

@@ -35,7 +35,9 @@ _LEAST_ENTROPY = 0.1
 class Head(Column):
     section: ClassVar[str] = "heads"
     activation: ClassVar[str | None]
-    set_in_training: ClassVar[frozenset[str]] = frozenset({"weight", "loss", "metrics", "class_weight", "reconstruct"})
+    set_in_training: ClassVar[frozenset[str]] = frozenset(
+        {"weight", "loss", "metrics", "class_weight", "reconstruct", "threshold"}
+    )
     losses: ClassVar[tuple[str, ...]]
     """The Keras losses that suit it, the default first."""
     score: ClassVar[type[Score]]
@@ -102,6 +104,15 @@ class Head(Column):
             refuse(f"the labels for each {feature.element} are one field. Name one.", self.section, self.name, "from")
         feature.take_labels(self.job_key)
         self._feature = feature
+
+    @property
+    def stated_threshold(self) -> Any:
+        return getattr(self, "threshold", None)
+
+    @property
+    def has_goal(self) -> bool:
+        """Whether its threshold has to be chosen."""
+        return not isinstance(self.stated_threshold, float | None)
 
     @property
     def is_per_step(self) -> bool:
@@ -172,11 +183,10 @@ class Head(Column):
         """Whether its errors are measured against the spread of each series."""
         return False
 
-    @property
-    def metric_names(self) -> list[str]:
+    def metric_names(self, stats: Stats) -> list[str]:
         """Those that it always gets."""
         of_elements = ["mean_iou", "span_f1"] * bool(self.each and self.has_classes)
-        return [*self.new_score({"size": 1}, self.has_series).result(), *of_elements]
+        return [*self.new_score({"size": stats.get("size", 1)}, self.has_series).result(), *of_elements]
 
     @property
     def deciding_metric(self) -> str:

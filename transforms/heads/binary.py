@@ -1,17 +1,20 @@
 """A head with two classes, or with soft labels between them."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+import pydantic
 
 from fullpass_common.errors import listed, quoted, suggestion
 from transforms.fields import Form
 from transforms.heads.base import Head, balanced
+from transforms.heads.bins import Edges, binned, range_names
 from transforms.heads.scores import LABELLED, Answered, BinaryScore, YesOrNo
+from transforms.heads.thresholds import Threshold, applies
 from transforms.lazy import Tensor, tf
 from transforms.ops import cleaning, spelling
 from transforms.ops.cleaning import Tokens, exact
-from transforms.options import Text
+from transforms.options import Text, refuse
 from transforms.statistics.counting import Counts
 from transforms.statistics.measures import Measures
 from transforms.statistics.stats import Stats
@@ -27,14 +30,26 @@ class Binary(Head):
 
     type: Literal["binary"]
     positive: Text | None = None
+    bins: Edges | None = None
+    threshold: Threshold | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _one_edge(self) -> Self:
+        if self.bins and self.bins[1:]:
+            refuse("a binary head has one edge. For more, use a multiclass head.", "bins")
+        if self.bins and self.positive not in (None, *range_names(self.bins)):
+            refuse(f"with `bins`, the classes are {listed(range_names(self.bins))}. Name one of them.", "positive")
+        return self
 
     def form(self) -> Form:
-        return "text"
+        return "number" if self.bins else "text"
 
     def field_options(self) -> dict[str, Any]:
-        return {"takes_numbers": True, "is_class": True}
+        return {} if self.bins else {"takes_numbers": True, "is_class": True}
 
     def clean(self, fields: list[Tensor]) -> Tokens:
+        if self.bins:
+            return binned(fields[0], self.rules(), self.bins, range_names(self.bins))
         return cleaning.text(fields[0], self.rules())
 
     def observe(self, values: Tokens) -> list[Tensor]:
@@ -61,7 +76,7 @@ class Binary(Head):
             raise self.unusable(f"it has labels between 0 and 1, which are soft ones, and also {others}", cure)
         else:
             stats = self._infer_two_names(ranking.counts, ranking.distinct)
-        if self.positive is None and not stats["yes_and_no"]:
+        if self.positive is None and not (stats["yes_and_no"] or self.bins):
             stats["notes"] = [f"{quoted(stats['classes'][1])} is the positive class; `positive` names another"]
         return stats | {"positive": stats["classes"][1], "size": 1, "missing": ranking.missing}
 
@@ -83,7 +98,7 @@ class Binary(Head):
         if distinct > 2:
             cure = "Join them with `replace`, name those that mean no label in `missing`, or use a multiclass head"
             raise self.unusable(f"a binary head has two classes, and this has {distinct}: {listed(counts, 8)}", cure)
-        classes = spelling.in_natural_order(list(counts))
+        classes = range_names(self.bins) if self.bins else spelling.in_natural_order(list(counts))
         if (named := self.positive and self.spelled(self.positive)) is not None and named not in classes:
             self._refuse_positive(classes)
         positive = named or next((text for text in classes if text.lower() in ("1", "true", "yes")), classes[1])
@@ -118,7 +133,8 @@ class Binary(Head):
     def outcomes(self, rows: Answered, stats: Stats) -> YesOrNo:
         label, status, prediction, weight, *_ = rows
         known = (status == LABELLED) & (label[:, 0] != 0.5)
-        return YesOrNo(label[known] > 0.5, prediction[known], weight[known], float(weight[status > LABELLED].sum()))
+        chance, unseen = prediction[known], float(weight[status > LABELLED].sum())
+        return YesOrNo(label[known] > 0.5, chance, applies(chance, stats), weight[known], unseen)
 
     def constant_guesses(self, stats: Stats) -> list[np.ndarray]:
         return [np.array([stats["counts"][1] / sum(stats["counts"])])]
@@ -126,7 +142,7 @@ class Binary(Head):
     def answers(self, prediction: Tensor, stats: Stats) -> dict[str, Tensor]:
         positive = prediction[..., 0]
         return {
-            self.name: tf.gather(stats["classes"], tf.cast(positive > 0.5, tf.int32)),
+            self.name: tf.gather(stats["classes"], tf.cast(applies(positive, stats), tf.int32)),
             f"{self.name}_probability": positive,
             f"{self.name}_probabilities": tf.stack([1 - positive, positive], axis=-1),
         }

@@ -19,7 +19,7 @@ class Overlap:
             parts = ((batch.true, batch.true == guessed), (batch.true, 1), (guessed, 1))
             self._sums += np.array([np.bincount(ids, batch.weight * counted, count) for ids, counted in parts])
         elif isinstance(batch, YesOrNo):
-            true, guessed = batch.true, batch.chance > 0.5
+            true, guessed = batch.true, batch.guessed
             if true.shape[1] == 1:
                 true, guessed = np.hstack([~true, true]), np.hstack([~guessed, guessed])
             self._sums += np.array([batch.weight @ each for each in (true & guessed, true, guessed)])

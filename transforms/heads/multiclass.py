@@ -1,7 +1,6 @@
 """A head with one class for each row: named in the data, or a range of a number."""
 
-import itertools
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pydantic
@@ -9,12 +8,13 @@ import pydantic
 from fullpass_common.errors import listed
 from transforms.fields import Form
 from transforms.heads.base import MAX_CLASSES, ClassOptions, Head, balanced
+from transforms.heads.bins import Edges, binned, range_names
 from transforms.heads.scores import LABELLED, Answered, MulticlassScore, OneOfMany
 from transforms.lazy import Tensor, tf
-from transforms.ops import cleaning, scaling
+from transforms.ops import cleaning
 from transforms.ops.cleaning import Tokens
-from transforms.ops.spelling import as_text, in_natural_order
-from transforms.options import as_list, refuse
+from transforms.ops.spelling import in_natural_order
+from transforms.options import refuse
 from transforms.statistics.counting import Counts
 from transforms.statistics.look_alikes import look_alike_notes
 from transforms.statistics.measures import Measures
@@ -33,13 +33,11 @@ class Multiclass(Head, ClassOptions):
     )
 
     type: Literal["multiclass"]
-    bins: Annotated[list[float], pydantic.BeforeValidator(as_list), pydantic.Field(min_length=1)] | None = None
+    bins: Edges | None = None
     encoding: Literal["index", "one_hot"] = "index"
 
     @pydantic.model_validator(mode="after")
     def _check_bins(self) -> Self:
-        if self.bins and any(low >= high for low, high in itertools.pairwise(self.bins)):
-            refuse("the edges must rise from each to the next.", "bins")
         if self.bins and self.classes and len(self.classes) != len(self.bins) + 1:
             refuse(f"{len(self.bins)} edges make {len(self.bins) + 1} classes. Name that many.", "classes")
         return self
@@ -53,16 +51,12 @@ class Multiclass(Head, ClassOptions):
     def fixed_classes(self) -> list[str] | None:
         if self.classes or not self.bins:
             return self.classes and list(map(self.spelled, self.classes))
-        edges = ["-inf", *map(as_text, self.bins), "inf"]
-        return [f"[{low}, {high})" for low, high in itertools.pairwise(edges)]
+        return range_names(self.bins)
 
     def clean(self, fields: list[Tensor]) -> Tokens:
         if not self.bins:
             return cleaning.text(fields[0], self.rules())
-        values = cleaning.numbers(cleaning.one_per_row(fields[0], self.job_key), self.rules())
-        index = scaling.count_edges_below(cleaning.fill_missing(values, 0), self.bins) + 1
-        names = tf.constant(["", *(self.fixed_classes() or ())])
-        return Tokens(names, index * tf.cast(tf.math.is_finite(values), tf.int64))
+        return binned(fields[0], self.rules(), self.bins, self.fixed_classes() or ())
 
     def observe(self, values: Tokens) -> list[Tensor]:
         return [values.distinct, values.counts()]

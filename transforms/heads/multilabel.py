@@ -7,6 +7,7 @@ import numpy as np
 from transforms.fields import Form
 from transforms.heads.base import MAX_CLASSES, ClassOptions, Head, balanced
 from transforms.heads.scores import LABELLED, Answered, MultilabelScore, YesOrNo
+from transforms.heads.thresholds import Threshold, applies
 from transforms.lazy import Tensor, tf
 from transforms.ops import cleaning
 from transforms.ops.cleaning import Tokens
@@ -29,6 +30,7 @@ class Multilabel(Head, ClassOptions):
 
     type: Literal["multilabel"]
     separator: Name = ","
+    threshold: Threshold | None = None
 
     def form(self) -> Form:
         return "text"
@@ -74,8 +76,8 @@ class Multilabel(Head, ClassOptions):
 
     def measure(self, stored: dict[str, Tensor], stats: Stats, fields: dict[str, Tensor]) -> Measures:
         missing, unseen = self.statuses(stored)
-        applies = np.column_stack([unseen > 0, np.asarray(stored[self.label_key]) > 0.5]) & ~missing[:, None]
-        return Measures(missing, ids=np.nonzero(applies)[1] - 1, lengths=applies.sum(axis=1))
+        named = np.column_stack([unseen > 0, np.asarray(stored[self.label_key]) > 0.5]) & ~missing[:, None]
+        return Measures(missing, ids=np.nonzero(named)[1] - 1, lengths=named.sum(axis=1))
 
     def weights(self, stored: dict[str, Tensor], stats: Stats) -> Tensor:
         """A row with an unseen label still says which of the known classes apply."""
@@ -97,7 +99,8 @@ class Multilabel(Head, ClassOptions):
         return np.log(having / lacking)
 
     def outcomes(self, rows: Answered, stats: Stats) -> YesOrNo:
-        return YesOrNo(rows.label > 0.5, rows.prediction, rows.weight, float((rows.status - LABELLED) @ rows.weight))
+        unseen = float((rows.status - LABELLED) @ rows.weight)
+        return YesOrNo(rows.label > 0.5, rows.prediction, applies(rows.prediction, stats), rows.weight, unseen)
 
     def constant_guesses(self, stats: Stats) -> list[np.ndarray]:
         return [np.divide(stats["counts"], stats["labelled"])]
@@ -107,7 +110,7 @@ class Multilabel(Head, ClassOptions):
 
     def answers(self, prediction: Tensor, stats: Stats) -> dict[str, Tensor]:
         marked = [self.separator + name for name in stats["classes"]]
-        joined = tf.strings.reduce_join(tf.where(prediction > 0.5, marked, ""), axis=-1)
+        joined = tf.strings.reduce_join(tf.where(applies(prediction, stats), marked, ""), axis=-1)
         skipped = tf.minimum(tf.strings.length(joined), len(self.separator.encode()))
         return {
             self.name: tf.strings.substr(joined, skipped, tf.strings.length(joined)),

@@ -54,7 +54,8 @@ class Regression(Head):
     def _check_options(self) -> Self:
         if self.class_weight:
             refuse(
-                "a regression head has no classes. Remove this, or use a multiclass head with `bins`.", "class_weight"
+                "a regression head has no classes. Remove this, or use a binary or multiclass head with `bins`.",
+                "class_weight",
             )
         if self.loss in _ONLY_UNSCALED and self.scaling != "none":
             refuse(f"{self.loss} needs labels in their own units. Use `scale: none`.", "scale")

@@ -6,8 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-_MAX_DISTINCT_SCORES = 2**21
-_SCORES_OF_A_CLASS = 128
+from transforms.heads.curves import Curves
 
 NO_LABEL, LABELLED = 0, 1
 """Values of a row's status. Each label in the row that training never saw adds one to `LABELLED`."""
@@ -32,10 +31,11 @@ class Answered(NamedTuple):
 
 
 class YesOrNo(NamedTuple):
-    """Whether each class applies, and its predicted probability. Both have the shape `[rows, classes]`."""
+    """Whether each class applies, its predicted probability, and the model's answer. All are `[rows, classes]`."""
 
     true: np.ndarray
     chance: np.ndarray
+    guessed: np.ndarray
     weight: np.ndarray
     unseen: float
     """The weight of the further labels that training never saw. They count as wrong."""
@@ -67,12 +67,12 @@ Outcomes = YesOrNo | OneOfMany | Amounts
 class Score(abc.ABC):
     """Adds up metrics batch by batch, in bounded memory."""
 
-    names: ClassVar[tuple[str, ...]]
-    """The keys of `result`."""
     errors: ClassVar[tuple[str, ...]] = ()
     """The metrics for which lower is better. The others are shares from 0 to 1, or are not compared."""
     judged_by: ClassVar[tuple[str, ...]]
     """The report warns unless one of these metrics beats the baseline."""
+    compared_by: ClassVar[tuple[str, ...]]
+    """By which one model is worse than another, the main one first. No threshold changes them."""
     importance_by: ClassVar[str]
     """The metric by which the report ranks features."""
 
@@ -89,27 +89,52 @@ class Score(abc.ABC):
         """None for a metric that the rows leave undefined."""
 
 
-class BinaryScore(Score):
-    names, judged_by, importance_by = ("accuracy", "auc"), ("auc",), "auc"
+class _YesOrNoScore(Score):
+    """Precision and recall pool the classes, and the areas under the curves are means over them."""
+
+    judged_by = compared_by = ("auc",)
 
     def __init__(self, size: int) -> None:
-        self._right = self._rows = 0.0
-        self._curve = RocCurves(size)
+        self._found = self._flagged = self._positives = 0.0
+        self._curves = Curves(size)
 
     def add(self, batch: YesOrNo) -> None:
-        self._right += ((batch.chance > 0.5) == batch.true)[:, 0] @ batch.weight
-        self._rows += batch.weight.sum() + batch.unseen
-        self._curve.add(batch.true, batch.chance, batch.weight)
+        self._found += (batch.true & batch.guessed).sum(axis=1) @ batch.weight
+        self._flagged += batch.guessed.sum(axis=1) @ batch.weight
+        self._positives += batch.true.sum(axis=1) @ batch.weight
+        self._curves.add(batch.true, batch.chance, batch.weight)
 
     def result(self) -> dict[str, float | None]:
-        return {"accuracy": _ratio(self._right, self._rows), "auc": self._curve.mean_area()}
+        return {
+            "auc": (cuts := self._curves.cuts()).mean_area(),
+            "precision": _ratio(self._found, self._flagged),
+            "recall": _ratio(self._found, self._positives),
+            "average_precision": cuts.average_precision(),
+        }
+
+
+class BinaryScore(_YesOrNoScore):
+    importance_by = "auc"
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self._right = self._rows = 0.0
+
+    def add(self, batch: YesOrNo) -> None:
+        super().add(batch)
+        self._right += (batch.guessed == batch.true)[:, 0] @ batch.weight
+        self._rows += batch.weight.sum() + batch.unseen
+
+    def result(self) -> dict[str, float | None]:
+        return {"accuracy": _ratio(self._right, self._rows)} | super().result()
 
 
 class MulticlassScore(Score):
-    names, judged_by, importance_by = ("accuracy", "macro_f1"), ("accuracy",), "accuracy"
+    judged_by, compared_by, importance_by = ("accuracy",), ("accuracy", "macro_f1"), "accuracy"
 
     def __init__(self, size: int) -> None:
         self._true, self._guessed, self._right = np.zeros((3, size + 1))
+        self._curve = Curves(1) if size == 2 else None
 
     def add(self, batch: OneOfMany) -> None:
         true, guessed = batch.true, batch.chances.argmax(axis=-1)
@@ -119,36 +144,34 @@ class MulticlassScore(Score):
             (self._right, true, true == guessed),
         ):
             counts += np.bincount(ids, batch.weight * counted, len(counts))
+        if self._curve:
+            self._curve.add(true[:, None] == 1, batch.chances[:, 1:], batch.weight * (true < 2))
 
     def result(self) -> dict[str, float | None]:
         involved = self._true + self._guessed
         f1 = 2 * self._right[involved > 0] / involved[involved > 0]
-        return {"accuracy": _ratio(self._right.sum(), self._true.sum()), "macro_f1": _ratio(f1.sum(), len(f1))}
+        found = {"accuracy": _ratio(self._right.sum(), self._true.sum()), "macro_f1": _ratio(f1.sum(), len(f1))}
+        return found | ({"auc": self._curve.cuts().mean_area()} if self._curve else {})
 
 
-class MultilabelScore(Score):
-    names, judged_by, importance_by = ("auc", "micro_f1"), ("auc",), "micro_f1"
-
-    def __init__(self, size: int) -> None:
-        self._right = self._involved = 0.0
-        self._curves = RocCurves(size)
+class MultilabelScore(_YesOrNoScore):
+    importance_by = "micro_f1"
 
     def add(self, batch: YesOrNo) -> None:
-        guessed = batch.chance > 0.5
-        self._right += (batch.true & guessed).sum(axis=1) @ batch.weight
-        self._involved += (batch.true.sum(axis=1) + guessed.sum(axis=1)) @ batch.weight + batch.unseen
-        self._curves.add(batch.true, batch.chance, batch.weight)
+        super().add(batch)
+        self._positives += batch.unseen
 
     def result(self) -> dict[str, float | None]:
-        return {"auc": self._curves.mean_area(), "micro_f1": _ratio(2 * self._right, self._involved)}
+        found = super().result()
+        return {"auc": found["auc"], "micro_f1": _ratio(2 * self._found, self._flagged + self._positives)} | found
 
 
 class RegressionScore(Score):
     """For a vector, errors are pooled over its elements, and each element's spread is about its own mean."""
 
-    names, importance_by = ("mae", "rmse", "r2"), "mae"
+    importance_by = "mae"
     errors: ClassVar[tuple[str, ...]] = ("mae", "rmse")
-    judged_by = errors
+    judged_by = compared_by = errors
 
     def __init__(self, size: int) -> None:
         self._absolute = self._squared = 0.0
@@ -206,49 +229,6 @@ class ForecastScore(RegressionScore):
 def error_in(metric: str, value: Any) -> float:
     """A built-in metric as a figure of which less is better."""
     return float(value if metric in ForecastScore.errors else -value)
-
-
-class RocCurves:
-    """One for each class. Exact up to a number of distinct scores; past that, scores lose their last bits to fit."""
-
-    def __init__(self, classes: int) -> None:
-        self._limit = max(_MAX_DISTINCT_SCORES, _SCORES_OF_A_CLASS * classes)
-        self._dropped_bits = 0
-        self._parts: list[tuple[np.ndarray, np.ndarray]] = []  # keys, and their weights
-
-    def add(self, positive: np.ndarray, chance: np.ndarray, weight: np.ndarray | float = 1.0) -> None:
-        """Of shape `[rows, classes]`. A key holds the class, the score and the truth, and sorts by them."""
-        # The bits of a positive float sort as the float does.
-        bits = np.abs(np.clip(chance.astype(np.float32), 0, 1)).view(np.int32).astype(np.int64)
-        keys = np.arange(chance.shape[1]) << 32 | bits << 1 | positive
-        self._parts.append(
-            self._added_up(keys.ravel(), np.broadcast_to(np.reshape(weight, (-1, 1)), keys.shape).ravel())
-        )
-        if sum(len(keys) for keys, _ in self._parts) > 2 * self._limit:
-            self._parts = [self._merged()]
-
-    def mean_area(self) -> float | None:
-        """Over the classes that have both positive and negative rows."""
-        if not self._parts:
-            return None
-        keys, counts = self._merged()
-        classes, positives, negatives = keys >> 32, counts * (keys & 1), counts * (~keys & 1)
-        all_positives, all_negatives = np.bincount(classes, positives), np.bincount(classes, negatives)
-        below = np.cumsum(negatives) - (np.cumsum(all_negatives) - all_negatives)[classes]
-        tied = np.roll(negatives, 1) * (np.roll(keys, 1) == keys - 1)
-        wins, pairs = np.bincount(classes, positives * (below - tied / 2)), all_positives * all_negatives
-        return _ratio((wins[pairs > 0] / pairs[pairs > 0]).sum(), np.count_nonzero(pairs))
-
-    def _added_up(self, keys: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        distinct, index = np.unique(keys & ~(2 ** (self._dropped_bits + 1) - 2), return_inverse=True)
-        return distinct, np.bincount(index, weights)
-
-    def _merged(self) -> tuple[np.ndarray, np.ndarray]:
-        keys, counts = map(np.concatenate, zip(*self._parts, strict=True))
-        ordered = np.sort(keys)
-        while np.count_nonzero(np.diff(ordered >> (self._dropped_bits + 1))) >= self._limit:
-            self._dropped_bits += 1
-        return self._added_up(keys, counts)
 
 
 def _ratio(part: Any, whole: Any) -> float | None:

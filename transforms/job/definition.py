@@ -231,6 +231,11 @@ class Job(Options):
         return self.split.order_by or self.time or (self.window.order_by if self.window else None)
 
     @property
+    def has_dependent_rows(self) -> bool:
+        """Whether they come in groups or in time, so that a model may err on many of them at once."""
+        return bool(self.split.by or self.window or self.order_by)
+
+    @property
     def reach(self) -> int:
         """How many steps after a window its last label lies."""
         return max((head.offsets[-1] for head in self.heads.values() if head.looks_ahead), default=0)

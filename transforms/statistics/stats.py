@@ -60,9 +60,11 @@ class Stats(TypedDict, total=False):
     positive: str
     yes_and_no: bool
     labelled: int
+    threshold: float
+    """In an export alone, where the job asks for one."""
 
 
-def without(stats: Stats, *keys: Literal["notes", "vocabulary", "groups"]) -> Stats:
+def without(stats: Stats, *keys: Literal["notes", "vocabulary", "groups", "threshold"]) -> Stats:
     rest = stats.copy()
     for key in keys:
         rest.pop(key, None)

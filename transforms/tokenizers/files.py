@@ -5,7 +5,7 @@ import json
 import os
 from typing import Any
 
-from fullpass_common.errors import FullpassError, JobError, quoted
+from fullpass_common.errors import FullpassError, JobError, first_line, quoted
 
 _HUB = "hf://"
 
@@ -58,6 +58,6 @@ def _download(encoder: str, name: str, where: str) -> str | None:
             status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
             if status == 404 and name != "config.json" and _download(encoder, "config.json", where):
                 return None
-        cause = (str(error.__cause__ or error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+        cause = first_line(error.__cause__ or error)
         cure = "Check its name and the network, or download it elsewhere and give its folder"
         raise FullpassError(f"{place(encoder, where)} cannot be downloaded: {cause}. {cure}.") from error
