@@ -146,7 +146,7 @@ def answers(folder, fields):
 
     loaded = tf.saved_model.load(str(folder))
     serve = loaded.signatures["serving_default"]
-    specs = serve.structured_input_signature[1]
+    specs = {each.name: each for each in serve.structured_input_signature[1].values()}
     return {
         name: value.numpy()
         for name, value in serve(**{k: tf.constant(v, specs[k].dtype) for k, v in fields.items()}).items()

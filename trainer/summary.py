@@ -47,7 +47,8 @@ def _gate_lines(out: str, gate: dict[str, Any] | None) -> list[str]:
         return [plain(f"Not compared with {out}/{earlier}: {gate['reason']}")]
     rows = [["head", "metric", earlier, "this model", ""]]
     for head, own in gate["heads"].items():
-        rows.append([plain(head), own["metric"], metric(own["a"]), metric(own["b"]), "worse" * own["is_material"]])
+        remark = "worse" if own["is_material"] else "a little worse" * (own["verdict"] == "worse")
+        rows.append([plain(head), own["metric"], metric(own["a"]), metric(own["b"]), remark])
     examples = f"{gate['examples']:,} validation examples" + " that are new to it" * bool(gate["trained_on"])
     outcome = "clearly worse, and is not published" if gate["holds_back"] else "good enough, and is published"
     return [plain(f"Compared with {out}/{earlier} on {examples}, this model is {outcome}."), table(rows, left=2)]

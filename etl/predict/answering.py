@@ -13,7 +13,7 @@ from etl.staging.files import joined
 from etl.staging.row_keys import KEPT
 from etl.staging.steps import are_rows
 from transforms.artifacts.exports import Export, LoadedExport, examples_to_answer
-from transforms.artifacts.graph import export_inputs, steps_ahead
+from transforms.artifacts.graph import export_inputs, input_specs, steps_ahead
 
 Answers = dict[str, pa.Array]
 
@@ -61,7 +61,7 @@ class RowAnswerer:
         return {name: each.numpy() for name, each in self.serve(**export_inputs(self.manifest, rows, steps)).items()}
 
     def windows_of(self, export: Export) -> Windows:
-        window, specs = export.job.window, self.serve.structured_input_signature[1]
+        window, specs = export.job.window, input_specs(self.serve)
         assert window
         takes_any = all(specs[alias].shape[1] is None for alias in self.manifest["signature_names"].values())
         return Windows(self.manifest, window.length, takes_any, window.remainder == "pad", steps_ahead(self.manifest))

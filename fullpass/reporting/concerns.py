@@ -115,7 +115,7 @@ def of_gate(prepared: Prepared, out: str, training: dict[str, Any] | None) -> li
         if own["is_material"]
     )
     command = shlex.join(["fullpass", "export", storage.shown(out)])
-    advice = f"`predict`, `evaluate` and `serve` still use {earlier}. To publish this one anyway, run `{command}`."
+    advice = f"The model in use is still {earlier}. To publish this one anyway, run: {command}"
     return _concern(f"This model is held back: on validation rows it is worse than {earlier}", advice, cases)
 
 

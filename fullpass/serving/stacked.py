@@ -5,7 +5,7 @@ from typing import Any
 import pyarrow as pa
 
 from etl.predict.windows import Outputs
-from transforms.artifacts.graph import export_tensor
+from transforms.artifacts.graph import export_tensor, input_specs
 from transforms.artifacts.prepared import Manifest
 from transforms.lazy import Tensor, tf
 
@@ -14,7 +14,7 @@ class StackedCall:
     """Of a signature that takes rows, and no windows."""
 
     def __init__(self, signature: Any, manifest: Manifest) -> None:
-        aliases, specs = manifest["signature_names"], signature.structured_input_signature[1]
+        aliases, specs = manifest["signature_names"], input_specs(signature)
         self._stacks: dict[str, list[str]] = {}
         self._alone = {}
         for name in aliases:

@@ -20,7 +20,7 @@ FEATURES = {
     "x": "number",
     "size": {"type": "number", "scale": "log"},
     "rank": {"type": "number", "scale": "quantile"},
-    "level": {"type": "number", "per": "shop"},
+    "Sea.level": {"type": "number", "per": "shop"},
     "stamp": {"type": "datetime", "unit": "s"},
     "shop": {"type": "category", "replace": {"West": "west"}},
     "floor": "category",
@@ -43,7 +43,7 @@ def trips(rows, seed):
             "x": x,
             "size": np.where(rng.random(rows) < 0.1, np.nan, rng.lognormal(0, 2, rows)),
             "rank": rng.random(rows),
-            "level": rng.normal(50, 5, rows),
+            "Sea.level": rng.normal(50, 5, rows),
             "stamp": stamp,
             "day": pd.to_datetime(stamp, unit="s").strftime("%d/%m/%Y"),
             "shop": shop,
@@ -167,7 +167,7 @@ def test_compare_pairs_the_rows_of_two_transforms(first, blind, capsys):
 def test_onnx_runtime_answers_as_the_saved_model(first):
     rows = trips(200, 2).astype({"floor": str, "open": str}).drop(columns=["day", "delay", "tags"])
     rows.loc[:5, "shop"] = ["  north ", "west", "East", "", " ", "Nörth"]
-    rows.loc[:2, "floor"], rows.loc[3, ["x", "stamp", "rank", "level"]] = ["2.0", "02", "9"], np.nan
+    rows.loc[:2, "floor"], rows.loc[3, ["x", "stamp", "rank", "Sea.level"]] = ["2.0", "02", "9"], np.nan
     session = onnxruntime.InferenceSession(fullpass.export(first / "out", format="onnx"))
     fields = {name: rows[name].to_numpy(object if name in ("shop", "floor", "open") else float) for name in rows}
     found = dict(zip((each.name for each in session.get_outputs()), session.run(None, fields), strict=True))

@@ -19,11 +19,11 @@ LENGTH = 12
 @pytest.fixture(scope="module")
 def sensors(tmp_path_factory):
     out, rng = tmp_path_factory.mktemp("sensors"), np.random.default_rng(0)
-    data = {"wave": rng.normal([5, -300, 0], [1, 20, 0.01], (600, 3)), "state": rng.lognormal(0, 1, 600)}
+    data = {"Wave-1": rng.normal([5, -300, 0], [1, 20, 0.01], (600, 3)), "state": rng.lognormal(0, 1, 600)}
     data |= {"next": rng.normal(100, 10, 600), "alarm": rng.integers(0, 2, 600)}
     job = transforms.Job(
         source={"data": data},
-        features={"wave": "tensor", "state": {"type": "number", "scale": "log", "replace": {-1: None}}},
+        features={"Wave-1": "tensor", "state": {"type": "number", "scale": "log", "replace": {-1: None}}},
         heads={"next": "regression", "alarm": {"type": "binary", "at": "last", "threshold": 0.45}},
         window={"length": LENGTH},
     )
@@ -33,8 +33,8 @@ def sensors(tmp_path_factory):
 
 def exported(out, middle):
     keras.utils.set_random_seed(0)
-    inputs = {"wave": keras.Input([None, 3], name="wave"), "state": keras.Input([None], name="state")}
-    steps = middle(keras.ops.concatenate([inputs["wave"], inputs["state"][..., None]], axis=-1))
+    inputs = {"Wave-1": keras.Input([None, 3], name="Wave-1"), "state": keras.Input([None], name="state")}
+    steps = middle(keras.ops.concatenate([inputs["Wave-1"], inputs["state"][..., None]], axis=-1))
     outputs = {"next": keras.layers.Dense(1)(steps), "alarm": keras.layers.Dense(1, "sigmoid")(steps[:, -1])}
     return trainer.export(keras.Model(inputs, outputs), out)
 
@@ -42,11 +42,11 @@ def exported(out, middle):
 def window():
     rng = np.random.default_rng(1)
     fields = {
-        "wave": rng.normal([5, -300, 0], [1, 20, 0.01], (1, LENGTH, 3)),
+        "Wave-1": rng.normal([5, -300, 0], [1, 20, 0.01], (1, LENGTH, 3)),
         "state": rng.lognormal(0, 1, (1, LENGTH)),
     }
-    fields["wave"][0, 2, 1], fields["state"][0, 3:5] = np.nan, [np.nan, -1]
-    return fields | {"wave": fields["wave"].astype(np.float32)}
+    fields["Wave-1"][0, 2, 1], fields["state"][0, 3:5] = np.nan, [np.nan, -1]
+    return fields | {"Wave-1": fields["Wave-1"].astype(np.float32)}
 
 
 def in_litert(path):
@@ -86,6 +86,11 @@ def test_a_recurrent_model_answers_step_by_step_as_for_the_whole_window(recurren
         np.testing.assert_allclose(found, expected["next"], atol=1e-4)
     for found in (whole, steps[-1]):
         np.testing.assert_allclose(found["alarm_probability"], expected["alarm_probability"], atol=1e-5)
+
+
+def test_predict_takes_windows_of_a_field_whose_name_is_no_identifier(recurrent):
+    found = fullpass.predict(recurrent, {name: each[0] for name, each in window().items()})
+    np.testing.assert_allclose(found["next"], answers(recurrent, window())["next"][0], 1e-6)
 
 
 def test_a_model_that_also_looks_around_gets_no_step(sensors, caplog):

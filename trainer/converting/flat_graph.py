@@ -10,6 +10,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 
 from trainer.converting.runtimes import MARK
+from transforms.artifacts.graph import input_specs
 from transforms.lazy import Tensor
 
 Lowering = Callable[..., Any]
@@ -22,8 +23,9 @@ LOOPS = ("While", "StatelessWhile")
 class FlatGraph:
     def __init__(self, signature: Any, wanted: Collection[str]) -> None:
         frozen = convert_variables_to_constants_v2(signature, lower_control_flow=False, aggressive_inlining=True)
-        self.specs: dict[str, tf.TensorSpec] = dict(sorted(signature.structured_input_signature[1].items()))
-        self._inputs = dict(zip(self.specs, (each.name for each in signature.inputs), strict=False))
+        self.specs: dict[str, tf.TensorSpec] = input_specs(signature)
+        given = signature.inputs[: len(self.specs)]
+        self._inputs = {each.op.get_attr("_user_specified_name").decode(): each.name for each in given}
         outputs = dict(zip(sorted(signature.structured_outputs), frozen.outputs, strict=True))
         self._outputs, self._library = {name: outputs[name] for name in wanted}, frozen.graph.as_graph_def().library
         self._operations = _behind(each.op for each in self._outputs.values())

@@ -10,7 +10,7 @@ from transforms.features import Feature
 
 _COARSEST = 1e-3
 """Of a column's spread: how far float32 may move its values."""
-_SAVED_MODEL = "or use the SavedModel"
+_NAMED = 5
 _INSTEAD = {
     "image": ("an image file", "Decode the image first, and make the feature a `tensor`"),
     "audio": ("a sound file", "Compute the spectrogram first, and make the feature a `tensor`"),
@@ -22,7 +22,7 @@ _INSTEAD = {
 def refuse_what_it_cannot_take(export: Export, runtime: Runtime) -> None:
     texts = {name for name, entry in export.manifest["fields"].items() if entry["dtype"] == "string"}
     faults = [
-        f"{feature.job_key} takes {found[0]}, which {runtime.title} cannot. {found[1]}, {_SAVED_MODEL}."
+        f"{feature.job_key} takes {found[0]}, which {runtime.title} cannot. {found[1]}."
         for feature in export.job.features.values()
         if (found := _beyond(feature, texts, runtime))
     ]
@@ -33,7 +33,8 @@ def refuse_what_it_cannot_take(export: Export, runtime: Runtime) -> None:
     if not (faults or runtime.has_float64):
         faults = [too_fine(export, column) for column, share in roundings(export) if share > _COARSEST]
     if faults:
-        raise JobError("\n".join(faults))
+        more = [f"And {len(faults) - _NAMED:,} more."] * (len(faults) > _NAMED)
+        raise JobError("\n".join([*faults[:_NAMED], *more]))
 
 
 def _beyond(feature: Feature, texts: set[str], runtime: Runtime) -> tuple[str, str] | None:

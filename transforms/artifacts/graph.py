@@ -25,6 +25,11 @@ def load_saved_model(path: str) -> Any:
     return tf.saved_model.load(path)
 
 
+def input_specs(signature: Any) -> dict[str, Any]:
+    """By their own names. TensorFlow's keys are those of Python parameters, such as `a_b` for `a.b`."""
+    return {each.name: each for each in signature.structured_input_signature[1].values()}
+
+
 def _is_not_about_gradients(record: logging.LogRecord) -> bool:
     """An export is for answers, and has no custom gradients on purpose."""
     return "unsaved custom gradients" not in str(record.msg)
