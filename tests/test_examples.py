@@ -47,6 +47,7 @@ def check_example_pipeline(folder, flags=()):
     assert sorted(manifest["heads"]["species"]["classes"]) == sorted(set(biscoe.species))
 
 
+@pytest.mark.large
 def test_a_pipeline_of_ones_own_prepares_what_train_takes(tmp_path):
     check_example_pipeline(tmp_path)
     assert fullpass.train(tmp_path / "out", epochs=20)["test"]["species"]["accuracy"] > 0.85
@@ -146,6 +147,7 @@ def test_messages_job_from_text_lines_to_predictions(tmp_path):
     assert pd.read_csv(tmp_path / "p.csv")["team"].tolist() == ["network", "storage"]
 
 
+@pytest.mark.large
 def test_deliveries_are_told_by_two_joins_and_the_recent_past(tmp_path):
     run = prepare_example("deliveries", tmp_path, ["train.epochs=3"], days=30)
     assert trainer.train(run.out)["test"]["late"]["auc"] > 0.85
@@ -153,6 +155,7 @@ def test_deliveries_are_told_by_two_joins_and_the_recent_past(tmp_path):
     assert (found.order.tolist(), found.error.isna().all()) == (["4497", "4498", "4499"], True)
 
 
+@pytest.mark.large
 def test_shops_are_forecast_from_their_planned_promotions(tmp_path):
     run = prepare_example("shops", tmp_path, ["train.epochs=3"], days=300)
     scores = trainer.train(run.out)["test"]["sales"]

@@ -120,6 +120,7 @@ def test_the_users_warnings_show_and_native_output_only_after_a_crash(tmp_path):
     assert crash == calm + "native words\n"
 
 
+@pytest.mark.large
 def test_fullpass_train_hands_its_export_to_vertex_too(shop, tmp_path, monkeypatch):
     monkeypatch.setenv("AIP_MODEL_DIR", str(tmp_path / "vertex"))
     assert cli.run(["train", str(shop.out), "--epochs", "1", "--job-dir", str(tmp_path / "job")]) == 0

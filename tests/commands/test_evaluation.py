@@ -76,7 +76,9 @@ def test_a_file_is_scored_as_scikit_learn_scores_what_predict_writes(shop, shop_
 def test_a_split_scores_as_in_training_and_its_slices_come_from_the_source(shop, shop_metrics, evaluate, tmp_path):
     found = evaluate(shop.out)
     for head, expected in shop_metrics["test"].items():
-        assert found["metrics"][head].pop("baseline") == pytest.approx(expected["baseline"], 1e-5)
+        assert pd.Series(found["metrics"][head].pop("baseline")).to_dict() == pytest.approx(
+            pd.Series(expected["baseline"]).to_dict(), 1e-5, nan_ok=True
+        )
         assert found["metrics"][head] | {"baseline": 0} == pytest.approx(
             expected | {"baseline": 0, "labelled": found["metrics"][head]["labelled"]}, 1e-5
         )
@@ -107,7 +109,7 @@ def test_heads_without_labels_are_left_out_and_no_labels_at_all_is_an_error(shop
     printed = capsys.readouterr()
     assert "has no labels for 'up', 'down'" in printed.err
     assert "may not be held out" in printed.out
-    assert [line.split()[0] for line in printed.out.splitlines()[2:4]] == ["head", "shade"]
+    assert [line.split()[0] for line in printed.out.splitlines()[3:5]] == ["head", "shade"]
     shop.frame[inputs].to_csv(tmp_path / "none.csv", index=False)
     assert cli.run(["evaluate", str(shop.out), str(tmp_path / "none.csv")]) == 1
     assert "use `fullpass predict`" in capsys.readouterr().err

@@ -145,6 +145,7 @@ def test_a_series_that_cannot_be_continued_says_why_and_the_others_go_on(sales):
     assert "1 of the 3 steps have no row, the first being 2024-12-17" in errors.s3
 
 
+@pytest.mark.large
 def test_init_sees_series_by_entity_and_its_job_forecasts_classes_and_numbers_by_the_calendar(tmp_path, capsys):
     frame = daily_sales(days=120, zone="Europe/Oslo").drop(columns=["day", "promotion"])
     frame["kind"] = np.where(
@@ -181,6 +182,7 @@ def test_a_repeated_row_shifts_nothing_and_three_windows_are_answered_as_one_by_
     np.testing.assert_allclose(model({name: inputs[name] for name in model.input})["sales"], alone, rtol=1e-4)
 
 
+@pytest.mark.large
 def test_init_makes_hours_of_a_date_and_an_hour_and_a_derived_label_is_observed_by_its_column(tmp_path):
     times = pd.date_range("2024-01-01", periods=24 * 30, freq="h")
     load = pd.Series(10 + np.sin(times.hour / 24 * 2 * np.pi) + np.arange(len(times)) / 1000)

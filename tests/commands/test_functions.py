@@ -66,6 +66,7 @@ assert "predict" in dir(fullpass) and "Prepare" in dir(etl)
     subprocess.run([sys.executable, "-c", probe], check=True, env=clean)
 
 
+@pytest.mark.large
 def test_the_notebook_runs_and_shows_its_progress_and_the_report(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))

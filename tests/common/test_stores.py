@@ -130,6 +130,7 @@ def test_a_key_may_be_named_in_secret_manager(s3, monkeypatch):
         write_with("projects/p/secrets/other/versions/1")
 
 
+@pytest.mark.large
 def test_a_job_with_its_code_on_s3_is_prepared_trained_and_served_there(s3, tmp_path, capfd):
     job = transforms.load_job(runner_jobs.with_own_analyzers(tmp_path / "in"))
     expected = Run(tmp_path / "local", etl.prepare(job, tmp_path / "local"))

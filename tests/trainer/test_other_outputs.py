@@ -94,6 +94,7 @@ def test_embeddings_are_the_last_shared_layers_and_the_learned_vectors(shop, sho
         trainer.load_embeddings(shop.out, "x")
 
 
+@pytest.mark.large
 def test_an_image_and_a_tensor_are_reconstructed_in_their_own_shape_and_units(tmp_path):
     rng = np.random.default_rng(0)
     sides = rng.integers(0, 2, (160, 2))

@@ -142,6 +142,7 @@ def test_a_failed_download_stops_a_run_before_any_data_is_read(photos, tmp_path)
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.large
 def test_a_u_net_takes_what_an_encoder_sees_at_each_scale(preset, tmp_path):
     pixels = np.random.default_rng(0).integers(0, 256, (20, 24, 32, 3), np.uint8)
     job = transforms.Job(

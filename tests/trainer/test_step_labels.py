@@ -143,6 +143,7 @@ def test_a_sound_is_hidden_in_whole_steps_and_whole_bands(mixed):
     np.testing.assert_array_equal(hidden, np.where(steps | bands, 0, plain))
 
 
+@pytest.mark.large
 def test_a_tagger_of_ones_own_answers_a_row_alike_in_any_batch(mixed, tmp_path):
     out = mixed[0] / "out"
     layers = keras.layers
@@ -210,6 +211,7 @@ def test_no_piece_is_hidden_outside_training(encoder):
     np.testing.assert_array_equal(plain, hiding)
 
 
+@pytest.mark.large
 def test_a_pretrained_encoder_gets_its_reference_ids_from_raw_text(encoder, tmp_path):
     frame = sentences(200)
     hard = ["Café naïve Ångström", "I ❤️ 👍🏽!", "我爱北京。", " 1.0", "a " * 30, ""]

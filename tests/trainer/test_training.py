@@ -83,7 +83,8 @@ def test_metrics_equal_scikit_learns_on_labelled_rows_in_the_datas_units(shop, s
     assert found["is big?"]["accuracy"] == pytest.approx(sk.accuracy_score(true, chance > 0.5))
     assert found["is big?"]["auc"] == pytest.approx(sk.roc_auc_score(true, chance))
     assert found["is big?"]["Precision"] == pytest.approx(sk.precision_score(true, chance > 0.5))
-    assert found["is big?"]["baseline"] == pytest.approx({"accuracy": 1 - true.mean(), "auc": 0.5, "Precision": 0})
+    always_no = {"accuracy": 1 - true.mean(), "auc": 0.5, "average_precision": true.mean(), "recall": 0}
+    assert found["is big?"]["baseline"] == pytest.approx(always_no | {"precision": None, "Precision": 0})
 
     guess = np.array(["cold", "cool", "warm"])[predicted["shade"].argmax(axis=1)]
     assert found["shade"]["accuracy"] == pytest.approx(sk.accuracy_score(rows["shade"], guess))

@@ -56,6 +56,7 @@ def test_a_search_goes_on_where_it_stopped_and_its_best_job_trains_as_the_trial_
     assert min(history["val_loss"]) == min(trial["losses"][-1] for trial in found) < 0.1
 
 
+@pytest.mark.large
 def test_minutes_end_a_trial_and_other_settings_keep_the_earlier_trials(out):
     assert cli.run(["tune", str(out), "--minutes", "0.001"]) == 0
     assert [(trial["state"], len(trial["losses"])) for trial in trials(out)] == [("out of time", 1)]
