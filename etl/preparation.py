@@ -108,8 +108,11 @@ class _Request:
         from etl.stages.read import ReadFiles
 
         tasks = None if job.window else max(most_tasks(files, reading), job.output.shards or 1)
-        read = ReadFiles(plan, LookUp.of(job, run.lookups, run.path))
-        manifest = self._run(run, lambda pipeline: pipeline | "ReadSource" >> read, reading, summaries, tasks)
+
+        def read(pipeline: Any) -> Any:
+            return pipeline | "ReadSource" >> ReadFiles(plan, LookUp.of(job, run.lookups, run.path))
+
+        manifest = self._run(run, read, reading, summaries, tasks)
         cache.complete(run)
         return manifest
 
@@ -122,8 +125,8 @@ class _Request:
         try:
             if self.earlier_run or not any(map(is_unstated, self.job.needed_fields().values())):
                 plan = ReadPlan(reading := self._stated(source), list, bool(self.job.window), self.limit)
-                read = ReadRows(plan, self._tables(run), folder, run.path)
-                return self._run(run, lambda p: p | connector_of(source) | "ReadSource" >> read, reading, Summaries())
+                read = functools.partial(ReadRows, plan, self._tables(run), folder, run.path)
+                return self._run(run, lambda p: p | connector_of(source) | "ReadSource" >> read(), reading, Summaries())
             run_pipeline(self.options, "read", lambda pipeline: pipeline | connector_of(source) | Spool(source, folder))
         except FullpassError as error:
             if NOT_STATED not in str(error):

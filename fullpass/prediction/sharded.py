@@ -59,8 +59,11 @@ def predict_shards(
         storage.write_json(writer.list_path, None)
         with progress_bar("Predicting", None, " rows"):
             tasks = most_tasks(files, plan.reading)
-            write = _WriteShards(plan, LookUp.of(export.job, f"{folder}/lookups"), writer)
-            run_pipeline(options, "predict", lambda pipeline: pipeline | "Predict" >> write, tasks)
+
+            def build(pipeline: beam.Pipeline) -> beam.PCollection:
+                return pipeline | "Predict" >> _WriteShards(plan, LookUp.of(export.job, f"{folder}/lookups"), writer)
+
+            run_pipeline(options, "predict", build, tasks)
         if (shards := storage.read_json(writer.list_path)) is None:
             raise incomplete(0, 1, "lists of shards")
         names = {path: f"{stem}-{index:05}-of-{len(shards):05}{extension}" for index, (path, *_) in enumerate(shards)}

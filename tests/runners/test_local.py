@@ -6,6 +6,7 @@ import time
 import traceback
 
 import apache_beam as beam
+import pandas as pd
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
@@ -16,6 +17,16 @@ from runners.following import error_in
 from runners.launch import run_pipeline
 from runners.steps import ScatterGather, require_versions, require_visible, step
 from runners.stopping import stop_if_asked
+from tests.support import prepare_frame
+
+
+def test_the_steps_of_prepare_can_be_built_again_as_for_a_job_that_a_cluster_has_lost(tmp_path, monkeypatch):
+    def built_twice(options, name, build, tasks=None, then=None):
+        build(beam.Pipeline(FnApiRunner()))
+        run_pipeline(options, name, build, tasks, then)
+
+    monkeypatch.setattr("etl.preparation.run_pipeline", built_twice)
+    assert prepare_frame(tmp_path, pd.DataFrame({"x": range(30)}), {"x": "number"}).manifest["rows"]["kept"] == 30
 
 
 def done_by(options, work, tasks, folder):

@@ -21,6 +21,7 @@ def sensors(tmp_path_factory):
     out, rng = tmp_path_factory.mktemp("sensors"), np.random.default_rng(0)
     data = {"Wave-1": rng.normal([5, -300, 0], [1, 20, 0.01], (600, 3)), "state": rng.lognormal(0, 1, 600)}
     data |= {"next": rng.normal(100, 10, 600), "alarm": rng.integers(0, 2, 600)}
+    data["state"][::7] = np.nan
     job = transforms.Job(
         source={"data": data},
         features={"Wave-1": "tensor", "state": {"type": "number", "scale": "log", "replace": {-1: None}}},
@@ -34,7 +35,9 @@ def sensors(tmp_path_factory):
 def exported(out, middle):
     keras.utils.set_random_seed(0)
     inputs = {"Wave-1": keras.Input([None, 3], name="Wave-1"), "state": keras.Input([None], name="state")}
-    steps = middle(keras.ops.concatenate([inputs["Wave-1"], inputs["state"][..., None]], axis=-1))
+    inputs["state_missing"] = keras.Input([None], name="state_missing")
+    states = (inputs[name][..., None] for name in ("state", "state_missing"))
+    steps = middle(keras.ops.concatenate([inputs["Wave-1"], *states], axis=-1))
     outputs = {"next": keras.layers.Dense(1)(steps), "alarm": keras.layers.Dense(1, "sigmoid")(steps[:, -1])}
     return trainer.export(keras.Model(inputs, outputs), out)
 

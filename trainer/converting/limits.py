@@ -39,6 +39,8 @@ def refuse_what_it_cannot_take(export: Export, runtime: Runtime) -> None:
 
 def _beyond(feature: Feature, texts: set[str], runtime: Runtime) -> tuple[str, str] | None:
     """What it takes, and the way out."""
+    if feature.type == "tensor" and feature.varies_in_length():
+        return "rows of several lengths", "Pad them to one `shape`, or make the steps rows of a `window`"
     if feature.type == "category":
         if not runtime.takes_text:
             return "a category's text", "Use --format onnx, or give its code as a `number`"

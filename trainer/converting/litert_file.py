@@ -24,7 +24,9 @@ def write(signature: Signature, with_state: bool) -> bytes:
         for key, own in shapes.items()
     }
     with tempfile.TemporaryDirectory(prefix="fullpass-") as folder:
-        tf.saved_model.save(tf.Module(), folder, functions)
+        tf.saved_model.save(
+            tf.Module(), folder, functions, tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        )
         return bytes(tf.lite.TFLiteConverter.from_saved_model(folder, list(functions)).convert())
 
 

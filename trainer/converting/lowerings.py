@@ -1,6 +1,5 @@
 """Operations that neither converter has, in terms of those that both have."""
 
-import math
 from typing import Any
 
 import tensorflow as tf
@@ -53,16 +52,30 @@ def _sliced(op: Any, values: Tensor, *bounds: Tensor) -> Tensor | None:
     return values
 
 
+def _divided(_: Any, values: Tensor, divisor: Tensor) -> Tensor | None:
+    """LiteRT has it for no int64, such as the number of a month."""
+    if values.dtype != tf.int64:
+        return None
+    return tf.cast(tf.cast(values, tf.int32) // tf.cast(divisor, tf.int32), tf.int64)
+
+
+def _unpacked(op: Any, values: Tensor) -> list[Tensor] | None:
+    """LiteRT has it for no int64, such as the flags of missing values."""
+    parts = (tf.gather(values, index, axis=op.get_attr("axis") % values.shape.rank) for index in range(len(op.outputs)))
+    return list(parts) if values.dtype == tf.int64 else None
+
+
 LOWERINGS: dict[str, Lowering] = {
     "Asinh": _asinh,
     "ClipByValue": lambda _, values, low, high: tf.maximum(tf.minimum(values, high), low),
     "Expm1": lambda _, values: tf.exp(values) - 1,
-    "IsFinite": lambda _, values: tf.abs(values) < math.inf,
+    "FloorDiv": _divided,
     "Log1p": _log1p,
     "NotEqual": lambda _, first, second: ~tf.equal(first, second),
     "LowerBound": _counted(tf.less),
     "UpperBound": _counted(tf.less_equal),
     "StridedSlice": _sliced,
+    "Unpack": _unpacked,
     "ShapeN": lambda op, *tensors: [tf.shape(each, op.outputs[0].dtype) for each in tensors],
     # The graph finds distinct values only to save work.
     "Unique": lambda op, values: [values, tf.range(tf.size(values, op.outputs[1].dtype))],
