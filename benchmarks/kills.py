@@ -89,7 +89,15 @@ class Prepare(Command):
 
 class Train(Command):
     def arguments(self) -> list[str]:
-        return ["train", str(self.out), "--epochs", str(5 + self.version), "--set", f"train.seed={self.version}"]
+        return [
+            "train",
+            str(self.out),
+            "--epochs",
+            str(5 + self.version),
+            "--set",
+            f"train.seed={self.version}",
+            "--publish",
+        ]
 
     def whole_version(self) -> int:
         training, metrics = (json.loads((self.out / f"model/{n}.json").read_text()) for n in ("training", "metrics"))
