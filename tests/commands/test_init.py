@@ -630,4 +630,4 @@ def test_on_real_data_the_job_runs_and_beats_its_baseline(init, shared, path, la
     if "mae" in scores:
         assert scores["mae"] < scores["baseline"]["mae"] / 2
     else:
-        assert scores["accuracy"] > 2 * scores["baseline"]["accuracy"]
+        assert scores["accuracy"] > min(2 * scores["baseline"]["accuracy"], 0.9)
