@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from etl.columns.arrays import AmbiguityError, matches
 from etl.parsing import times
 from etl.parsing.evidence import Evidence
-from etl.slices import MISSING, MOST_SLICES, OTHERS, numbers_in, tidied
+from etl.parsing.texts import numbers_in
+from etl.slices import MISSING, MOST_SLICES, OTHERS, tidied
 from fullpass_common.errors import DataError, quoted
 from transforms.fields import Field
 from transforms.ops.calendar import PER_SECOND

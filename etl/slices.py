@@ -8,10 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.columns.arrays import matches
-from etl.parsing.texts import tidy
+from etl.parsing.texts import numbers_in, tidy
 from transforms.ops.scaling import bucket_edges
-from transforms.ops.spelling import NUMBER, as_text, in_natural_order
+from transforms.ops.spelling import as_text, in_natural_order
 from transforms.statistics import summaries
 from transforms.statistics.counting import Counts
 from transforms.statistics.quantiles import Quantiles
@@ -61,7 +60,3 @@ class Slicer:
 def tidied(column: pa.Array, no_value: tuple[str, ...]) -> pa.Array:
     texts = tidy(column)
     return pc.if_else(pc.is_in(texts, pa.array(no_value, pa.string())), "", texts)
-
-
-def numbers_in(texts: pa.Array) -> np.ndarray:
-    return pc.if_else(matches(texts, NUMBER), texts, None).cast(pa.float64()).to_numpy(zero_copy_only=False)

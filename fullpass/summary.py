@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from etl.read.reason_lines import reason_lines
-from fullpass.job_init.draft import counted
 from fullpass_common.errors import listed, quoted
 from fullpass_common.files import storage
-from fullpass_common.terminal.text import plain
+from fullpass_common.terminal.text import counted, plain
 from transforms.artifacts.prepared import Manifest
 from transforms.job.every import ANY
 from transforms.ops.spelling import as_text
@@ -45,7 +44,7 @@ def preparation_summary(manifest: Manifest, out: str, is_reused: bool) -> str:
     lines += _of_tables(manifest, data)
     if not is_reused and (known := manifest["analyzed_files"]["known"]):
         new = manifest["analyzed_files"]["new"]
-        lines.append(f"Analyzed only the {new:,} new file{'s' * (new > 1)}, and kept what was known of {known:,}.")
+        lines.append(f"Analyzed only the {counted(new, 'new file')}, and kept what was known of {known:,}.")
     if manifest["transform_from"]:
         lines.append(f"The transform is that of {storage.shown(manifest['transform_from'])}, unchanged.")
     return "\n".join(map(plain, lines))
@@ -66,7 +65,7 @@ def drift_summary(found: dict[str, Any]) -> str:
     rows = counted(found["rows"], "row")
     rows += f", of which {found['rejected']:,} cannot be read" if found["rejected"] else ""
     if not found["drifted"]:
-        return f"No drift in {len(features):,} feature{'s' * (len(features) > 1)}, over {rows}."
+        return f"No drift in {counted(len(features), 'feature')}, over {rows}."
     lines = [f"Drift in {len(drifted):,} of {len(features):,} features, over {rows}:"]
     lines += [f"  {name}: {finding['message']}" for name, entry in drifted.items() for finding in entry["findings"]]
     return "\n".join(map(plain, [*lines, *(f"  {finding['message']}" for finding in found["findings"])]))

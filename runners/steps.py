@@ -57,6 +57,12 @@ def _as_documented_errors() -> Iterator[None]:
         raise error if type(error) is DataError else DataError(str(error)) from None
 
 
+def then_removing(results: beam.PCollection, folder: str) -> beam.PCollection:
+    """The folder is removed once all of them are made."""
+    results | "Count" >> beam.combiners.Count.Globally() | "CleanUp" >> step(lambda _: storage.remove_folder(folder))
+    return results
+
+
 class ScatterGather(beam.PTransform):
     """From one value to another: `plan` makes tasks of it, the workers do each, and `gather` gets the value and the
     results in the order of their tasks."""

@@ -19,7 +19,9 @@ def training_job(prepared: Prepared, job: Job | None) -> Job:
     left_out = {head.job_key for name, head in stored.heads.items() if name not in job.heads}
     if changed := [key for key in changes_to_data(job, stored) if key not in left_out]:
         cause = f"{', '.join(changed[:5])}: not as when {storage.shown(prepared.out)} was prepared"
-        raise JobError(f"{cause}. Run `fullpass prepare` again, or change only model, train and the heads' losses.")
+        raise JobError(
+            f"{cause}. Run `fullpass prepare` again, or change only model, train and the heads' losses and thresholds."
+        )
     require_validation_rows(prepared, job.heads.values())
     return job
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from fullpass_common.errors import quoted
 from fullpass_common.files import storage
-from fullpass_common.terminal.text import metric, plain, table
+from fullpass_common.terminal.text import counted, metric, plain, table
 from trainer.tuning.trials import Trial, Trials
-from transforms.artifacts.exports import Export, export_of, last_training
+from transforms.artifacts.exports import PUBLISHED, Export, export_of, last_training
 from transforms.artifacts.exposure import caveat
 
 
@@ -23,7 +23,7 @@ def training_summary(metrics: dict[str, Any], target: str) -> str:
     name, export = storage.shown(target), Export(export_of(target, training))
     return "\n".join(
         [
-            f"Trained for {epochs} epoch{'s' * (epochs > 1)}, and kept the weights of {kept_epochs(training)}.",
+            f"Trained for {counted(epochs, 'epoch')}, and kept the weights of {kept_epochs(training)}.",
             table(rows, left=2),
             *(f"Caution: {caveat(f'the {split} split', share)}." for split, share in export.manifest["seen"].items()),
             *threshold_lines(export.thresholds),
@@ -42,13 +42,14 @@ def threshold_lines(thresholds: dict[str, float]) -> list[str]:
 def _gate_lines(out: str, gate: dict[str, Any] | None) -> list[str]:
     if not gate:
         return []
-    earlier = f"export/{gate['against']}"
+    earlier = f"{PUBLISHED}/{gate['against']}"
     if not gate["heads"]:
-        return [plain(f"Not compared with {out}/{earlier}: {gate['reason']}")]
+        return [plain(f"Published without a comparison with {out}/{earlier}: {gate['reason']}.")]
     rows = [["head", "metric", earlier, "this model", ""]]
     for head, own in gate["heads"].items():
         remark = "worse" if own["is_material"] else "a little worse" * (own["verdict"] == "worse")
-        rows.append([plain(head), own["metric"], metric(own["a"]), metric(own["b"]), remark])
+        figures = own["metrics"][own["decided_by"]]
+        rows.append([plain(head), own["decided_by"], metric(figures["a"]), metric(figures["b"]), remark])
     examples = f"{gate['examples']:,} validation examples" + " that are new to it" * bool(gate["trained_on"])
     outcome = "clearly worse, and is not published" if gate["holds_back"] else "good enough, and is published"
     return [plain(f"Compared with {out}/{earlier} on {examples}, this model is {outcome}."), table(rows, left=2)]
@@ -62,7 +63,7 @@ def kept_epochs(training: dict[str, Any]) -> str:
 
 
 def trial_line(trial: Trial) -> str:
-    epochs = f"{len(trial.losses)} epoch{'s' * (len(trial.losses) != 1)}"
+    epochs = counted(len(trial.losses), "epoch")
     outcome = f"loss {metric(trial.loss)} after {epochs}" + f" ({trial.state})" * (trial.state != "finished")
     return plain(f"Trial {trial.number}: {'failed' if trial.state == 'failed' else outcome}, with {_settings(trial)}")
 

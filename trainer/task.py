@@ -28,7 +28,7 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", metavar="DIR", help="a folder that `fullpass prepare` wrote")
-    parser.add_argument("--job", metavar="JOB", help="a job file with other model, train or loss settings")
+    parser.add_argument("--job", metavar="JOB", help="a job file with other model, train, loss or threshold settings")
     add_training_flags(parser)
     console.add_common_flags(parser)
 

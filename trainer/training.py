@@ -26,7 +26,7 @@ from trainer.fit.checkpoints import Checkpoints
 from trainer.fit.devices import find_devices
 from trainer.fit.fitting import Fitting
 from trainer.folders import check_training_folders
-from trainer.gate import Gate
+from trainer.gate import judge
 from trainer.held_back import held_back_note
 from trainer.job_choice import note_other_files, training_job
 from trainer.models.building import build_model
@@ -50,22 +50,12 @@ def train(
 ) -> Metrics:
     """Train on the data prepared in `out`, write `model/` and the next `export/`, and return the metrics.
 
-    `job` may differ from the prepared one in `model`, `train` and the heads' losses, weights and metrics. With
-    `job_dir`, the results go there and `out` is only read. In a `TF_CONFIG` cluster the chief alone writes, and the
-    other workers return no metrics. A training that was cut short goes on from its last checkpoint.
+    `job` may differ from the prepared one in `model`, `train` and the heads' losses, weights, metrics and thresholds.
+    With `job_dir`, the results go there and `out` is only read. In a `TF_CONFIG` cluster the chief alone writes, and
+    the other workers return no metrics. A training that was cut short goes on from its last checkpoint.
     `start_from` is a folder whose model is trained further, on data that has the same transform. A model that is
     clearly worse than the newest export is held back, unless `publish` is true.
     """
-    return train_behind(None if publish else Gate(), out, job, job_dir, start_from)
-
-
-def train_behind(
-    gate: Gate | None,
-    out: str | os.PathLike[str],
-    job: Job | None,
-    job_dir: str | os.PathLike[str] | None,
-    start_from: str | os.PathLike[str] | None,
-) -> Metrics:
     require_tensorflow_backend("trainer.train")
     out = storage.absolute(out)
     target = storage.absolute(job_dir) if job_dir else out
@@ -76,14 +66,14 @@ def train_behind(
         check_training_folders(target)
         prepared.verify()
         try:
-            return _train(prepared, job, target, storage.absolute(start_from) if start_from else None, gate)
+            return _train(prepared, job, target, storage.absolute(start_from) if start_from else None, publish)
         except tf.errors.OpError:
             # TensorFlow does not say which file it found damaged.
             prepared.verify(in_full=True)
             raise
 
 
-def _train(prepared: Prepared, job: Job, target: str, start_from: str | None, gate: Gate | None) -> Metrics:
+def _train(prepared: Prepared, job: Job, target: str, start_from: str | None, publish: bool) -> Metrics:
     devices, folder = find_devices(), f"{target}/model"
     keras.utils.set_random_seed(job.train.seed)
     if start_from:
@@ -112,7 +102,8 @@ def _train(prepared: Prepared, job: Job, target: str, start_from: str | None, ga
         checkpoints.save_best(model)
         prepared = _with_thresholds(predict := traced(model, prepared, job), prepared, job)
         metrics = evaluate(predict, prepared, job)
-        outcome = gate and gate.judge(Contender("the new model", prepared, predict, list(job.heads), exposure), target)
+        new = Contender("the new model", prepared, predict, list(job.heads), exposure)
+        outcome = None if publish else judge(new, prepared, job.source, target)
         confirm()
         with saving_model(model, prepared, job, fitted, metrics, folder) as record:
             predictor = Predictor(model, prepared, Arrangement(), embedding_of(model, prepared.job))

@@ -53,8 +53,7 @@ def preprocessing_fn(
         stored = head.transform(values[key := head.job_key], stats[key])
         outputs |= tf.nest.map_structure(elements[key].gathered, stored) if key in elements else stored
         outputs |= head.weighted(outputs, tensors[head.row_weight]) if head.row_weight else {}
-    flagged = [feature for feature in job.features.values() if feature.is_flagged(stats[feature.job_key])]
-    if flagged:
+    if flagged := job.flagged(stats):
         present = tf.math.is_finite(tf.stack([each.plain(values[each.job_key]) for each in flagged]))
         outputs[MISSING_FLAGS] = tf.cast(tf.transpose(~present), tf.int64)
     # tf.Transform gives a sparse output's values its own key, and a ragged one's a key with a suffix.

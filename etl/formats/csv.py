@@ -21,6 +21,7 @@ from etl.formats.text_files.stray_quotes import swallowing_record
 from etl.formats.text_files.text_file import LINE_ENDS, ByteRange, Run, TextFile
 from fullpass_common.errors import DataError
 from fullpass_common.files import storage
+from fullpass_common.terminal.text import counted
 from transforms import limits
 
 _HEAD_BYTES = 2**18
@@ -110,7 +111,7 @@ class CsvReader(Reader):
         table, miscounted = self._parse(data, indices, records)
         parsed_rows = np.flatnonzero(is_parsed)
         for index, cells in miscounted.items():
-            reasons[parsed_rows[index]] = f"it has {cells} cell{'s' * (cells != 1)}, not {self._dialect.width}"
+            reasons[parsed_rows[index]] = f"it has {counted(cells, 'cell')}, not {self._dialect.width}"
         is_parsed[list(reasons)] = False
         if len(table) != is_parsed.sum():
             cause = "the rows after this line cannot be told apart"

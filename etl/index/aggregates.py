@@ -20,7 +20,7 @@ class Aggregate(abc.ABC):
 
     def __init__(self, size: int, blank: pa.Array) -> None:
         """`blank` has the type of the events' values, and none of them."""
-        self._size, self._blank = size, blank
+        self._size = size
 
     @staticmethod
     @abc.abstractmethod

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from etl.index import positions as encoded
 from etl.index.aggregates import AGGREGATES, Stored
+from etl.staging.files import write_arrow_file
 from fullpass_common.errors import DataError
 from fullpass_common.files import storage
 from transforms import limits
@@ -59,8 +60,7 @@ def write_part(
         stored |= {_EARLY: encoded.to_arrow(asked_at[order]), _EARLY_EVENTS: early[order]}
     # As one row of lists, since the arrays differ in length.
     batch = pa.record_batch({k: pa.LargeListArray.from_arrays([0, len(v)], v) for k, v in stored.items()})
-    with storage.create(path) as file, pa.ipc.new_file(file, batch.schema) as writer:
-        writer.write_batch(batch)
+    write_arrow_file(path, batch)
     return Part(path, positions[0], _EARLY in stored)
 
 

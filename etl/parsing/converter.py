@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.columns import mixed
-from etl.columns.arrays import AmbiguityError, Reasons, WrongTypeError, flags, is_list, matches, meant, simplified
+from etl.columns.arrays import AmbiguityError, Reasons, WrongTypeError, flags, is_list, meant, simplified
 from etl.columns.nested import Nested, hot_classes, single_values
 from etl.formats.base import Fault, Reader, Rows
 from etl.parsing import images, items, label_counts, masks, media, numbers, sounds, tensors, texts, times
@@ -24,7 +24,7 @@ from runners.stopping import stop_if_asked
 from transforms.fields import FILE_FORMS, Field
 from transforms.ops.calendar import PER_SECOND
 from transforms.ops.scaling import FLOAT32_MAX
-from transforms.ops.spelling import NUMBER, is_word
+from transforms.ops.spelling import is_word
 
 _FILES_AT_A_TIME = 64
 _VALUES_AT_A_TIME = 2**24
@@ -285,8 +285,7 @@ class Converter:
         """A category that is also a number: as it was typed, unless the graph would read that as another number."""
         values, reasons = self._numbers(column, field)
         typed = texts.read_texts(column)[0]
-        trimmed = pc.utf8_trim_whitespace(typed)
-        plain = pc.if_else(matches(trimmed, NUMBER), trimmed, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        plain = texts.numbers_in(pc.utf8_trim_whitespace(typed))
         is_named = flags(meant(typed, dict.fromkeys(field.words, "")).is_null())
         return pc.if_else(is_named | (plain == values), typed, texts.read_texts(pa.array(values))[0]), reasons
 

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.columns.arrays import Reasons, WrongTypeError, filled, flags, is_list, simplified
+from etl.columns.arrays import Reasons, WrongTypeError, filled, flags, is_list, matches, simplified
 from etl.columns.nested import Nested
 from transforms import limits
-from transforms.ops.spelling import WHOLE_WITH_POINT, as_text
+from transforms.ops.spelling import NUMBER, WHOLE_WITH_POINT, as_text
 
 
 def read_texts(array: pa.Array, separator: str | None = None) -> tuple[pa.Array, Reasons]:
@@ -41,6 +41,11 @@ def tidy(texts: pa.Array) -> pa.Array:
     if not pc.match_substring(trimmed, ".0").true_count:  # far quicker than compiling the pattern
         return trimmed
     return pc.replace_substring_regex(trimmed, WHOLE_WITH_POINT, r"\1")
+
+
+def numbers_in(texts: pa.Array) -> np.ndarray:
+    """NaN for each that is not plainly a number."""
+    return pc.if_else(matches(texts, NUMBER), texts, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
 def _without_last_zeros(decimals: pa.Array) -> pa.Array:

@@ -19,7 +19,6 @@ from transforms.statistics.stats import Stats
 
 class ElementCells:
     def __init__(self, export: Export) -> None:
-        heads = [export.job.heads[name] for name in export.manifest["model"]["heads"]]
         fields = export.manifest["fields"]
         self.masks = {
             head.name: _Mask(
@@ -28,7 +27,7 @@ class ElementCells:
                 fields.get(head.sources[0], {}).get("palette", []),
                 head.has_one_class_a_row or export.is_picture(head),
             )
-            for head in heads
+            for head in export.heads
             if head.unit == "pixel"
         }
         self.left_out = {name for mask in self.masks.values() for name in mask.head.output_names()[1:]}

@@ -13,8 +13,8 @@ from etl.columns.structs import paths_in
 from etl.files.listing import InputFile
 from etl.formats.beam import name_of_rows
 from etl.read.in_memory import column_of_cells
+from etl.staging.files import write_arrow_file
 from fullpass_common.errors import DataError, JobError, listed, quoted
-from fullpass_common.files import storage
 from transforms.job.sections import SPLITS, Source
 
 SPLIT_COLUMN = "fullpass_split"
@@ -120,6 +120,5 @@ class Spooler:
 
     def _write_file(self, rows: pa.RecordBatch, split: str) -> SpooledFile:
         path = f"{self._folder}/{uuid.uuid4().hex}.arrow"
-        with storage.create(path) as file, pa.ipc.new_file(file, rows.schema) as writer:
-            writer.write_batch(rows)
+        write_arrow_file(path, rows)
         return SpooledFile(path, rows.nbytes, split, column_names(rows))

@@ -20,8 +20,7 @@ from etl.stages.look_up import LookUp
 from etl.stages.read import Divide, Spool
 from etl.staging.row_keys import COPIED
 from fullpass_common.errors import JobError
-from fullpass_common.files import storage
-from runners.steps import flat_step, step, temporary_folder
+from runners.steps import flat_step, step, temporary_folder, then_removing
 from transforms.fields import Field
 from transforms.job.definition import Job
 from transforms.job.job_file import JobLike, as_job
@@ -48,12 +47,7 @@ class Compute(beam.PTransform):
             | (LookUp.of(tables.job, folder) or Divide())
             | "Read" >> flat_step(_computed)
         )
-        (
-            batches
-            | "Count" >> beam.combiners.Count.Globally()
-            | "CleanUp" >> step(lambda _: storage.remove_folder(folder))
-        )
-        return batches
+        return then_removing(batches, folder)
 
 
 class _AddFields(beam.PTransform):

@@ -28,7 +28,7 @@ from etl.stages.sequences import CutSequences
 from etl.staging.row_keys import COPIED, RowKeys
 from fullpass_common.errors import JobError
 from fullpass_common.files import storage
-from runners.steps import flat_step, step, temporary_folder
+from runners.steps import flat_step, step, temporary_folder, then_removing
 from transforms.artifacts.exports import Export
 from transforms.job.sections import Source
 
@@ -79,12 +79,7 @@ class Predict(beam.PTransform):
             | "CutSequences" >> CutSequences(reach, True, folder)
             | "Answer" >> flat_step(_answered_piece, export, loaded)
         )
-        (
-            answered
-            | "Count" >> beam.combiners.Count.Globally()
-            | "CleanUp" >> step(lambda _: storage.remove_folder(folder))
-        )
-        return answered
+        return then_removing(answered, folder)
 
 
 class _Parse(beam.PTransform):

@@ -52,7 +52,7 @@ class WriteShards(beam.PTransform):
 
 
 def _findings(analysis: Analysis, job: Job, run: RunFolder, staged: Staged, tasks: list[ShardTask]) -> Findings:
-    flagged = [name for name, feature in job.features.items() if feature.is_flagged(analysis.stats[feature.job_key])]
+    flagged = [feature.name for feature in job.flagged(analysis.stats)]
     window = window_entry(job, staged, analysis.stats)
     series = Series.load(path) if storage.exists(path := f"{run.path}/{SERIES_FILE}") else None
     maker = ExampleMaker(job, staged.reading.fields, staged.splitter, run.graph, window, flagged, series)

@@ -128,6 +128,11 @@ def write_pieces(path: str, batches: Iterable[pa.RecordBatch]) -> tuple[int, ...
     return tuple(bounds)
 
 
+def write_arrow_file(path: str, batch: pa.RecordBatch) -> None:
+    with storage.create(path) as file, pa.ipc.new_file(file, batch.schema) as writer:
+        writer.write_batch(batch)
+
+
 def read_piece(path: str, start: int, stop: int) -> pa.Buffer:
     if storage.is_url(path):
         return pa.py_buffer(storage.read_range(path, start, stop))

@@ -11,6 +11,7 @@ from etl.read.inventory import Staged
 from etl.write.writing import Written
 from fullpass_common.errors import DataError, quoted
 from fullpass_common.files import storage
+from fullpass_common.terminal.text import counted
 from transforms.artifacts.exposure import caveat
 from transforms.job.definition import Job
 from transforms.job.sections import SPLITS
@@ -87,5 +88,5 @@ def split_notes(job: Job, splits: dict[str, Any], samples: dict[str, RowSample])
             if not labels["present"]:
                 yield f"heads.{name}: no row in {split} has a label"
             if count := labels["unseen"]:
-                rows = f"{count:,} {job.heads[name].unit}{'s' * (count > 1)}"
+                rows = counted(count, job.heads[name].unit)
                 yield f"heads.{name}: {rows} in {split} with a label outside its classes, scored as wrong"

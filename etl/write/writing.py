@@ -13,6 +13,7 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
+from etl.staging.files import write_arrow_file
 from etl.staging.shuffling import Part, ShardTask
 from etl.write.blocks import RowBlock, WindowBlock
 from etl.write.examples import ExampleMaker, Transformed, at_a_time
@@ -168,8 +169,7 @@ class _Shards(contextlib.ExitStack):
 
 
 def _keep_for_the_check(path: str, stored: dict[str, Tensor], chosen: np.ndarray, rows: pa.RecordBatch) -> None:
-    with storage.create(f"{path}.arrow") as file, pa.ipc.new_file(file, rows.schema) as writer:
-        writer.write_batch(rows)
+    write_arrow_file(f"{path}.arrow", rows)
     records = Records({key: _gathered(values, chosen) for key, values in stored.items()})
     storage.write_bytes(f"{path}.tfrecord", b"".join(records.between(0, len(chosen))))
 

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import trainer
 from fullpass.api.showing import say, write_report
 from fullpass.job_init.saving import checked_draft, save_job
 from fullpass.reporting import Report
@@ -95,8 +96,8 @@ def train(
 ) -> dict[str, Any]:
     """Train on the data in `out`, export the model, write the report, and return the metrics by split and head.
 
-    `job` may differ from the prepared one in `model`, `train` and the heads' losses. A model that is clearly worse
-    than the newest export is held back, unless `publish` is true.
+    `job` may differ from the prepared one in `model`, `train` and the heads' losses and thresholds. A model that is
+    clearly worse than the newest export is held back, unless `publish` is true.
     """
     target = os.fspath(job_dir or out)
     return _train(_job_to_train(out, job, epochs), out, job_dir, start_from, publish, Report(target))
@@ -163,15 +164,7 @@ def _prepare(job: Job, out: Path, options: Any, **settings: Any) -> Manifest:
 def _train(
     job: Job, out: Path, job_dir: Path | None, start_from: Path | None, publish: bool, report: Report
 ) -> dict[str, Any]:
-    from trainer.gate import Gate
-    from trainer.training import train_behind
-
-    def on_raw_rows(earlier: Any, new: Any) -> dict[str, Any] | None:
-        from fullpass.judging.comparison import on_own_source
-
-        return on_own_source(earlier, new, new.transform, "validation", given=job.source)
-
-    metrics = train_behind(None if publish else Gate(on_raw_rows), out, job, job_dir, start_from)
+    metrics = trainer.train(out, job, job_dir=job_dir, start_from=start_from, publish=publish)
     finish(metrics, job_dir or out, say)
     if metrics:
         write_report(report, storage.absolute(job_dir or out), shown=True)

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fullpass.api.showing import ReportPath, say, write_report
-from fullpass.job_init.draft import counted
 from fullpass.reporting import Report
 from fullpass.results import Results
 from fullpass.source_keys import checked_keys, refuse_without_files
@@ -15,7 +14,7 @@ from fullpass_common.errors import JobError
 from fullpass_common.files import storage
 from fullpass_common.files.stores import use_options
 from fullpass_common.terminal.progress import log
-from fullpass_common.terminal.text import plain
+from fullpass_common.terminal.text import counted, plain
 
 Path = str | os.PathLike[str]
 
@@ -191,7 +190,7 @@ def _is_path(data: Any) -> bool:
 
 
 def _told(rows: int, failed: int, output: str) -> dict[str, Any]:
-    say(f"Wrote {rows:,} row{'s' * (rows != 1)} to {plain(storage.shown(output))}.")
+    say(f"Wrote {counted(rows, 'row')} to {plain(storage.shown(output))}.")
     _warn_of_failed(failed)
     return {"output": output, "rows": rows, "failed": failed}
 

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from fullpass_common.terminal.text import counted
 from transforms.heads import HEAD_KINDS
 from transforms.job.lineage import SOURCE
 
@@ -86,7 +87,3 @@ class Draft:
         if joins := [join for join in self.joins if not join.left_out]:
             summary += f", with {counted(len(joins), 'join')}"
         return summary + f"; comments say why it leaves out {counted(left_out, 'column')}" * bool(left_out)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

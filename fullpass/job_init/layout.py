@@ -14,7 +14,6 @@ from etl.formats.base import ListedColumn, Reader, columns_of
 from fullpass.job_init import array_fields
 from fullpass.job_init.array_examples import reader_of_examples
 from fullpass.job_init.class_folders import class_folders
-from fullpass.job_init.draft import counted
 from fullpass.job_init.elements.mask_folders import MaskedImages, find_masks
 from fullpass.job_init.file_sets import all_files, by_split, kinds_of_files, partition_keys, path_of, path_values
 from fullpass.job_init.headers import header_keys
@@ -23,6 +22,7 @@ from fullpass.job_init.opening import format_and_whether_to_state, opened, sourc
 from fullpass.job_init.tables.sorting import is_a_table
 from fullpass_common.errors import DataError, listed, quoted
 from fullpass_common.files import storage
+from fullpass_common.terminal.text import counted
 
 _EMPTY_FILES_PASSED = 20
 _DOCUMENTS_IN_A_CLASS, _DOCUMENT_BYTES = 10, 2**16

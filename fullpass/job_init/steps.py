@@ -15,7 +15,7 @@ from etl.files.path_fields import pattern_names
 from etl.formats.text_files.encoding import EncodingError
 from etl.parsing import numbers
 from fullpass.job_init import names
-from fullpass.job_init.draft import Draft, Entry, counted
+from fullpass.job_init.draft import Draft, Entry
 from fullpass.job_init.elements.mask_folders import MaskedImages, find_masks
 from fullpass.job_init.elements.proposals import element_heads, evident_labels
 from fullpass.job_init.features import feature_for
@@ -35,6 +35,7 @@ from fullpass.job_init.trial import try_out, try_tables
 from fullpass.job_init.values import Values, says_no_number
 from fullpass_common.errors import DataError, JobError, listed, quoted
 from fullpass_common.files import storage
+from fullpass_common.terminal.text import counted
 from transforms.heads import HEAD_KINDS
 from transforms.ops.spelling import NO_NUMBER
 

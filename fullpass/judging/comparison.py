@@ -7,7 +7,7 @@ import numpy as np
 
 from etl.planning.table_files import TableFiles, table_names
 from etl.predict.inputs import NewRows
-from etl.replay import Rereading, replayed
+from etl.replay import Replay, Rereading, replayed
 from etl.staging.row_keys import SLICE
 from fullpass.judging.examples import period_of
 from fullpass.judging.sources import new_files, own_source, slice_by, title_of, undivided
@@ -72,7 +72,7 @@ def on_own_source(
     may_know = [
         (each, not _is_split_alike(each.transform, prepared))
         for each in (a, b)
-        if each.exposure.data_id != prepared.manifest["id"] or each.exposure.seen_in(prepared, [split])
+        if each.exposure.data_id != prepared.manifest["id"] or each.exposure.seen_in(prepared, [split]) != 0
     ]
     with own_source(prepared, [split], given) as own:
         if own is None:
@@ -93,12 +93,18 @@ def _is_split_alike(transform: Transform, prepared: Prepared) -> bool:
 
 def _for_another(transform: Transform, own: Rereading) -> Rereading:
     """The same files, for a job that may take other fields of them."""
-    given, source = own.job.source, transform.job.source
-    written = {key: getattr(given, key) for key in (*OF_NEW_FILES, "path", "zipped", "read")}
-    job = undivided(transform.job, source.model_copy(update=written))
+    job = undivided(transform.job, _written_as(own.job.source, transform.job.source))
     with_source = transform.job.model_copy(update={"source": job.source})
     tables = dataclasses.replace(TableFiles.of(transform), job=with_source, out=own.tables.out)
     return _at_each_step(dataclasses.replace(own, job=job, tables=tables, splits=SPLITS))
+
+
+def _written_as(given: Source, source: Source) -> Source:
+    """With the files of the one, and the fields of the other."""
+    if len(given.zipped) != len(source.zipped):
+        raise DataError("the two jobs zip their sources otherwise. Give labelled rows as INPUT.")
+    written = {key: getattr(given, key) for key in (*OF_NEW_FILES, "path", "read")}
+    return source.model_copy(update=written | {"zipped": list(map(_written_as, given.zipped, source.zipped))})
 
 
 def _at_each_step(source: Rereading) -> Rereading:
@@ -122,8 +128,7 @@ def _replayed(
     examples = np.concatenate([np.empty(0, np.uint64), *(own.marks.example for own in labels.values())])
     with replayed(a.transform, first, None, is_marked=True) as of_a:
         others = answered_labels(a, of_a.marked_batches(examples), labels)
-    # A training row is known by all of its fields, so it is not recognized without some of its labels.
-    unknown = [each for each, _ in may_know if not each.exposure.trained or (of_a if each is a else of_b).unlabelled]
+    unknown = [each for each, _ in may_know if not _knows_its_rows(each, of_a if each is a else of_b, second.is_new)]
     known = [(each, is_likely) for each, is_likely in may_know if each not in unknown]
     found = compared(a, b, others, labels, known, of_b.slicer.names if of_b.slicer else [])
     found |= {
@@ -131,3 +136,16 @@ def _replayed(
         "rejected": of_b.rejections.counts.total() * second.is_new,
     }
     return found | ({"by": by, "period": period_of(of_b)} if by else {})
+
+
+def _knows_its_rows(contender: Contender, replay: Replay, is_new: bool) -> bool:
+    """A training row is known by all of its fields, so not without some of its labels, nor once a table has changed.
+
+    Where the split is drawn from the fields, such a row may then be in another.
+    """
+    job, trained = contender.transform.job, contender.exposure.trained
+    if not trained or replay.unlabelled:
+        return False
+    may_move = job.tables and not (is_new or job.has_dependent_rows or job.split.from_)
+    checked = trained.hashes[trained.hashes <= np.uint64(replay.rows.limit)]
+    return not may_move or bool(np.isin(checked, replay.rows.hashes).all())

@@ -11,7 +11,7 @@ from etl.predict.inputs import NewRows, find_input
 from etl.read import in_memory
 from etl.read.inputs import Inputs
 from etl.replay import Rereading, SliceBy
-from fullpass_common.errors import DataError
+from fullpass_common.errors import DataError, StoreError
 from fullpass_common.files import storage
 from transforms.artifacts.exposure import Exposure
 from transforms.artifacts.prepared import Prepared, Transform
@@ -57,7 +57,7 @@ def _unchanged(prepared: Prepared, source: Source) -> Inputs | None:
     origin, parts = prepared.manifest["origin"], (source, *prepared.job.tables.values())
     if not origin or any(isinstance(each.data, str) and each.data == IN_MEMORY for each in parts):
         return None
-    with contextlib.suppress(DataError, OSError):
+    with contextlib.suppress(DataError, StoreError, OSError):
         is_same = not prepared.job.tables or TableFiles.of(prepared).digest() == origin["tables"]
         if is_same and (inputs := Inputs.of(source, prepared.out)).digest() == origin["inputs"]:
             return inputs

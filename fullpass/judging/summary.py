@@ -3,9 +3,8 @@
 from typing import Any
 
 from etl.read.reason_lines import reason_lines
-from fullpass.job_init.draft import counted
 from fullpass_common.errors import quoted
-from fullpass_common.terminal.text import metric, plain, table
+from fullpass_common.terminal.text import counted, metric, plain, table
 from trainer.summary import threshold_lines
 from transforms.artifacts.exposure import caveat
 from transforms.job.sections import SPLITS
@@ -61,14 +60,15 @@ def comparison_summary(found: dict[str, Any]) -> str:
     rows = [["head", "metric", "A", "B", "B - A", "95% interval", ""]]
     for head, own in found["heads"].items():
         for index, name in enumerate(dict.fromkeys([own["metric"], *own["metrics"]])):
-            first, last = ("", "") if index else (plain(head), _VERDICTS[own["verdict"]])
-            rows.append([first, name, *_figures(own["metrics"][name]), last])
+            verdict = _VERDICTS[own["verdict"]] if name == own["decided_by"] else ""
+            rows.append(["" if index else plain(head), name, *_figures(own["metrics"][name]), verdict])
     parts = ["\n".join([*map(plain, lines), table(rows, left=2)])]
     for head, whole in found["heads"].items() if "slices" in found else ():
         rows = [[plain(found["by"]), "labelled", "A", "B", "B - A", "95% interval", ""]]
         for each in found["slices"]:
             if own := each["heads"].get(head):
-                verdict = "" if own["verdict"] == "unclear" else _VERDICTS[own["verdict"]]
+                is_shown = own["verdict"] != "unclear" and own["decided_by"] == own["metric"]
+                verdict = _VERDICTS[own["verdict"]] if is_shown else ""
                 rows.append([plain(each["value"])[:60], f"{own['labelled']:,}", *_figures(own), verdict])
         parts.append(f"{whole['metric']} of {plain(head)}, by {found['period'] or 'slice'}:\n{table(rows, left=1)}")
     return "\n\n".join(parts)

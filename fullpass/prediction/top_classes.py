@@ -11,8 +11,7 @@ from transforms.artifacts.exports import Export
 def require_classes(export: Export, top: int | None) -> None:
     if top is not None and top < 1:
         raise JobError(f"top is {top}. Give a whole number above 0.")
-    heads = (export.job.heads[name] for name in export.manifest["model"]["heads"])
-    if top and not any(head.has_classes and head.unit != "pixel" for head in heads):
+    if top and not any(head.has_classes and head.unit != "pixel" for head in export.heads):
         raise JobError(f"--top: {storage.shown(export.folder)} gives no probabilities of classes. Remove it.")
 
 

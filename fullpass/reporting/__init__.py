@@ -8,7 +8,7 @@ from fullpass.results import Results
 from fullpass_common.files import storage
 from fullpass_common.terminal.interruptions import exhaustion_explained
 from fullpass_common.terminal.progress import log
-from fullpass_common.terminal.text import plain
+from fullpass_common.terminal.text import counted, plain
 
 if TYPE_CHECKING:
     from fullpass.reporting.data_part import DataPart
@@ -42,7 +42,7 @@ class Report:
         with exhaustion_explained(path):
             storage.remove_partial(results.out)
             storage.write_bytes(path, content.encode(errors="replace"), synced=True)
-        return f"{name}, with {concerns} warning{'s' * (concerns > 1)}" if concerns else name
+        return f"{name}, with {counted(concerns, 'warning')}" if concerns else name
 
     @functools.cached_property
     def _data(self) -> "DataPart":

@@ -11,7 +11,7 @@ import numpy as np
 from etl.read.reason_lines import reason_lines
 from fullpass_common.errors import quoted
 from fullpass_common.files import storage
-from fullpass_common.terminal.text import metric, percent
+from fullpass_common.terminal.text import counted, metric, percent
 from transforms.artifacts.exposure import Seen, caveat
 from transforms.artifacts.prepared import Prepared
 from transforms.column import Column
@@ -109,10 +109,10 @@ def of_gate(prepared: Prepared, out: str, training: dict[str, Any] | None) -> li
     if not (training and training.get("held_back")):
         return []
     earlier, heads = f"export/{training['gate']['against']}", training["gate"]["heads"]
+    worse = ((name, own["decided_by"], own["metrics"]) for name, own in heads.items() if own["is_material"])
     cases = (
-        (prepared.job.heads[name], f"its {own['metric']} is {metric(own['b'])}, against {metric(own['a'])}")
-        for name, own in heads.items()
-        if own["is_material"]
+        (prepared.job.heads[name], f"its {key} is {metric(figures[key]['b'])}, against {metric(figures[key]['a'])}")
+        for name, key, figures in worse
     )
     command = shlex.join(["fullpass", "export", storage.shown(out)])
     advice = f"The model in use is still {earlier}. To publish this one anyway, run: {command}"
@@ -158,7 +158,7 @@ def _unseen_labels(prepared: Prepared) -> Iterator[Case]:
     for name, head in prepared.job.heads.items():
         counts = {split: entry["labels"][name]["unseen"] for split, entry in prepared.manifest["splits"].items()}
         if any(counts.values()):
-            yield head, ", ".join(f"{n:,} {head.unit}{'s' * (n > 1)} in {split}" for split, n in counts.items() if n)
+            yield head, ", ".join(f"{counted(n, head.unit)} in {split}" for split, n in counts.items() if n)
 
 
 def _differences(prepared: Prepared) -> Iterator[Case]:
@@ -181,7 +181,7 @@ def _imbalances(prepared: Prepared) -> Iterator[Case]:
         counts = np.array(stats.get("counts", [1]))
         if (rare := np.flatnonzero(counts * _IMBALANCE < counts.max())).size:
             rarest, commonest = (quoted(stats["classes"][index]) for index in (counts.argmin(), counts.argmax()))
-            rows = f"{counts.min():,} training {head.unit}{'s' * int(counts.min() != 1)}"
+            rows = counted(int(counts.min()), f"training {head.unit}")
             sizes = f"{rarest} has {rows}, and {commonest} has {counts.max():,}"
             yield head, sizes + (f"; {len(rare):,} classes have under a tenth of that" if len(rare) > 1 else "")
 

@@ -14,6 +14,7 @@ from etl.staging.row_keys import COPIED, ENTITY, GAP, KEPT, ORDER, text_hashes
 from etl.staging.steps import END, Filler, are_too_many, misfit_message
 from fullpass.serving.protocol import RequestError
 from fullpass_common.errors import quoted
+from fullpass_common.terminal.text import counted
 from transforms.artifacts.exports import Export
 
 AHEAD = "\0ahead"
@@ -56,7 +57,7 @@ class Histories:
         for instance, count in enumerate(histories.tolist()):
             if not self._windows.answers_a_sequence_of(count):
                 whose = "each instance has" if count == steps else f"instance {instance} ends with a sequence of"
-                cause = f"{whose} {count:,} step{'s' * (count > 1)}, and a window has {length:,}"
+                cause = f"{whose} {counted(int(count), 'step')}, and a window has {length:,}"
                 raise RequestError(f"{cause}. Send at least {length:,}.")
 
     def answers(self, call: Callable[[pa.RecordBatch, int], Outputs], rows: pa.RecordBatch, steps: int) -> Outputs:

@@ -19,7 +19,7 @@ HEAD = {"type": "regression", "scale": "none"}
 def contender(run, predict, name="y"):
     prepared = Prepared(run.out)
     return Contender(
-        str(predict), prepared, lambda x: {name: predict(x)[..., None]}, [name], Exposure.after_training(prepared)
+        str(predict), prepared, lambda x: {name: np.c_[predict(x)]}, [name], Exposure.after_training(prepared)
     )
 
 
@@ -52,6 +52,31 @@ def test_a_few_huge_errors_do_not_hide_that_all_are_larger(users, monkeypatch):
     assert found["b"] > 1e8 and found["verdict"] == "worse" and found["is_material"]
     monkeypatch.setattr("trainer.scoring.pairs._MOST_LABELS", 100)
     assert on_shards(a, a, a.transform, "test")["heads"]["y"]["labelled"] == 100
+
+
+def test_one_group_does_not_hide_a_gross_error_and_a_lost_rare_class_counts(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"site": np.arange(8000) % 2, "y": (rng.random(8000) < 0.005) * 1})
+    split = {"by": "site", "train": 0.5, "test": 0.5, "seed": 1}
+    run = prepare_frame(tmp_path, frame.assign(x=frame.y), {"x": PLAIN}, heads={"y": "multiclass"}, split=split)
+    a, b = (
+        contender(run, lambda x, sees=sees: np.eye(2, dtype="f")[x["x"].numpy().astype(int) * sees]) for sees in (1, 0)
+    )
+    found = on_own_source(a, b, a.transform, "test")["heads"]["y"]
+    assert found["difference"] == pytest.approx(-run.rows("test").y.mean())
+    assert (found["verdict"], found["decided_by"], found["is_material"]) == ("worse", "macro_f1", True)
+
+
+def test_a_padded_window_is_not_set_against_one_with_more_of_its_past(tmp_path):
+    frame = pd.DataFrame({"s": np.arange(700) // 7, "y": np.arange(700) % 7 * 1.0})
+    sections = {"window": {"length": 5, "by": "s", "remainder": "pad"}, "split": {"by": "s", "train": 0.5, "test": 0.5}}
+    runs = [prepare_frame(tmp_path / name, frame, {}, heads={"y": HEAD | {"at": "last"}}, **sections) for name in "ab"]
+    a, b = (contender(run, lambda x: x["window_mask"].numpy().sum(axis=1)) for run in runs)
+    found = on_own_source(a, b, b.transform, "test")
+    assert (found["examples"] * 2, found["heads"]["y"]["difference"]) == (
+        runs[1].manifest["splits"]["test"]["examples"],
+        0,
+    )
 
 
 def test_windows_of_two_lengths_are_paired_by_their_labels(tmp_path):

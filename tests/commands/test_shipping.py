@@ -10,6 +10,7 @@ import pytest
 import scipy.stats
 from sklearn import metrics
 
+import etl
 import fullpass
 import trainer
 import transforms
@@ -65,7 +66,7 @@ def first(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shipping")
     trips(2000, 0).to_csv(folder / "trips.csv", index=False)
     trips(500, 1).to_csv(folder / "new.csv", index=False)
-    fullpass.prepare(job_in(folder), folder / "out")
+    etl.prepare(transforms.Job(**job_in(folder)), folder / "out")
     trainer.train(folder / "out")
     return folder
 
@@ -74,7 +75,9 @@ def first(tmp_path_factory):
 def blind(first):
     """The folder after a run on other fields, without the one that matters."""
     out = shutil.copytree(first / "out", first / "blind")
-    fullpass.run(job_in(first, {"rank": "number", "shop": "category"}) | {"heads": simple_heads()}, out, epochs=2)
+    job = job_in(first, {"rank": "number", "shop": "category"}) | {"heads": simple_heads(), "train": {"epochs": 2}}
+    etl.prepare(transforms.Job(**job), out)
+    trainer.train(out)
     return out
 
 

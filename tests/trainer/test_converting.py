@@ -96,9 +96,11 @@ def test_predict_takes_windows_of_a_field_whose_name_is_no_identifier(recurrent)
     np.testing.assert_allclose(found["next"], answers(recurrent, window())["next"][0], 1e-6)
 
 
-def test_a_model_that_also_looks_around_gets_no_step(sensors, caplog):
-    layers = keras.layers.Conv1D(3, 3, padding="same"), keras.layers.GRU(2, return_sequences=True)
-    folder = exported(sensors, lambda steps: layers[1](layers[0](steps)))
+@pytest.mark.parametrize("fails_on_one_step", [False, pytest.param(True, marks=pytest.mark.large)])
+def test_a_model_that_also_looks_around_gets_no_step(sensors, caplog, fails_on_one_step):
+    around = [keras.layers.Conv1D(3, 3), keras.layers.ZeroPadding1D(1)][:: 1 if fails_on_one_step else -1]
+    layers = *around, keras.layers.GRU(2, return_sequences=True)
+    folder = exported(sensors, lambda steps: layers[2](layers[1](layers[0](steps))))
     path = fullpass.export(folder, format="litert")
     assert list(Interpreter(path).get_signature_list()) == ["serving_default"] and "only whole windows" in caplog.text
     np.testing.assert_allclose(in_litert(path)(window())["next"], answers(folder, window())["next"], atol=1e-4)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fullpass_common.errors import DataError, JobError, listed, quoted
+from fullpass_common.errors import DataError, FullpassError, JobError, listed, quoted
 from fullpass_common.files import storage
 from fullpass_common.terminal.progress import log
 from fullpass_common.terminal.text import plain
@@ -43,10 +43,17 @@ def convert(export: Export, runtime: Runtime, real_rows: Any, path: str) -> str:
             raise DataError(f"{storage.shown(path)} was not written: {cause}. {_likely_cause(export, runtime)}")
         return content, run, gap
 
-    content, run, gap = checked(with_state := signature.may_run_by_step)
-    if with_state and not all(_steps_agree(signature, run, *trial) for trial in trials):
-        log.warning("the model looks at more than its state and one step, so the file takes only whole windows")
-        content, run, gap = checked(with_state := False)
+    with_state = False
+    if signature.may_run_by_step:
+        # A model may well fail on a single step, as a convolution without padding does.
+        with contextlib.suppress(FullpassError):
+            content, run, gap = checked(True)
+            with _explained(signature, runtime):
+                with_state = all(_steps_agree(signature, run, *trial) for trial in trials)
+    if not with_state:
+        content, run, gap = checked(False)
+        if signature.may_run_by_step:
+            log.warning("the model looks at more than its state and one step, so the file takes only whole windows")
     storage.remove_partial(path.rpartition("/")[0])
     storage.write_bytes(path, content, synced=True)
     count = sum(len(next(iter(fields.values()))) for fields, _ in trials)

@@ -60,8 +60,7 @@ def _beyond(feature: Feature, texts: set[str], runtime: Runtime) -> tuple[str, s
 def roundings(export: Export) -> list[tuple[Column, float]]:
     """For each column of numbers, coarsest first: by what share of its spread float32 moves a usual value."""
     found: list[tuple[Column, float]] = []
-    heads = (export.job.heads[name] for name in export.manifest["model"]["heads"])
-    for column in (*export.job.features.values(), *heads):
+    for column in (*export.job.features.values(), *export.heads):
         if "std" in (stats := export.stats(column)):
             mean, std = np.abs(stats["mean"]), np.asarray(stats["std"])
             found.append((column, float(np.max(mean * 2.0**-24 / np.where(std > 0, std, np.inf)))))

@@ -19,8 +19,7 @@ class Signature:
     def __init__(self, export: Export) -> None:
         self.export, self._loaded = export, LoadedExport(export)
         self._serve = self._loaded.root.signatures["serving_default"]
-        heads = (export.job.heads[name] for name in export.manifest["model"]["heads"])
-        self._multilabel = [head for head in heads if head.has_classes and not head.has_one_class_a_row]
+        self._multilabel = [head for head in export.heads if head.has_classes and not head.has_one_class_a_row]
         self._kept = [
             name for name in export.manifest["outputs"] if name not in [head.name for head in self._multilabel]
         ]

@@ -65,7 +65,7 @@ class TensorBoardLogs(keras.callbacks.TensorBoard):
 
     def __init__(self, folder: str, is_resumed: bool) -> None:
         for name in () if is_resumed else storage.files_below(folder):
-            if name.endswith(_EVENTS_SUFFIX):  # of a training that never ended
+            if name.endswith(_EVENTS_SUFFIX):  # of a training that never ended, or was held back
                 storage.remove_file(f"{folder}/{name}")
         self._target = folder
         self._local = tempfile.TemporaryDirectory(prefix="fullpass-") if storage.is_url(folder) else None

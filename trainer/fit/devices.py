@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from fullpass_common.errors import JobError
 from fullpass_common.terminal.progress import log
-from fullpass_common.terminal.text import plain
+from fullpass_common.terminal.text import counted, plain
 from trainer.feeding.dataset import Share
 from trainer.fit.cluster import Role, cluster_role
 from trainer.fit.gpus import unused_gpu
@@ -61,7 +61,7 @@ def find_devices() -> Devices:
     strategy = _cluster_strategy() if role.workers > 1 else None
     gpus = tf.config.list_logical_devices("GPU")
     devices = gpus or tf.config.list_logical_devices("CPU")
-    name = f"{len(devices)} {devices[0].device_type}{'s' * (len(devices) > 1)}"
+    name = counted(len(devices), devices[0].device_type)
     if gpus:
         details = tf.config.experimental.get_device_details(tf.config.get_visible_devices("GPU")[0])
         name += f" ({details.get('device_name', 'of no known model')})"

@@ -1,5 +1,6 @@
 """How two models differ on the same labels, and how sure that is."""
 
+import functools
 import math
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -12,17 +13,19 @@ from trainer.scoring.pairs import Contender, Labels, answered_labels, paired, st
 from transforms.artifacts.prepared import Prepared
 from transforms.column import UNSEEN
 from transforms.heads import Head
-from transforms.heads.scores import Answered, ForecastScore, error_in
+from transforms.heads.scores import LABELLED, Answered, ForecastScore, error_in
 from transforms.statistics.stats import Stats
 
 Comparison = dict[str, Any]
 """What `compare --json` prints."""
 
+OTHER_LABELS = "the two make other labels of the same rows"
+
 _CONFIDENCE = 0.95
 _FOLDS, _FEWEST_STRETCHES, _FEWEST_SEQUENCES = 20, 5, 10
 _UNANIMOUS = 8
 """So many folds agree by chance less than once in a hundred times."""
-_MATERIAL_SHARE, _MATERIAL_GAP = 0.05, 0.01
+_MATERIAL_SHARE, _GROSS_SHARE, _MATERIAL_GAP = 0.05, 0.5, 0.01
 _CHECKED_LABELS = 20_000
 
 
@@ -57,7 +60,7 @@ def compared(
             reasons[name] = "there is no label that both can answer"
             continue
         if not pair.has_same_labels():
-            reasons[name] = "the two make other labels of the same rows"
+            reasons[name] = OTHER_LABELS
             continue
         is_new = np.ones(len(pair.ids), bool)
         for contender, is_likely in may_know:
@@ -95,13 +98,29 @@ class _Pair:
         self._heads: list[Head] = [each.transform.job.heads[name] for each in (a, b)]
         self._stats: list[Stats] = [each.transform.manifest["heads"][name] for each in (a, b)]
         self._rows: list[Answered] = [first.answered._replace(weight=second.answered.weight), second.answered]
+        if all(head.has_classes and not head.has_one_class_a_row for head in self._heads):
+            self._keep_shared_classes()
+
+    def _keep_shared_classes(self) -> None:
+        """Or a new class that is hard would lower the mean of the model that has it."""
+        first, second = (stats["classes"] for stats in self._stats)
+        if first == second:
+            return
+        shared, *columns = np.intersect1d(first, second, return_indices=True)
+        self._stats = [stats | {"classes": shared.tolist(), "size": len(shared)} for stats in self._stats]
+        self._rows = [
+            rows._replace(
+                label=rows.label[:, own], status=rows.status.clip(max=LABELLED), prediction=rows.prediction[:, own]
+            )
+            for rows, own in zip(self._rows, columns, strict=True)
+        ]
 
     def only(self, kept: np.ndarray) -> "_Pair":
         return _Pair(self._name, *self._contenders, *(each.only(kept) for each in self.labels))
 
     def has_same_labels(self) -> bool:
         """Classes may have other names, and one model may not know them all."""
-        if self._heads[0].type != self._heads[1].type:
+        if self._heads[0].type != self._heads[1].type or not self._stats[0]["size"]:
             return False
         first, second = (
             head.labels(
@@ -121,28 +140,36 @@ class _Pair:
         if getattr(self._heads[0], "quantiles", None) != getattr(self._heads[1], "quantiles", None):
             names = [name for name in names if name not in ("pinball", "coverage")]
         whole = {name: second[name] - first[name] for name in names}
+        by_example = functools.cache(lambda: self._intervals(whole, _dealt(self.examples)))
         intervals = [self._intervals(whole, folds) for folds in self._divisions()]
         metrics: dict[str, dict[str, Any]] = {}
         for name in names:
-            ends = [
-                float(np.min([each[name][0] for each in intervals])),
-                float(np.max([each[name][1] for each in intervals])),
-            ]
+            # One group, or one stretch that has all the positives, says nothing of how they differ.
+            ends = [each[name] for each in intervals if each[name]] or list(filter(None, [by_example()[name]]))
             metrics[name] = {"a": finite(first[name]), "b": finite(second[name]), "difference": finite(whole[name])}
-            metrics[name] |= {"interval": ends if np.isfinite(ends).all() else None}
-        main, *others = self._heads[1].score.compared_by
-        verdict = _verdict(main, metrics[main])
-        if {verdict, *(_verdict(name, metrics[name]) for name in others)} >= {"worse", "better"}:
-            verdict = "mixed" if verdict != "unclear" else verdict
-        is_material = verdict == "worse" and self._matters(main, metrics[main])
-        found = {"metric": main, **metrics[main], "verdict": verdict, "is_material": is_material}
-        return found | {"labelled": len(self.ids), "metrics": metrics}
+            metrics[name] |= {"interval": [float(np.min(ends)), float(np.max(ends))] if ends else None}
+        verdicts = {name: _verdict(name, metrics[name]) for name in self._heads[1].score.compared_by}
+        verdict, *other = {*verdicts.values()} - {"unclear"} or {"unclear"}
 
-    def _matters(self, name: str, found: dict[str, Any]) -> bool:
-        """By a twentieth of the first one's error, and by a hundredth of all there is to get wrong."""
+        def is_material(name: str) -> bool:
+            if verdicts[name] == "worse":
+                return self._is_worse_by(_MATERIAL_SHARE, name, metrics[name])
+            # Few groups make nearly anything unclear.
+            is_gross = self._is_worse_by(_GROSS_SHARE, name, metrics[name])
+            return is_gross and _verdict(name, metrics[name] | {"interval": by_example()[name]}) == "worse"
+
+        material = [] if "better" in verdicts.values() else list(filter(is_material, verdicts))
+        found = {"metric": (main := next(iter(verdicts))), **metrics[main], "verdict": "mixed" if other else verdict}
+        found |= {"decided_by": [*material, *(name for name in verdicts if verdicts[name] != "unclear"), main][0]}
+        return found | {"is_material": bool(material), "labelled": len(self.ids), "metrics": metrics}
+
+    def _is_worse_by(self, share: float, name: str, found: dict[str, Any]) -> bool:
+        """By this share of the first one's error, and by a hundredth of all there is to get wrong."""
+        if found["difference"] is None:
+            return found["a"] is not None and name in ForecastScore.errors
         is_error = name in ForecastScore.errors
         error, whole = (found["a"], float(np.mean(self._stats[1]["std"]))) if is_error else (1 - found["a"], 1)
-        return found["b"] is None or abs(found["difference"]) > max(_MATERIAL_SHARE * error, _MATERIAL_GAP * whole)
+        return bool(error_in(name, found["difference"]) > max(share * error, _MATERIAL_GAP * whole))
 
     def _scores(self, kept: np.ndarray) -> list[dict[str, float]]:
         """With NaN for what the rows leave undefined."""
@@ -157,10 +184,10 @@ class _Pair:
         scores = [self._scores(kept) for kept in subsets]
         return {name: np.array([second[name] - first[name] for first, second in scores]) for name in names}
 
-    def _intervals(self, whole: dict[str, float], folds: np.ndarray) -> dict[str, tuple[float, float]]:
-        """By the jackknife, which leaves out one fold at a time."""
+    def _intervals(self, whole: dict[str, float], folds: np.ndarray) -> dict[str, Any]:
+        """By the jackknife, which leaves out one fold at a time. None where that leaves a metric undefined."""
         if (count := len(numbers := np.unique(folds))) < 2:
-            return dict.fromkeys(whole, (math.nan, math.nan))
+            return dict.fromkeys(whole)
         factor, found = scipy.stats.t.ppf((1 + _CONFIDENCE) / 2, count - 1) * math.sqrt(count - 1), {}
         with np.errstate(all="ignore"):
             for name, without_one in self._differences(whole, [folds != number for number in numbers]).items():
@@ -169,7 +196,7 @@ class _Pair:
         errors = {name: whole[name] for name in whole if name in ForecastScore.errors and count >= _UNANIMOUS}
         for name, own in self._differences(errors, [folds == number for number in numbers if errors]).items():
             found[name] = np.fmax(found[name][0], own.min()), np.fmin(found[name][1], own.max())
-        return found
+        return {name: ends if np.isfinite(ends).all() else None for name, ends in found.items()}
 
     def _divisions(self) -> list[np.ndarray]:
         """Each puts labels that may err together into one fold. The widest of their intervals counts."""
@@ -186,7 +213,7 @@ class _Pair:
                 share = (job.window.stride or job.window.length) / (job.window.length + job.reach) if job.window else 1
                 stretches = int(np.clip(len(times) * min(share, 1), _FEWEST_STRETCHES, _FOLDS))
                 found.append(ranks * stretches // len(times))
-        return list({each.tobytes(): each for each in found}.values()) or [_dealt(self.examples)]
+        return list({each.tobytes(): each for each in found}.values())
 
 
 def _dealt(hashes: np.ndarray) -> np.ndarray:

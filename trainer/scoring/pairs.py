@@ -48,7 +48,9 @@ class Contender:
 
     def suits(self, prepared: Prepared, split: str) -> bool:
         """Whether these shards can judge it."""
-        return self.takes(prepared) and self.exposure.seen_in(prepared, [split]) == 0
+        own, rows = self.exposure, prepared.row_samples.get(split)
+        is_known = own.data_id == prepared.manifest["id"] or (rows and own.trained and rows.is_apart_from(own.trained))
+        return bool(is_known) and self.takes(prepared) and own.seen_in(prepared, [split]) == 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,19 +59,27 @@ class Labels:
 
     ids: np.ndarray
     slices: np.ndarray
+    steps: np.ndarray
+    """Those of its window that are no padding; below 0 where there is any."""
     marks: Marks
     answered: Answered
 
     def only(self, kept: np.ndarray) -> "Labels":
         return Labels(
-            self.ids[kept], self.slices[kept], Marks(*(each[kept] for each in self.marks)), self.answered.only(kept)
+            self.ids[kept],
+            self.slices[kept],
+            self.steps[kept],
+            Marks(*(each[kept] for each in self.marks)),
+            self.answered.only(kept),
         )
 
     @classmethod
     def joined(cls, parts: list["Labels"]) -> "Labels":
-        ids, slices, marks, answered = zip(*(vars(part).values() for part in parts), strict=True)
+        ids, slices, steps, marks, answered = zip(*(vars(part).values() for part in parts), strict=True)
         marks, answered = (tuple(map(np.concatenate, zip(*each, strict=True))) for each in (marks, answered))
-        return cls(np.concatenate(ids), np.concatenate(slices), Marks(*marks), Answered(*answered))
+        return cls(
+            np.concatenate(ids), np.concatenate(slices), np.concatenate(steps), Marks(*marks), Answered(*answered)
+        )
 
 
 def stored_examples(prepared: Prepared, split: str) -> Marked:
@@ -99,8 +109,11 @@ def answered_labels(
 
 
 def paired(first: Labels, second: Labels) -> tuple[Labels, Labels]:
+    """A padded window at the end of a sequence is not set against one that has more of its past."""
     _, own, others = np.intersect1d(first.ids, second.ids, return_indices=True)
-    return first.only(own), second.only(others)
+    steps = np.stack([first.steps[own], second.steps[others]])
+    is_fair = ((steps > 0) | (np.abs(steps) >= np.abs(steps[::-1]))).all(axis=0)
+    return first.only(own[is_fair]), second.only(others[is_fair])
 
 
 class _Sample:
@@ -108,6 +121,7 @@ class _Sample:
         """`wanted` has ids, in order."""
         self._head, self._is_per_step = job.heads[head], bool(job.window) and job.heads[head].is_per_step
         self._wanted, self._slice_key, self._parts = wanted, slice_key, list[Labels]()
+        self._length = job.window.length if job.window else 1
         self._limit, self._most = np.uint64(2**64 - 1), _MOST_LABELS
 
     def add(self, stored: dict[str, Tensor], prediction: Tensor, marks: Marks) -> None:
@@ -115,7 +129,7 @@ class _Sample:
         lasts = np.count_nonzero(stored[WINDOW_MASK], axis=1) - 1 if WINDOW_MASK in stored else np.full(count, -1)
         examples, places = np.indices((count, rows.status[0].size)).reshape(2, *rows.status.shape)
         # Steps count from a window's end, so that windows of two lengths agree.
-        numbers = lasts[examples] % rows.status.shape[1] - places if self._is_per_step else places
+        numbers = lasts[examples] % self._length - places if self._is_per_step else places
         ids = marks.example[examples] + numbers.astype(np.uint64) * _GOLDEN
         kept = (rows.status != NO_LABEL) & (ids <= self._limit)
         if self._wanted is None:
@@ -129,7 +143,8 @@ class _Sample:
         )
         slices = np.reshape(stored.get(self._slice_key, np.zeros_like(marks.contents)), (count, -1))[own_rows]
         own = Marks(*(each[own_rows] if each.ndim > 1 else each[examples] for each in marks))
-        self._parts.append(Labels(ids[kept], slices, own, rows.only(kept)))
+        steps = np.where(lasts % self._length + 1 < self._length, -lasts - 1, self._length)
+        self._parts.append(Labels(ids[kept], slices, steps[examples], own, rows.only(kept)))
         if sum(len(part.ids) for part in self._parts) > 2 * self._most:
             self.result()
 

@@ -14,6 +14,7 @@ from transforms.artifacts.operations import MODEL_FILE
 from transforms.artifacts.packing import unpacked_layout
 from transforms.artifacts.prepared import Manifest, Transform, read_versioned
 from transforms.artifacts.wrong_folders import advice
+from transforms.heads import Head
 from transforms.job.definition import Job
 from transforms.job.job_file import load_job
 
@@ -68,7 +69,7 @@ class Export(Transform):
     def __init__(self, folder: str | os.PathLike[str], with_embedding: bool = False) -> None:
         folder = storage.absolute(folder)
         numbers = export_numbers(folder)
-        self.folder = f"{folder}/export/{numbers[-1]}" if numbers else folder
+        self.folder = f"{folder}/{PUBLISHED}/{numbers[-1]}" if numbers else folder
         path = f"{self.folder}/{NOTES_FOLDER}/export.json"
         if not storage.exists(path):
             raise DataError(f"{storage.shown(folder)} holds no export. {advice(folder)}.")
@@ -78,6 +79,11 @@ class Export(Transform):
             cure = "Train the default model anew, with a head that has no horizon; or give `trainer.export` outputs="
             raise JobError(f"{cause}. {cure}.")
         self.manifest["outputs"] += [embedding] if with_embedding else []
+
+    @property
+    def heads(self) -> list[Head]:
+        """Those that its model answers."""
+        return [self.job.heads[name] for name in self.manifest["model"]["heads"]]
 
     @property
     def signature(self) -> str:

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import operator
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import pydantic
@@ -30,6 +31,7 @@ from transforms.job.windows import Window, check_known_ahead, check_window
 from transforms.ops.calendar import PER_SECOND
 from transforms.options import Name, Options, as_list, refuse
 from transforms.sql.expression import parse
+from transforms.statistics.stats import Stats
 from transforms.user_code.functions import UserCode
 
 VALIDATION_SHARE = 0.1
@@ -180,6 +182,10 @@ class Job(Options):
     def pretrained(self) -> list[ImageFeature | TextFeature]:
         """The features whose `encoder` is part of the model. A model of the user's only gets a text's ids from it."""
         return [] if self.model.build else [*self.pretrained_images, *self.pretrained_texts]
+
+    def flagged(self, stats: Mapping[str, Stats]) -> list[Feature]:
+        """The features with a flag for missing values, in the order of their flags. `stats` is by `job_key`."""
+        return [feature for feature in self.features.values() if feature.is_flagged(stats[feature.job_key])]
 
     def feature_along(self, output: str) -> Feature | None:
         """For an output whose length varies: its head's feature, or else the first one whose length does."""

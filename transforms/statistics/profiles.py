@@ -149,8 +149,7 @@ class Profiler:
     def of(cls, job: Job, stats: Mapping[str, Stats], derived: Collection[str] = ()) -> "Profiler":
         light = {job_key: without(found, "vocabulary") for job_key, found in stats.items()}
         axes = {column.job_key: column.value_axis(light[column.job_key]) for column in job.columns}
-        flagged = [feature for feature in job.features.values() if feature.is_flagged(light[feature.job_key])]
-        return cls(job.columns, light, axes, derived, flagged)
+        return cls(job.columns, light, axes, derived, job.flagged(light))
 
     def measures(self, fields: dict[str, Tensor], stored: dict[str, Tensor]) -> dict[str, Measures]:
         """From a batch of fields, and what the graph has made of it."""
