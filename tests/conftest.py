@@ -28,14 +28,6 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group("shop" if "shop" in item.fixturenames else item.path.stem))
 
 
-@pytest.fixture(scope="session", autouse=True)
-def plain_graphs(pytestconfig):
-    """On tiny data, optimizing a graph takes longer than running it. Commands and the large tests still do."""
-    import tensorflow as tf
-
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": pytestconfig.option.markexpr != "large"})
-
-
 @pytest.fixture(autouse=True)
 def no_other_host(monkeypatch):
     """A client that looks up another machine fails the test, where it would retry for minutes unseen."""

@@ -44,7 +44,7 @@ def commands():
 
 def command_lines():
     installed = importlib.metadata.distribution("fullpass")
-    yield from (f"program {script.name}" for script in installed.entry_points)
+    yield from (f"program {script.name}" for script in installed.entry_points.select(group="console_scripts"))
     yield from (f"extra {name}" for name in installed.metadata.get_all("Provides-Extra"))
     for name, parser in ({"fullpass": cli.make_parser()} | commands()).items():
         for place, action in enumerate(action for action in parser._actions if not action.option_strings):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -129,8 +130,9 @@ def test_evaluate_groups_times_and_weighs_features(first, by, period, rule):
     assert harms.keys() == FEATURES.keys() and next(iter(harms)) == "x" and harms["x"] > 5 > 1 > harms["rank"]
 
 
-def test_a_worse_model_is_held_back_until_it_is_published(first, tmp_path, capsys):
-    out = shutil.copytree(first / "out", tmp_path / "out")
+def test_a_worse_model_is_held_back_until_it_is_published(first, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    out = shutil.copytree(first / "out", Path("out"))
     slow = ["--set", "train.learning_rate=1e-7", "--set", "heads.late.threshold=0.5", "--epochs", "1"]
     said = printed(capsys, 0, "train", out, *slow)
     assert "clearly worse, and is not published" in said and "model/held_back/1, held back" in said

@@ -1,6 +1,7 @@
 """Files that are added to a source, and data that is prepared with an earlier transform."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -97,7 +98,7 @@ def test_added_test_files_need_no_rows_analyzed_and_a_changed_file_needs_all(tmp
     add_day(tmp_path, 1, 101)
     etl.prepare(job_for({"train": [days[0], days[3]], "test": days[1:3]}, features), tmp_path / "out")
     assert analyzed == [100, 0, 201]
-    assert f"all are analyzed again, since {days[0]} has changed" in caplog.text
+    assert re.search(r"all are analyzed again, since \S*days/1.csv has changed", caplog.text)
 
 
 @pytest.mark.parametrize(
