@@ -80,8 +80,9 @@ class PeriodSlicer:
     def _days(self, texts: pa.Array) -> np.ndarray:
         """On the clock of the field's time zone."""
         if unit := self.field.time_unit:
-            counts = numbers_in(texts) / PER_SECOND[unit]
-            counts = np.where(np.isin(numbers_in(texts), self.field.markers) | (np.abs(counts) > 2e11), np.nan, counts)
+            numbers = numbers_in(texts)
+            counts = numbers / PER_SECOND[unit]
+            counts = np.where(np.isin(numbers, self.field.markers) | (np.abs(counts) > 2e11), np.nan, counts)
             found = times.Times((counts * 1e6).astype("datetime64[us]"), np.ones(len(texts), bool))
         else:
             found = times.read_times(texts, self.field, self.order)[0]

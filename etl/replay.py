@@ -71,6 +71,14 @@ class Replay:
     """The heads whose labels rest, or may rest, on an absent column. The graph makes them up."""
     rows: RowSample
 
+    @property
+    def slice_names(self) -> list[str]:
+        return self.slicer.names if self.slicer else []
+
+    @property
+    def period(self) -> str | None:
+        return self.slicer.period if isinstance(self.slicer, PeriodSlicer) else None
+
     def batches(self) -> Iterator[dict[str, Tensor]]:
         """Stored values, and with a slicer `SLICE`: each row's index among the slices' names."""
         return map(_as_tensors, self._stored())

@@ -9,7 +9,6 @@ from etl.planning.table_files import TableFiles, table_names
 from etl.predict.inputs import NewRows
 from etl.replay import Replay, Rereading, replayed
 from etl.staging.row_keys import SLICE
-from fullpass.judging.examples import period_of
 from fullpass.judging.sources import new_files, own_source, slice_by, title_of, undivided
 from fullpass.results import Results
 from fullpass.source_keys import OF_NEW_FILES
@@ -130,12 +129,12 @@ def _replayed(
         others = answered_labels(a, of_a.marked_batches(examples), labels)
     unknown = [each for each, _ in may_know if not _knows_its_rows(each, of_a if each is a else of_b, second.is_new)]
     known = [(each, is_likely) for each, is_likely in may_know if each not in unknown]
-    found = compared(a, b, others, labels, known, of_b.slicer.names if of_b.slicer else [])
+    found = compared(a, b, others, labels, known, of_b.slice_names)
     found |= {
         "may_have_seen": [each.name for each in unknown],
         "rejected": of_b.rejections.counts.total() * second.is_new,
     }
-    return found | ({"by": by, "period": period_of(of_b)} if by else {})
+    return found | ({"by": by, "period": of_b.period} if by else {})
 
 
 def _knows_its_rows(contender: Contender, replay: Replay, is_new: bool) -> bool:

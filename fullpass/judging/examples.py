@@ -41,12 +41,7 @@ class Examples:
     are_files: bool = False
 
     def sliced_as(self, replay: Replay) -> "Examples":
-        names = replay.slicer.names if replay.slicer else []
-        return dataclasses.replace(self, batches=replay.batches(), slices=names, period=period_of(replay))
-
-
-def period_of(replay: Replay) -> str | None:
-    return getattr(replay.slicer, "period", None)
+        return dataclasses.replace(self, batches=replay.batches(), slices=replay.slice_names, period=replay.period)
 
 
 @contextlib.contextmanager

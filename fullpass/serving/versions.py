@@ -1,7 +1,6 @@
 """Keeps the newest export of a folder loaded."""
 
 import contextlib
-import ctypes
 import gc
 import threading
 import weakref
@@ -12,6 +11,7 @@ from fullpass.serving.model import Model
 from fullpass.serving.tables import table_states
 from fullpass_common.errors import DataError, FullpassError, StoreError
 from fullpass_common.files import storage
+from fullpass_common.memory import trim_heap
 from fullpass_common.terminal.progress import log
 from fullpass_common.terminal.text import plain
 from transforms.artifacts.exports import NOTES_FOLDER, Export, export_numbers
@@ -136,5 +136,4 @@ def _collect_garbage() -> None:
     gc.unfreeze()
     gc.collect()
     gc.freeze()
-    with contextlib.suppress(AttributeError):  # glibc keeps what is freed unless it is told otherwise
-        ctypes.CDLL(None).malloc_trim(0)
+    trim_heap()
