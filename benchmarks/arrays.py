@@ -21,7 +21,7 @@ import yaml
 from PIL import Image
 
 from benchmarks import by_hand
-from benchmarks.measure import Measurement, machine, measure
+from benchmarks.measure import FULLPASS, Measurement, machine, measure
 from fullpass_common.files import storage
 
 WORKERS = 2
@@ -38,7 +38,7 @@ def centre(fields):
 def prepare(folder: Path, job: dict[str, Any], rows: int, workers: int = WORKERS) -> Measurement:
     (folder / "job.yaml").write_text(yaml.safe_dump({"version": 1} | job))
     arguments = ["prepare", str(folder / "job.yaml"), "--out", str(folder / "out"), "--workers", str(workers)]
-    found = measure([Path(sys.executable).with_name("fullpass"), *arguments])
+    found = measure([FULLPASS, *arguments])
     if (kept := storage.read_json(f"{folder}/out/data/manifest.json")["rows"]["kept"]) != rows:
         sys.exit(f"fullpass kept {kept:,} rows of {rows:,}")
     return found

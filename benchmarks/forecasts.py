@@ -8,15 +8,13 @@ The last 14 days are held back from the job. A quarter of the series is run firs
 
 import argparse
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.measure import machine, measure
+from benchmarks.measure import FULLPASS, machine, measure
 
-_FULLPASS = [sys.executable, "-m", "fullpass"]
 _DAYS, _HORIZON, _WEEK = 1000, 14, 7
 _SERIES_IN_A_FILE = 500
 _JOB = {
@@ -60,7 +58,7 @@ def run(folder: Path, count: int) -> None:
         "forecast": [out, "--output", out / "forecast.parquet"],
     }
     for name, arguments in commands.items():
-        found = measure([*_FULLPASS, name, *arguments])
+        found = measure([FULLPASS, name, *arguments])
         print(f"{count:,} series, {name}: {found.seconds:.0f} s, {found.gigabytes:.2f} GB", flush=True)
     forecasts = pd.read_parquet(out / "forecast.parquet").astype({"item": int, "date": held.date.dtype})
     both = held.merge(forecasts, on=["item", "date"], how="left", suffixes=("", "_forecast"))

@@ -20,9 +20,8 @@ import duckdb
 import numpy as np
 import psutil
 
-from benchmarks.measure import machine, measure
+from benchmarks.measure import FULLPASS, machine, measure
 
-_FULLPASS = [sys.executable, "-m", "fullpass"]
 _TRAINED_EVENTS = 20_000
 _REQUESTS, _TURNS = 200, 5
 
@@ -86,7 +85,7 @@ def duckdb_alone(folder: Path) -> list[str]:
 
 def compare_prepare(folder: Path) -> None:
     runs = {
-        name: measure([*_FULLPASS, "prepare", folder / f"{name}.yaml", "--out", folder / name, "--force"])
+        name: measure([FULLPASS, "prepare", folder / f"{name}.yaml", "--out", folder / name, "--force"])
         for name in ("plain", "tables")
     }
     runs["DuckDB alone"] = measure(duckdb_alone(folder))
@@ -111,7 +110,7 @@ def compare_requests(folder: Path) -> None:
     make_tables(small := folder / "small", _TRAINED_EVENTS)
     measure(duckdb_alone(small))
     for name in ("joined", "tables"):
-        measure([*_FULLPASS, "run", small / f"{name}.yaml", "--out", small / name, "--epochs", "1"])
+        measure([FULLPASS, "run", small / f"{name}.yaml", "--out", small / name, "--epochs", "1"])
     tables = ["--table", f"source={folder}/events.csv", "--table", f"item={folder}/items.csv"]
     rows: dict[str, list[dict[str, Any]]] = {
         name: json.loads(relation.limit(_REQUESTS).df().to_json(orient="records", date_format="iso"))
@@ -134,7 +133,7 @@ class _Server:
     def __init__(self, out: Path, *flags: str) -> None:
         start = time.perf_counter()
         self.process = subprocess.Popen(
-            [*_FULLPASS, "serve", out, "--port", "0", *flags], stdout=subprocess.PIPE, text=True
+            [FULLPASS, "serve", out, "--port", "0", *flags], stdout=subprocess.PIPE, text=True
         )
         assert self.process.stdout
         ((address, self._route),) = re.findall(r"http://([^/]+)(\S+)", self.process.stdout.readline())

@@ -28,6 +28,7 @@ import psutil
 import tensorflow as tf
 
 import trainer
+from benchmarks.measure import FULLPASS
 from fullpass import cli
 
 _ROWS = (20_000, 21_000)
@@ -153,7 +154,7 @@ def set_up(folder: Path) -> None:
 def run_until(command: Command, seconds: float, changes: float, sent: signal.Signals) -> tuple[int, float, int]:
     """Start it, and signal it after this time or this many changes. Returns its exit code, time and changes."""
     start, seen, listing = time.monotonic(), 0, _listing(command.out)
-    arguments = [sys.executable, "-m", "fullpass", *command.arguments()]
+    arguments = [FULLPASS, *command.arguments()]
     (temporary := command.folder / "tmp").mkdir(exist_ok=True)
     environment = os.environ | {"TMPDIR": str(temporary)}
     with (

@@ -25,7 +25,7 @@ import pyarrow.parquet as pq
 import soundfile
 from PIL import Image
 
-from benchmarks.measure import Measurement, machine, measure
+from benchmarks.measure import FULLPASS, Measurement, machine, measure
 from etl.formats.tfrecord import masked_crc
 
 _REFUSAL_CAP, _LARGE_CAP = Measurement(60, 3), Measurement(900, 3)
@@ -197,7 +197,7 @@ def run(case: Case, folder: Path) -> Measurement:
     job = {"version": 1, "source": {"path": case.file}, "features": case.features, "split": {"train": 1}}
     (folder / "job.yaml").write_text(json.dumps(job | case.sections))
     case.write(folder / case.file)
-    command = [sys.executable, "-m", "fullpass", "prepare", f"{folder}/job.yaml", "--out", f"{folder}/out"]
+    command = [FULLPASS, "prepare", f"{folder}/job.yaml", "--out", f"{folder}/out"]
     if case.refusal is None:
         return measure([*command, "--workers", "2"], 0, _LARGE_CAP)
     is_the_jobs = case.file == "job.yaml" or "max_size" in str(case.features)

@@ -8,13 +8,12 @@ Each image is a JPEG of 256 x 256 pixels, and its mask a PNG of the same size wi
 import argparse
 import json
 import statistics
-import sys
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from benchmarks.measure import machine, measure
+from benchmarks.measure import FULLPASS, machine, measure
 
 _SIDE, _CLASSES, _PAIRS = 256, 12, 3
 _IMAGES = {"version": 1, "source": {"path": "rows.csv"}, "features": {"photo": {"type": "image", "size": _SIDE}}}
@@ -36,7 +35,7 @@ def make_images(folder: Path, count: int) -> None:
 def prepared(folder: Path, name: str) -> tuple[float, float]:
     """The seconds, and the bytes of an example."""
     (job := folder / f"{name}.yaml").write_text(json.dumps(_JOBS[name]))
-    found = measure([sys.executable, "-m", "fullpass", "prepare", job, "--out", folder / name, "--force"])
+    found = measure([FULLPASS, "prepare", job, "--out", folder / name, "--force"])
     train = json.loads((folder / name / "data/manifest.json").read_text())["splits"]["train"]
     return found.seconds, train["bytes"] / train["examples"]
 

@@ -5,11 +5,15 @@ import dataclasses
 import os
 import platform
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 import psutil
+
+FULLPASS = str(Path(sys.executable).with_name("fullpass"))
 
 _SAMPLE_SECONDS = 0.1
 

@@ -25,9 +25,8 @@ import numpy as np
 import psutil
 import tensorflow as tf
 
-from benchmarks.measure import machine, measure
+from benchmarks.measure import FULLPASS, machine, measure
 
-_FULLPASS = [sys.executable, "-m", "fullpass"]
 _ROWS = 4096
 _LARGE = 256
 _SHORT_SECONDS = 5
@@ -57,8 +56,8 @@ def train_twice(folder: Path) -> Table:
     features = {name: "number" if name.startswith("n") else "category" for name in table}
     job = {"version": 1, "source": {"path": "table.csv"}, "features": features, "heads": {"clicked": "binary"}}
     (folder / "job.yaml").write_text(json.dumps(job))
-    measure([*_FULLPASS, "run", folder / "job.yaml", "--out", folder / "out", "--epochs", "1"])
-    measure([*_FULLPASS, "train", folder / "out", "--job-dir", folder / "later", "--epochs", "3"])
+    measure([FULLPASS, "run", folder / "job.yaml", "--out", folder / "out", "--epochs", "1"])
+    measure([FULLPASS, "train", folder / "out", "--job-dir", folder / "later", "--epochs", "3"])
     return table
 
 
@@ -169,7 +168,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         table = train_twice(folder := Path(scratch))
-        with psutil.Popen([*_FULLPASS, "serve", f"{folder}/out", "--port", "0"], stdout=subprocess.PIPE) as server:
+        with psutil.Popen([FULLPASS, "serve", f"{folder}/out", "--port", "0"], stdout=subprocess.PIPE) as server:
             try:
                 url = urllib.parse.urlsplit(server.stdout.readline().decode().split()[-1])
                 asyncio.run(compare(folder, table, server, url, arguments.connections, arguments.seconds))

@@ -17,7 +17,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import yaml
 
-from benchmarks.measure import Measurement, measure
+from benchmarks.measure import FULLPASS, Measurement, measure
 from fullpass_common.files import storage
 from fullpass_common.terminal.quiet import quiet
 from transforms.lazy import tf
@@ -97,7 +97,7 @@ def _column(shards: list[str]) -> np.ndarray:
 def run_fullpass(table: Path, rows: int, workers: int, *flags: str) -> Measurement:
     out = table / "fullpass"
     command = ["prepare", str(table / "table.yaml"), "--out", str(out), "--workers", str(workers), *flags]
-    found = measure([Path(sys.executable).with_name("fullpass"), *command])
+    found = measure([FULLPASS, *command])
     splits = storage.read_json(f"{out}/data/manifest.json")["splits"].values()
     if (count := checked_count([f"{out}/data/{file}" for split in splits for file in split["files"]])) != rows:
         sys.exit(f"fullpass wrote {count:,} records of {rows:,}")

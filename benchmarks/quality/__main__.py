@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.measure import machine, measure
+from benchmarks.measure import FULLPASS, machine, measure
 from benchmarks.quality.cases import CASES, Case
 from benchmarks.quality.trees import tree_score
 from fullpass_common.files import storage
@@ -23,13 +23,11 @@ from transforms.artifacts.prepared import Prepared
 from transforms.heads.scores import error_in
 from transforms.job.job_file import store_job
 
-_FULLPASS = Path(sys.executable).with_name("fullpass")
-
 
 def measured(name: str, case: Case, jobs: Path, seeds: int, split: str) -> Iterator[list[str]]:
     with tempfile.TemporaryDirectory() as scratch:
         out, settings = f"{scratch}/out", [word for each in case.settings for word in ("--set", each)]
-        measure([_FULLPASS, "prepare", case.job_file(jobs, Path(scratch)), "--out", out, *settings])
+        measure([FULLPASS, "prepare", case.job_file(jobs, Path(scratch)), "--out", out, *settings])
         prepared = Prepared(out)
         runs = [_train(out, seed, split) for seed in range(seeds)]
         seconds = f"{min(seconds for seconds, _ in runs):.0f} s"

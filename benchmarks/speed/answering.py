@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import Measurement, measure
-from benchmarks.speed.bench import EARLIER, FULLPASS, Bench, Result, require, run_side
+from benchmarks.measure import FULLPASS, Measurement, measure
+from benchmarks.speed.bench import EARLIER, Bench, Result, require, run_side
 from fullpass_common.files import storage
 
 _SMALL_ROWS = 2000
@@ -17,7 +17,7 @@ _SMALL_ROWS = 2000
 
 def one_row(bench: Bench) -> Iterator[Result]:
     table = bench.table(_SMALL_ROWS)
-    out, earlier = _trained(bench, [str(FULLPASS)], "now"), _trained(bench, bench.earlier_command(), "then")
+    out, earlier = _trained(bench, [FULLPASS], "now"), _trained(bench, bench.earlier_command(), "then")
     answers = []
 
     def timed(side: str, place: Path | str, is_compared: bool = True) -> Measurement:
@@ -50,7 +50,7 @@ def running_again(bench: Bench) -> Iterator[Result]:
         shutil.rmtree(out / "export/2", ignore_errors=True)  # unless the gate has held it back
         return found
 
-    table, commands = bench.table(_SMALL_ROWS), {"now": [str(FULLPASS)], "then": bench.earlier_command()}
+    table, commands = bench.table(_SMALL_ROWS), {"now": [FULLPASS], "then": bench.earlier_command()}
     sides = (functools.partial(again, command, _trained(bench, command, name)) for name, command in commands.items())
     ours, theirs = bench.in_turns(*sides)
     yield Result(f"run again for one epoch, {_SMALL_ROWS:,} rows", EARLIER, ours, theirs, at_most=0.5)

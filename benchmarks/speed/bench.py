@@ -14,7 +14,6 @@ from benchmarks.measure import Measurement, measure
 from benchmarks.table import make_table
 
 WORKERS = 2
-FULLPASS = Path(sys.executable).with_name("fullpass")
 EARLIER = "0.1.0"
 _EARLIER_COMMIT = "c1547e2"
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.arrays import prepare, prepare_frames
-from benchmarks.measure import Measurement, measure
-from benchmarks.speed.bench import FULLPASS, Bench, Result, require, run_side
+from benchmarks.measure import FULLPASS, Measurement, measure
+from benchmarks.speed.bench import Bench, Result, require, run_side
 from fullpass_common.files import storage
 
 
