@@ -95,10 +95,10 @@ def _present(column: pa.Array, no_value: tuple[str, ...]) -> pa.Array:
 
 
 def _order_in(columns: Columns, usual: times.DateOrder) -> times.DateOrder:
-    day_first, year_last = (
-        sum((weigh(column) for column, _ in columns()), Evidence()).verdict(True)
-        for weigh in (times.day_evidence, times.year_evidence)
-    )
+    days = years = Evidence()
+    for column, _ in columns():
+        days, years = days + times.day_evidence(column), years + times.year_evidence(column)
+    day_first, year_last = days.verdict(True), years.verdict(True)
     return times.DateOrder(usual.day_first if day_first is None else day_first, bool(year_last) or usual.year_last)
 
 

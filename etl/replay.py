@@ -31,7 +31,8 @@ from etl.stages.shuffle import Shuffle
 from etl.staging.files import StagedFile
 from etl.staging.row_keys import CONTENT, PLACE, SLICE, key_fields
 from etl.staging.shuffling import ShardTask
-from etl.write.examples import ExampleMaker, Transformed, at_a_time
+from etl.write.blocks import Block
+from etl.write.examples import ExampleMaker, Transformed, at_a_time, forget_graph
 from runners.local import computed_here
 from transforms.artifacts.prepared import Transform
 from transforms.fields import Field
@@ -89,20 +90,31 @@ class Replay:
             marks = taken_marks(stored)
             yield _as_tensors(stored), marks
 
+    def example_ids(self) -> np.ndarray:
+        return np.concatenate([np.empty(0, np.uint64), *itertools.starmap(_ids, self._blocks())])
+
     def _stored(self, only: np.ndarray | None = None) -> Iterator[dict[str, Any]]:
         step = at_a_time(self.maker.layout())
+        for block, examples in self._blocks():
+            if only is not None:
+                examples = examples[np.isin(_ids(block, examples), only)]
+            for start in range(0, len(examples), step):
+                yield block.stored(examples[start : start + step])
+
+    def _blocks(self) -> Iterator[tuple[Block, np.ndarray]]:
+        """Each with those of its examples that are in the splits."""
         for task in self.tasks:
             for parts in task.blocks if task.split in ("train", *self.splits) else ():
                 block = self.maker.block(parts, self._beside)
-                examples = np.flatnonzero(np.isin(block.splits, list(map(SPLITS.index, self.splits))))
-                if only is not None:
-                    examples = examples[np.isin(example_ids(block.at_last_rows(PLACE)[examples]), only)]
-                for start in range(0, len(examples), step):
-                    yield block.stored(examples[start : start + step])
+                yield block, np.flatnonzero(np.isin(block.splits, list(map(SPLITS.index, self.splits))))
 
     def _beside(self, batch: Transformed) -> dict[str, Any]:
         marks = row_marks(batch.rows) if PLACE in batch.rows.column_names else {}
         return marks | ({SLICE: self.slicer(batch.rows[SLICE])} if self.slicer else {})
+
+
+def _ids(block: Block, examples: np.ndarray) -> np.ndarray:
+    return example_ids(block.at_last_rows(PLACE)[examples])
 
 
 def _as_tensors(stored: dict[str, Any]) -> dict[str, Tensor]:
@@ -128,9 +140,11 @@ def replayed(transform: Transform, source: Rereading, by: SliceBy | None, is_mar
         maker = ExampleMaker(
             job.model_copy(update={"keep": []}), reading.fields, staged.splitter, transform.graph, *stored
         )
-        yield Replay(
-            maker, tasks, source.splits, slicer, staged.report.rejections, unlabelled, _row_sample(staged.files)
-        )
+        rows = _row_sample(staged.files)
+        try:
+            yield Replay(maker, tasks, source.splits, slicer, staged.report.rejections, unlabelled, rows)
+        finally:
+            forget_graph()
 
 
 def staged_here(job: Job, plan: ReadPlan, folder: str) -> tuple[Staged, list[ShardTask]]:

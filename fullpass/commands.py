@@ -12,7 +12,7 @@ from fullpass.source_keys import OF_NEW_FILES, cures_as_flags, source_keys, tabl
 from fullpass.summary import drift_summary
 from fullpass_common.errors import JobError
 from fullpass_common.files import storage
-from fullpass_common.files.stores import use_options
+from fullpass_common.files.stores.registry import use_options
 from fullpass_common.terminal.console import CHECK_FAILED
 from runners.beam_options import beam_options
 from trainer import task

@@ -24,7 +24,7 @@ from fullpass_common.terminal.progress import advance, progress_bar
 from fullpass_common.terminal.text import percent
 from transforms.artifacts.graph import TransformGraph, to_tensor
 from transforms.artifacts.prepared import Prepared
-from transforms.features import Feature
+from transforms.features.base import Feature
 from transforms.statistics.comparison import Comparison, Finding, usually_unseen
 from transforms.statistics.measures import Measures
 from transforms.statistics.profiles import Profile, Profiler, Profiles, added

@@ -9,7 +9,7 @@ from trainer.exporting.exported import ExportedModel
 from transforms.artifacts.exports import Export, export_numbers, export_of, last_training
 from transforms.artifacts.prepared import Prepared, data_behind, manifest_path
 from transforms.artifacts.wrong_folders import is_export, run_around
-from transforms.heads import Head
+from transforms.heads.base import Head
 from transforms.job.job_file import load_job
 
 

@@ -31,7 +31,7 @@ def preparation_summary(manifest: Manifest, out: str, is_reused: bool) -> str:
     elif window.get("reach"):
         lines.append("Each row is the next step, however long after the last it comes; `window.every` states a step.")
     if rows.get("unwindowed"):
-        lines.append(f"No window has {rows['unwindowed']:,} of the rows among its inputs.")
+        lines.append(f"Rows that are in no window, or only as its labels: {rows['unwindowed']:,}.")
     if (borders := manifest.get("borders")) and borders["from"]:
         starts = ", ".join(f"{split} from {as_text(value)}" for split, value in borders["from"].items())
         lines.append(f"Split by {quoted(borders['field'])}: {starts}.")

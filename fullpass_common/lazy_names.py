@@ -1,6 +1,11 @@
-"""A package's public names, each imported on first use. Beam and TensorFlow take seconds to import."""
+"""A package's public names, each imported on first use.
+
+Beam and TensorFlow take seconds to import. And were a package to import its own modules, two threads of a worker that
+began at different ones would each get a half-made module from the other.
+"""
 
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,4 +18,4 @@ def lazy_names(package: str, **modules: str) -> tuple[Callable[[str], Any], Call
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         return getattr(importlib.import_module(f"{package}.{modules[name]}"), name)
 
-    return get, lambda: sorted(modules)
+    return get, lambda: sorted(sys.modules[package].__all__)

@@ -7,9 +7,6 @@ import sys
 NAMES = ("etl", "fullpass", "fullpass_common", "runners", "trainer", "transforms")
 FOLDER = os.path.dirname(os.path.dirname(__file__))
 """In which they all lie."""
-IMPORTED_FIRST = ("transforms.tokenizers", "etl.formats")
-"""By a worker, before it has threads. These packages import their own modules, so two threads that begin at different
-ones would each get a half-made module from the other."""
 
 
 class _OwnPackages:

@@ -7,10 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
+from apache_beam.options.pipeline_options import PipelineOptions
 
 from fullpass_common.errors import JobError
-from fullpass_common.packages import IMPORTED_FIRST
 from runners.following import error_in
 
 Build = Callable[[beam.Pipeline], Any]
@@ -59,5 +58,4 @@ class Launcher(contextlib.ExitStack):
     def options_with(self, **settings: Any) -> PipelineOptions:
         """A copy of the user's options. Flags that only a runner's Java side knows are kept."""
         stated = {name: value for name, value in self.options._all_options.items() if name != "runner"}
-        stated["beam_plugins"] = [*(self.options.view_as(SetupOptions).beam_plugins or ()), *IMPORTED_FIRST]
         return PipelineOptions(self.flags, **copy.deepcopy(stated) | {"runner": None} | settings)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from fullpass_common.errors import FullpassError
-from fullpass_common.files.stores import use_options
+from fullpass_common.files.stores.registry import use_options
 from fullpass_common.patching import replaced
 from fullpass_common.terminal.progress import log
 

@@ -1,14 +1,12 @@
 """`fullpass-worker`: what a Flink task manager starts to run Python, in place of the `boot` of Beam's images."""
 
 import argparse
-import importlib
 import os
 import signal
 import traceback
 from typing import NoReturn
 
 from fullpass_common.files.temporary import use_own_folder
-from fullpass_common.packages import IMPORTED_FIRST
 from fullpass_common.terminal import console
 
 
@@ -37,8 +35,6 @@ def _work(arguments: argparse.Namespace) -> None:
     from apache_beam.runners.worker import sdk_worker_main
     from google.protobuf import json_format, text_format
 
-    for module in IMPORTED_FIRST:
-        importlib.import_module(module)
     with grpc.insecure_channel(arguments.provision_endpoint) as channel:
         service = beam_provision_api_pb2_grpc.ProvisionServiceStub(channel)
         request = beam_provision_api_pb2.GetProvisionInfoRequest()

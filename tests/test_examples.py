@@ -55,7 +55,8 @@ def test_a_pipeline_of_ones_own_prepares_what_train_takes(tmp_path):
 
 def test_spectrograms_one_array_in(tmp_path):
     run = prepare_example("spectrograms", tmp_path, ["split.train=1"], takes=10)
-    arrays = np.stack([h5py.File(path)["features"][()] for path in (tmp_path / "data").iterdir()])
+    paths = list(map(str, (tmp_path / "data").iterdir()))
+    arrays = np.stack([h5py.File(path)["features"][()] for path in paths])
     stats = run.manifest["features"]["spectrogram"]
     assert (stats["mean"], stats["std"]) == pytest.approx(
         (arrays.mean(dtype=float), arrays.std(dtype=float)), rel=1e-12
@@ -67,6 +68,8 @@ def test_spectrograms_one_array_in(tmp_path):
     model.fit(trainer.load_dataset(run.out, **form), verbose=0, shuffle=False)
     served = answers(trainer.export(model, run.out, **form), {"spectrogram": arrays})
     assert_same_rows(served["sweep_probabilities"], model.predict(trainer.load_dataset(run.out, **form), verbose=0))
+    by_file = fullpass.predict(run.out, tmp_path / "data").set_index("input_file")
+    np.testing.assert_allclose(by_file.sweep_probability[paths], served["sweep_probability"], atol=1e-5)
 
 
 def test_table_records_sequential_on_one_matrix(tmp_path):

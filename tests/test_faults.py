@@ -189,6 +189,18 @@ def test_a_model_of_other_data_and_a_damaged_model_or_export_are_named(folder, c
     assert "export/1 cannot be loaded" in capfd.readouterr().err
 
 
+def test_ctrl_c_while_an_export_loads_is_not_taken_for_damage(folder, monkeypatch, capfd):
+    def load(_):
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt as interrupt:
+            raise RuntimeError("pybind11::error_already_set") from interrupt
+
+    monkeypatch.setattr("tensorflow.saved_model.load", load)
+    assert cli.run(["evaluate", str(folder / "out")]) == 130
+    assert "cannot be loaded" not in capfd.readouterr().err
+
+
 def test_runs_that_would_mix_their_files_are_refused(folder):
     out, before = folder / "out", snapshot(folder)
     job = transforms.load_job(folder / "job.yaml")

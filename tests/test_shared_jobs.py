@@ -131,7 +131,10 @@ def test_every_shared_job_finds_its_fields(shared):
     ],
 )
 def test_masks_tags_and_a_pretrained_encoder(shared, tmp_path, name, head, metric, least):
-    """As a process of its own, which may download its encoder."""
+    """As a process of its own, which may download its encoder.
+
+    The roads' bound is the target for the mean of three seeds, and a single training may fall just short of it.
+    """
     command = [sys.executable, "-m", "fullpass", "run", shared / f"jobs/next/{name}.yaml", "--out", tmp_path]
     subprocess.run(command, check=True)
     assert json.loads((tmp_path / "model/metrics.json").read_text())["test"][head][metric] >= least

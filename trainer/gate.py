@@ -14,11 +14,14 @@ from transforms.artifacts.exports import Export, export_numbers
 from transforms.artifacts.prepared import Prepared
 from transforms.job.sections import Source
 
+Outcome = dict[str, Any]
+"""As the training's record has it."""
+
 _SPLIT = "validation"
 
 
-def judge(new: Contender, prepared: Prepared, source: Source, out: str) -> dict[str, Any] | None:
-    """For the training's record. None for a first model. `source` is the job's, which may hold its rows."""
+def judge(new: Contender, prepared: Prepared, source: Source, out: str) -> Outcome | None:
+    """None for a first model. `source` is the job's, which may hold its rows."""
     if not (numbers := export_numbers(out)):
         return None
     try:

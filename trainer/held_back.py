@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import shlex
 from typing import Any
 
 from fullpass_common.errors import DataError
@@ -10,14 +9,25 @@ from fullpass_common.files import storage
 from fullpass_common.files.locks import sole_writer
 from trainer.exporting.versions import add_version
 from trainer.folders import check_export_folder
-from transforms.artifacts.exports import HELD_BACK, PUBLISHED, Export, export_numbers, export_of, last_training
+from transforms.artifacts.exports import (
+    HELD_BACK,
+    PUBLISHED,
+    Export,
+    export_numbers,
+    export_of,
+    last_training,
+    publishing_command,
+)
 from transforms.artifacts.wrong_folders import is_export
 
 
+def worse_than(out: str, outcome: dict[str, Any]) -> str:
+    return f"clearly worse than {storage.shown(out)}/{PUBLISHED}/{outcome['against']}, which stays in use"
+
+
 def held_back_note(out: str, training: dict[str, Any]) -> str:
-    name, command = storage.shown(out), shlex.join(["fullpass", "export", storage.shown(out)])
-    cause = f"it is clearly worse than {name}/{PUBLISHED}/{training['gate']['against']}, which stays in use"
-    return f"the new model is saved, but held back: {cause}. To publish it anyway, run `{command}`"
+    cause = f"it is {worse_than(out, training['gate'])}"
+    return f"the new model is saved, but held back: {cause}. To publish it anyway, run `{publishing_command(out)}`"
 
 
 def publish_held_back(out: str) -> str | None:

@@ -7,7 +7,7 @@ from fullpass_common.files import storage
 from fullpass_common.terminal.progress import log
 from fullpass_common.terminal.text import plain
 from transforms.artifacts.prepared import Prepared
-from transforms.heads import Head
+from transforms.heads.base import Head
 from transforms.job.changes import changes_to_data
 from transforms.job.definition import Job
 

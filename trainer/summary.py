@@ -10,6 +10,8 @@ from trainer.tuning.trials import Trial, Trials
 from transforms.artifacts.exports import PUBLISHED, Export, export_of, last_training
 from transforms.artifacts.exposure import caveat
 
+_START = "the start (no epoch did better)"
+
 
 def training_summary(metrics: dict[str, Any], target: str) -> str:
     training = last_training(target)
@@ -56,10 +58,10 @@ def _gate_lines(out: str, gate: dict[str, Any] | None) -> list[str]:
 
 
 def kept_epochs(training: dict[str, Any]) -> str:
-    epochs = training["best_epochs"]
-    if len(set(epochs.values())) == 1:
-        return f"epoch {max(epochs.values())}"
-    return plain(", ".join(f"epoch {epoch} for {head}" for head, epoch in epochs.items()))
+    epochs = {head: f"epoch {epoch}" if epoch else _START for head, epoch in training["best_epochs"].items()}
+    if len(distinct := set(epochs.values())) == 1:
+        return distinct.pop()
+    return plain(", ".join(f"{epoch} for {head}" for head, epoch in epochs.items()))
 
 
 def trial_line(trial: Trial) -> str:

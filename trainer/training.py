@@ -19,15 +19,15 @@ from trainer.exporting.predictor import Predictor
 from trainer.exporting.publishing import write_export
 from trainer.exporting.thresholds import with_chosen_thresholds
 from trainer.exporting.versions import add_version
-from trainer.feeding.inputs import Arrangement, Predict
+from trainer.feeding.inputs import Arrangement
 from trainer.fit.bands import calibrate_bands
 from trainer.fit.calibration import calibrate, uncalibrate
 from trainer.fit.checkpoints import Checkpoints
 from trainer.fit.devices import find_devices
 from trainer.fit.fitting import Fitting
 from trainer.folders import check_training_folders
-from trainer.gate import judge
-from trainer.held_back import held_back_note
+from trainer.gate import Outcome, judge
+from trainer.held_back import held_back_note, worse_than
 from trainer.job_choice import note_other_files, training_job
 from trainer.models.building import build_model
 from trainer.saving import clear_model_folder, open_model, saving_model
@@ -37,6 +37,7 @@ from transforms.artifacts.exports import HELD_BACK, PUBLISHED, export_numbers, e
 from transforms.artifacts.exposure import Exposure
 from transforms.artifacts.prepared import Prepared, data_behind
 from transforms.features.image import ImageFeature
+from transforms.heads.thresholds import OutOfReachError
 from transforms.job.definition import Job
 
 
@@ -100,10 +101,17 @@ def _train(prepared: Prepared, job: Job, target: str, start_from: str | None, pu
         calibrate(model, prepared, job)
         calibrate_bands(model, prepared, job)
         checkpoints.save_best(model)
-        prepared = _with_thresholds(predict := traced(model, prepared, job), prepared, job)
-        metrics = evaluate(predict, prepared, job)
-        new = Contender("the new model", prepared, predict, list(job.heads), exposure)
-        outcome = None if publish else judge(new, prepared, job.source, target)
+        predict = traced(model, prepared, job)
+
+        def judged(data: Prepared) -> Outcome | None:
+            new = Contender("the new model", data, predict, list(job.heads), exposure)
+            return None if publish else judge(new, data, job.source, target)
+
+        try:
+            prepared = with_chosen_thresholds(predict, prepared, job.heads)
+        except DataError as error:
+            raise _without_threshold(error, judged(prepared), target) from None
+        metrics, outcome = evaluate(predict, prepared, job), judged(prepared)
         confirm()
         with saving_model(model, prepared, job, fitted, metrics, folder) as record:
             predictor = Predictor(model, prepared, Arrangement(), embedding_of(model, prepared.job))
@@ -121,11 +129,12 @@ def _train(prepared: Prepared, job: Job, target: str, start_from: str | None, pu
     return metrics
 
 
-def _with_thresholds(predict: Predict, prepared: Prepared, job: Job) -> Prepared:
-    try:
-        return with_chosen_thresholds(predict, prepared, job.heads)
-    except DataError as error:
-        raise DataError(f"{error} Training then goes on from its last checkpoint.") from None
+def _without_threshold(error: DataError, outcome: Outcome | None, target: str) -> DataError:
+    """A lower goal is no cure for a training that has gone wrong."""
+    if isinstance(error, OutOfReachError) and outcome and outcome["holds_back"]:
+        cure = "Look for the cause in what has changed since, in the settings or the data"
+        return DataError(f"{error.args[0]}. The new model is {worse_than(target, outcome)}. {cure}.")
+    return DataError(f"{error} Training then goes on from its last checkpoint.")
 
 
 def _earlier_model(folder: str, prepared: Prepared, job: Job) -> tuple[keras.Model, Job]:

@@ -38,10 +38,10 @@ class ArrayReader(Reader):
 
     def __init__(self, file: InputFile, request: Request) -> None:
         super().__init__(file, request)
-        self._is_one_example = request.source.example == "file"
+        self.is_one_example = request.source.example == "file"
         self.rows, self.batch_rows = 1, 1
         # A file that is one example is opened only once, to read it.
-        if not self._is_one_example:
+        if not self.is_one_example:
             with self._arrays() as arrays:
                 self._plan(arrays)
 
@@ -68,7 +68,7 @@ class ArrayReader(Reader):
         return list(self._spans_from(evenly(range(0, self.rows, self.batch_rows), count)))
 
     def _spans_from(self, starts: Iterable[int]) -> Iterator[RowRange | None]:
-        if self._is_one_example or not self.can_be_cut:
+        if self.is_one_example or not self.can_be_cut:
             yield None
             return
         for start in starts:
@@ -81,7 +81,7 @@ class ArrayReader(Reader):
             def column(text: str, selector: Selector, values: np.ndarray) -> pa.Array:
                 return as_column(self.file.path, text, values, getattr(arrays[selector.array], "zone", None))
 
-            if self._is_one_example:
+            if self.is_one_example:
                 selectors = self._selectors(arrays)
                 used = [arrays[name] for name in {each.array for each in selectors.values()}]
                 check_example_size(self.file.path, sum(math.prod(each.shape) * each.dtype.itemsize for each in used))
@@ -117,7 +117,7 @@ class ArrayReader(Reader):
         # HDF5 compresses arrays inside the file, and stores nothing for a part that was never written.
         size = sum(getattr(arrays[name], "nbytes", 0) for name in {each.array for each in selectors.values()})
         streams.check_unpacking(self.file.path, size, self.file.size, "If it is meant so, store it uncompressed")
-        self.request.refuse_leaks(self.file.path, selectors, lambda a, b: a.overlaps(b, not self._is_one_example))
+        self.request.refuse_leaks(self.file.path, selectors, lambda a, b: a.overlaps(b, not self.is_one_example))
         return selectors
 
     def _plan(self, arrays: Mapping[str, Any]) -> None:

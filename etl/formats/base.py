@@ -171,6 +171,8 @@ class Reader(abc.ABC):
     """The keys of `source` that this format has and others lack."""
     has_fixed_types: ClassVar[bool] = False
     """Whether a column keeps its type from row to row."""
+    is_one_example = False
+    """Whether the whole file is."""
 
     def __init__(self, file: InputFile, request: Request) -> None:
         self.file = file

@@ -28,6 +28,7 @@ class _NoTextError(Exception):
 class FilesReader(Reader):
     extensions = (*IMAGES, *SOUNDS)
     options = ("decode", "encoding")
+    is_one_example = True
 
     def list_columns(self) -> list[ListedColumn]:
         """Without `path`, which says nothing of what a file holds, and without what only `decode` can tell."""

@@ -52,6 +52,7 @@ class ZippedReader(Reader):
             lengths = ", ".join(f"{storage.shown(part.file.path)} has {part.rows:,}" for part in self._parts)
             raise DataError(f"source: zipped files must have the same number of rows, but {lengths}. Check them.")
         self._refuse_leaks()
+        self.is_one_example = all(part.is_one_example for part in self._parts)
         batch_rows = min(part.batch_rows for part in self._parts)
         for part in self._parts:
             part.batch_rows = batch_rows

@@ -13,8 +13,8 @@ from etl.computing.frame import Frame
 from etl.computing.recipe import INPUT, Kind, Lookup, Recipe, Use, as_text_key
 from etl.computing.sql import type_name
 from etl.files.listing import InputFile
-from etl.formats import open_reader
 from etl.formats.base import Request, Rows
+from etl.formats.registry import open_reader
 from etl.index.index import Index, Window
 from etl.parsing.converter import Converter
 from etl.planning import trial

@@ -12,7 +12,7 @@ from etl.predict.windows import Outputs, Sequences, Windows
 from etl.staging.files import joined
 from etl.staging.row_keys import KEPT
 from etl.staging.steps import are_rows
-from transforms.artifacts.exports import Export, LoadedExport, examples_to_answer
+from transforms.artifacts.exports import Export, examples_to_answer, load_export
 from transforms.artifacts.graph import export_inputs, input_specs, steps_ahead
 
 Answers = dict[str, pa.Array]
@@ -27,7 +27,7 @@ class RowAnswerer:
 
     def __init__(self, export: Export) -> None:
         self.manifest = export.manifest
-        self._loaded = LoadedExport(export)
+        self._loaded = load_export(export)
         self.serve = self._loaded.root.signatures[export.signature]
         self.elements = ElementCells(export)
         width = sum(

@@ -13,7 +13,7 @@ from PIL import Image
 from etl.parsing import images, masks
 from etl.predict.windows import Outputs
 from transforms.artifacts.exports import Export
-from transforms.heads import Head
+from transforms.heads.base import Head
 from transforms.statistics.stats import Stats
 
 

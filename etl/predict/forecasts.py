@@ -163,9 +163,11 @@ class Forecaster:
     def _lacking(self, lacks: np.ndarray, moments: np.ndarray, times: StepTimes) -> str:
         first = times.shown(moments[lacks.argmax()]) or f"step {lacks.argmax() + 1}"
         which = f"all {len(lacks):,}" if lacks.all() else f"{lacks.sum():,} of the {len(lacks):,}"
-        columns = listed(sorted(self._export.job.lineage.columns_behind(self._names_ahead)))
+        behind = self._export.job.lineage.columns_behind
+        needed, placing = behind(self._names_ahead), behind(filter(None, [self._window.by, self._window.order_by]))
+        columns = listed(sorted(needed - placing or needed))
         cause = f"{columns} must be known ahead, and {which} steps have no row, the first being {first}"
-        return f"{cause}. Add a row for each, with no label"
+        return f"{cause}. Add a row for each, with its time and no label"
 
     def _too_short(self, rows: pa.RecordBatch, faults: pa.Array, history: int, last: int, start: int) -> str:
         steps, before = f"a window needs {self._window.length:,} steps, and there are {history:,}", last - history

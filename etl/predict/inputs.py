@@ -31,6 +31,8 @@ from transforms.fields import Field
 from transforms.job.sections import Source
 
 ERROR, FAULTY_FIELD, FILE, ROW = "\0error", "\0field", "\0file", "\0row"
+POSITIONS = {"input_file": FILE, "input_row": ROW}
+"""The output's columns that say where a row was."""
 
 _GATHERED_BYTES = 2**20
 
@@ -138,11 +140,11 @@ def with_given_columns(converter: Converter, keys: RowKeys) -> Iterator[pa.Recor
 
 
 def output_batch(
-    rows: pa.RecordBatch | None, answers: dict[str, pa.Array], keep: list[str], has_positions: bool
+    rows: pa.RecordBatch | None, answers: dict[str, pa.Array], keep: list[str], positions: Iterable[str] = ()
 ) -> pa.RecordBatch:
     """Where the rows were, the kept columns, the outputs, and last the errors. Without rows, only the names."""
-    positions = {"input_file": FILE, "input_row": ROW} if has_positions else {}
-    own = {f"row_{name}" if name in answers else name: key for name, key in (positions | {"error": ERROR}).items()}
+    keys = {name: POSITIONS[name] for name in positions} | {"error": ERROR}
+    own = {f"row_{name}" if name in answers else name: key for name, key in keys.items()}
     # A kept field is often the label, whose name the prediction has.
     copied = {f"{name}_input" if name in (*answers, *own) else name: COPIED + name for name in keep}
     columns = {name: pa.array([], pa.string()) if rows is None else rows[key] for name, key in (own | copied).items()}

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from etl.files.listing import InputFile, match_files, zip_files
-from etl.formats import format_by_extension, format_of
+from etl.formats.registry import format_by_extension, format_of
 from etl.formats.selectors import array_named_in
 from etl.read import in_memory
 from fullpass_common.errors import JobError

@@ -16,8 +16,8 @@ from etl.columns.nested import Nested, hot_size
 from etl.computing.computer import Computer
 from etl.computing.recipe import USE, Recipe
 from etl.files.listing import InputFile
-from etl.formats import format_of, open_reader
 from etl.formats.base import Reader, Request, Rows
+from etl.formats.registry import format_of, open_reader
 from etl.index.index import Index
 from etl.parsing import images, masks, notation, tensors
 from etl.parsing.conventions import LIST_DECIMAL, Conventions, Use, shared_conventions

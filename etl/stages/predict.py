@@ -167,4 +167,4 @@ def _answered_piece(piece: Piece, export: Export, loaded: Shared) -> Iterator[pa
 def _outputs(answered: Iterable[tuple[pa.RecordBatch, Answers]]) -> Iterator[pa.RecordBatch]:
     for rows, answers in answered:
         given = [name.removeprefix(COPIED) for name in rows.column_names if name.startswith(COPIED)]
-        yield output_batch(rows, answers, list(filter(None, given)), has_positions=False)
+        yield output_batch(rows, answers, list(filter(None, given)))

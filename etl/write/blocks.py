@@ -136,5 +136,8 @@ class WindowBlock:
         return chosen, self._rows.take((self._starts[examples[chosen], None] + steps).ravel())
 
 
+Block = RowBlock | WindowBlock
+
+
 def _column(tables: list[pa.Table], name: str) -> np.ndarray:
     return np.concatenate([table[name].to_numpy() for table in tables])

@@ -14,7 +14,7 @@ from etl.staging.row_keys import STORED
 from etl.staging.shuffling import Part
 from etl.staging.splitting import Splitter
 from etl.staging.windows import Cutter
-from etl.write.blocks import RowBlock, Transformer, WindowBlock
+from etl.write.blocks import Block, RowBlock, Transformer, WindowBlock
 from etl.write.by_text import GraphByText, Known
 from etl.write.window_keys import WindowForm, window_keys
 from transforms.artifacts.graph import TransformGraph
@@ -59,7 +59,7 @@ class ExampleMaker:
     def transformed(self, rows: pa.RecordBatch) -> dict[str, Tensor]:
         return self._graph().plainly(rows)
 
-    def block(self, parts: list[Part], hook: BatchHook) -> RowBlock | WindowBlock:
+    def block(self, parts: list[Part], hook: BatchHook) -> Block:
         of_rows, form = functools.partial(self._transformer, hook), self._window_form()
         return WindowBlock(parts, self.splitter, of_rows, form) if form else RowBlock(parts, self.splitter, of_rows)
 
@@ -126,7 +126,7 @@ def _load_graph(folder: str) -> tuple[TransformGraph, dict[str, Known]]:
 
 
 def forget_graph() -> None:
-    """Once all examples are made."""
+    """Once all examples are made. By the next time, its folder may hold another."""
     _load_graph.cache_clear()
 
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from etl.staging.files import write_arrow_file
 from etl.staging.shuffling import Part, ShardTask
-from etl.write.blocks import RowBlock, WindowBlock
+from etl.write.blocks import Block
 from etl.write.examples import ExampleMaker, Transformed, at_a_time
 from etl.write.records import Records
 from fullpass_common.files import storage
@@ -108,7 +108,7 @@ class ShardWriter:
 
     def _write_batch(
         self,
-        block: RowBlock | WindowBlock,
+        block: Block,
         examples: np.ndarray,
         bounds: np.ndarray,
         shards: "_Shards",

@@ -8,7 +8,7 @@ from typing import Any
 import trainer
 from fullpass.api.showing import say, write_report
 from fullpass.job_init.saving import checked_draft, save_job
-from fullpass.reporting import Report
+from fullpass.reporting.report import Report
 from fullpass.source_keys import OF_A_NEW_JOB, require_keys
 from fullpass.summary import preparation_summary
 from fullpass_common.errors import JobError

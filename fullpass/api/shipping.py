@@ -4,7 +4,7 @@ import contextlib
 import os
 
 from fullpass.api.showing import say, write_report
-from fullpass.reporting import Report
+from fullpass.reporting.report import Report
 from fullpass.results import Results
 from fullpass_common.errors import DataError, JobError
 from fullpass_common.files import storage

@@ -5,7 +5,7 @@ import contextvars
 import html
 from collections.abc import Iterator
 
-from fullpass.reporting import Report
+from fullpass.reporting.report import Report
 from fullpass_common.files import storage
 from fullpass_common.terminal.progress import is_in_ipython, log
 from fullpass_common.terminal.text import plain

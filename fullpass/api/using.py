@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fullpass.api.showing import ReportPath, say, write_report
-from fullpass.reporting import Report
+from fullpass.reporting.report import Report
 from fullpass.results import Results
 from fullpass.source_keys import checked_keys, refuse_without_files
 from fullpass_common.errors import JobError
 from fullpass_common.files import storage
-from fullpass_common.files.stores import use_options
+from fullpass_common.files.stores.registry import use_options
 from fullpass_common.terminal.progress import log
 from fullpass_common.terminal.text import counted, plain
 

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from fullpass_common.terminal.text import counted
-from transforms.heads import HEAD_KINDS
+from transforms.heads.registry import HEAD_KINDS
 from transforms.job.lineage import SOURCE
 
 

@@ -14,8 +14,8 @@ from PIL import Image
 
 from etl.columns.arrays import WrongTypeError
 from etl.columns.nested import single_values
-from etl.formats import READERS
 from etl.formats.decoding import contents as array_contents
+from etl.formats.registry import READERS
 from etl.parsing import array_files, images, media
 from fullpass.job_init.array_kinds import image_options, tensor_options
 from fullpass.job_init.bare_bytes import bare_feature

@@ -9,8 +9,8 @@ from typing import Any
 
 from etl.files.listing import InputFile, match_files
 from etl.files.path_fields import fields_in_path, fits_pattern
-from etl.formats import format_by_extension
 from etl.formats.files import SOUNDS
+from etl.formats.registry import format_by_extension
 from fullpass.job_init.names import words_in
 from fullpass_common.errors import DataError
 from transforms.job.sections import PATTERN_FIELD, SPLITS

@@ -9,8 +9,8 @@ from typing import Any
 from etl.columns.names import MissingColumnError
 from etl.files.listing import InputFile, match_files
 from etl.files.path_fields import pattern_names
-from etl.formats import READERS
 from etl.formats.base import ListedColumn, Reader, columns_of
+from etl.formats.registry import READERS
 from fullpass.job_init import array_fields
 from fullpass.job_init.array_examples import reader_of_examples
 from fullpass.job_init.class_folders import class_folders

@@ -6,8 +6,8 @@ from typing import Any
 
 from etl.files import streams
 from etl.files.listing import InputFile
-from etl.formats import format_of, open_reader
 from etl.formats.base import Reader, Request
+from etl.formats.registry import format_of, open_reader
 from fullpass_common.errors import DataError
 from fullpass_common.files import storage
 from transforms.fields import Field

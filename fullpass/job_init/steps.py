@@ -36,7 +36,7 @@ from fullpass.job_init.values import Values, says_no_number
 from fullpass_common.errors import DataError, JobError, listed, quoted
 from fullpass_common.files import storage
 from fullpass_common.terminal.text import counted
-from transforms.heads import HEAD_KINDS
+from transforms.heads.registry import HEAD_KINDS
 from transforms.ops.spelling import NO_NUMBER
 
 _FEWEST_STEPS = 5

@@ -9,20 +9,28 @@ from etl.planning.table_files import TableFiles, table_names
 from etl.predict.inputs import NewRows
 from etl.replay import Replay, Rereading, replayed
 from etl.staging.row_keys import SLICE
-from fullpass.judging.sources import new_files, own_source, slice_by, title_of, undivided
+from fullpass.judging.sources import (
+    held_out_split,
+    new_files,
+    own_source,
+    refuse_split_of_files,
+    slice_by,
+    title_of,
+    undivided,
+)
 from fullpass.results import Results
 from fullpass.source_keys import OF_NEW_FILES
 from fullpass_common.errors import DataError, JobError, quoted
 from fullpass_common.files import storage
-from trainer.scoring.comparison import Comparison, compared, on_shards
+from trainer.scoring.comparison import Comparison, Doubt, compared, on_shards
 from trainer.scoring.pairs import Contender, answered_labels
 from transforms.artifacts.prepared import Prepared, Transform
 from transforms.job.sections import SPLITS, Output, Source
 
 
 def compare(first: Results, second: Results, new: NewRows | None, split: str | None, by: str | None) -> Comparison:
-    if split and new:
-        raise JobError("--split chooses among prepared data, and all rows of INPUT are scored. Remove one of them.")
+    if new:
+        refuse_split_of_files(split)
     a, b = Contender.of(first.export), Contender.of(second.export)
     if not (shared := [name for name in b.heads if name in a.heads]):
         raise JobError(f"{a.name} and {b.name} have no head in common. Score each with `fullpass evaluate`.")
@@ -53,9 +61,7 @@ def _on_files(a: Contender, b: Contender, new: NewRows, by: str | None) -> Compa
 
 
 def _on_prepared(a: Contender, b: Contender, prepared: Prepared, split: str | None, by: str | None) -> Comparison:
-    entries = prepared.manifest["splits"]
-    labelled = [name for name in entries if any(each["present"] for each in entries[name]["labels"].values())]
-    prepared.require_split(split := split or labelled[-1])
+    prepared.require_split(split := split or held_out_split(prepared))
     if a.suits(prepared, split) and b.suits(prepared, split) and not (by or prepared.job.has_dependent_rows):
         return on_shards(a, b, prepared, split)
     if found := on_own_source(a, b, prepared, split, by):
@@ -68,7 +74,7 @@ def on_own_source(
     a: Contender, b: Contender, prepared: Prepared, split: str, by: str | None = None, given: Source | None = None
 ) -> Comparison | None:
     """On the raw rows of one split of this data, if they are at hand."""
-    may_know = [
+    doubts = [
         (each, not _is_split_alike(each.transform, prepared))
         for each in (a, b)
         if each.exposure.data_id != prepared.manifest["id"] or each.exposure.seen_in(prepared, [split]) != 0
@@ -80,8 +86,8 @@ def on_own_source(
         examples = None
         if second is not own:  # only the data's own fields tell which rows are in the split
             with replayed(prepared, own, None, is_marked=True) as replay:
-                examples = np.concatenate([marks.example for _, marks in replay.marked_batches()])
-        return _replayed(a, b, first, second, by, may_know, examples) | {"data": split}
+                examples = replay.example_ids()
+        return _replayed(a, b, first, second, by, doubts, examples) | {"data": split}
 
 
 def _is_split_alike(transform: Transform, prepared: Prepared) -> bool:
@@ -118,17 +124,20 @@ def _replayed(
     first: Rereading,
     second: Rereading,
     by: str | None,
-    may_know: list[tuple[Contender, bool]],
+    doubts: list[Doubt],
     examples: np.ndarray | None = None,
 ) -> Comparison:
-    with replayed(b.transform, second, slice_by(b.transform, by), is_marked=True) as of_b:
+    with contextlib.ExitStack() as staged:
+        of_a = of_b = staged.enter_context(replayed(b.transform, second, slice_by(b.transform, by), is_marked=True))
         labels = answered_labels(b, of_b.marked_batches(examples), slice_key=SLICE)
-    labels = {name: own for name, own in labels.items() if name not in of_b.unlabelled}
-    examples = np.concatenate([np.empty(0, np.uint64), *(own.marks.example for own in labels.values())])
-    with replayed(a.transform, first, None, is_marked=True) as of_a:
+        labels = {name: own for name, own in labels.items() if name not in of_b.unlabelled}
+        examples = np.concatenate([np.empty(0, np.uint64), *(own.marks.example for own in labels.values())])
+        if a.exposure.data_id != b.exposure.data_id:  # models of the same prepared data read rows alike
+            staged.close()
+            of_a = staged.enter_context(replayed(a.transform, first, None, is_marked=True))
         others = answered_labels(a, of_a.marked_batches(examples), labels)
-    unknown = [each for each, _ in may_know if not _knows_its_rows(each, of_a if each is a else of_b, second.is_new)]
-    known = [(each, is_likely) for each, is_likely in may_know if each not in unknown]
+    unknown = [each for each, _ in doubts if not _knows_its_rows(each, of_a if each is a else of_b, second.is_new)]
+    known = [(each, is_likely) for each, is_likely in doubts if each not in unknown]
     found = compared(a, b, others, labels, known, of_b.slice_names)
     found |= {
         "may_have_seen": [each.name for each in unknown],

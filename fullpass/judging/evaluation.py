@@ -7,7 +7,7 @@ import numpy as np
 from etl.predict.inputs import NewRows
 from etl.staging.row_keys import SLICE
 from fullpass.judging.examples import BATCH_ROWS, Examples, of_files, of_splits
-from fullpass.judging.sources import usual_splits
+from fullpass.judging.sources import refuse_split_of_files, usual_splits
 from fullpass.results import Results
 from fullpass.source_keys import refuse_without_files
 from fullpass_common.errors import DataError, JobError, listed
@@ -33,9 +33,9 @@ def evaluate(
     """`new` is files, or a folder that was prepared with the same transform."""
     given = new and new.input
     is_prepared = given is None or (isinstance(given, str) and storage.exists(manifest_path(storage.absolute(given))))
-    if split and not is_prepared:
-        raise JobError("--split chooses among prepared data, and all rows of INPUT are scored. Remove one of them.")
-    if new and is_prepared:
+    if not is_prepared:
+        refuse_split_of_files(split)
+    elif new:
         refuse_without_files(new.stated, new.tables)
     if not (export := results.export).manifest["model"]["heads"]:
         raise JobError(f"{storage.shown(export.folder)} has no heads, and so nothing to score. Use `fullpass predict`.")

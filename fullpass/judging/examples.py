@@ -20,7 +20,7 @@ from transforms.artifacts.exports import Export
 from transforms.artifacts.exposure import Exposure, Seen
 from transforms.artifacts.prepared import Prepared
 from transforms.column import Column
-from transforms.heads import Head
+from transforms.heads.base import Head
 from transforms.lazy import Tensor
 
 BATCH_ROWS = 16_384

@@ -11,12 +11,12 @@ from etl.predict.inputs import NewRows, find_input
 from etl.read import in_memory
 from etl.read.inputs import Inputs
 from etl.replay import Rereading, SliceBy
-from fullpass_common.errors import DataError, StoreError
+from fullpass_common.errors import DataError, JobError, StoreError
 from fullpass_common.files import storage
 from transforms.artifacts.exposure import Exposure
 from transforms.artifacts.prepared import Prepared, Transform
 from transforms.job.definition import Job
-from transforms.job.sections import IN_MEMORY, Source
+from transforms.job.sections import IN_MEMORY, SPLITS, Source
 from transforms.job.split import Split
 
 
@@ -64,13 +64,25 @@ def _unchanged(prepared: Prepared, source: Source) -> Inputs | None:
     return None
 
 
+def refuse_split_of_files(split: str | None) -> None:
+    if split:
+        raise JobError("--split chooses among prepared data, and all rows of INPUT are scored. Remove one of them.")
+
+
+def held_out_split(prepared: Prepared) -> str:
+    """The last, but a test file may have no labels."""
+    last = _present_splits(prepared)[-1]
+    has_labels = any(counts["present"] for counts in prepared.manifest["splits"][last]["labels"].values())
+    return "validation" if prepared.validates and not has_labels else last
+
+
 def usual_splits(prepared: Prepared, exposure: Exposure) -> list[str]:
-    """A test file may have no labels."""
-    splits = exposure.splits_to_score(prepared)
-    if splits == ["test"] and prepared.validates:
-        labels = prepared.manifest["splits"]["test"]["labels"].values()
-        return splits if any(counts["present"] for counts in labels) else ["validation"]
-    return splits
+    """All, if the data is new to the model."""
+    return [held_out_split(prepared)] if exposure.may_know(prepared) else _present_splits(prepared)
+
+
+def _present_splits(prepared: Prepared) -> list[str]:
+    return [split for split in SPLITS if prepared.examples(split)]
 
 
 def slice_by(transform: Transform, by: str | None) -> SliceBy | None:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from etl.lookups.rounds import looked_up
 from etl.predict.answering import RowAnswerer
 from etl.predict.forecasts import Forecaster, Origins
-from etl.predict.inputs import FILE, NewRows
+from etl.predict.inputs import FILE, POSITIONS, NewRows
 from etl.predict.observed import observed_fields
 from etl.predict.sequence_pieces import in_sequences, marked, stage_rows
 from etl.predict.step_times import StepTimes
@@ -50,7 +50,7 @@ def forecast(out: str, given: NewRows, output: str | None) -> tuple[Any, Tally]:
         raise JobError(f"{cause}. Give the job a `window`, and a head a `horizon`; or use `fullpass predict`.")
     placing = list(filter(None, [export.job.window.by, export.job.window.order_by]))
     prediction, plan, files = Prediction.plan(export, given, placing, observed_fields(export))
-    prediction = dataclasses.replace(prediction, has_positions=not export.job.window.order_by)
+    prediction = dataclasses.replace(prediction, positions=() if export.job.window.order_by else tuple(POSITIONS))
     forecasts = functools.partial(_forecasts, export, prediction, ReadTask(plan, files), given, tally)
     if output is None:
         with tempfile.TemporaryDirectory(prefix="fullpass-") as folder:

@@ -36,7 +36,7 @@ class Prediction:
     keep: list[str]
     has_many_files: bool
     top: int | None = None
-    has_positions: bool = False
+    positions: tuple[str, ...] = ()
 
     @classmethod
     def plan(
@@ -49,21 +49,17 @@ class Prediction:
     ) -> tuple["Prediction", ReadPlan, list[InputFile]]:
         require_classes(export, top)
         files, reading = plan_reading(export, given, keep, more)
-        reading.open(files[0])
-        reach = Reach.of(export)
+        reach, keep = Reach.of(export), export.job.keep if keep is None else keep
+        # Nothing else would say which file a row answers.
+        names_files = reading.open(files[0]).reader.is_one_example and "path" not in keep
         find_files = for_a_graph(files, functools.partial(_input_files, export.folder, given))
         # A new `Export` holds no job, whose list of training files the workers should not be sent.
-        prediction = cls(
-            Export(export.folder, export.with_embedding),
-            reach,
-            export.job.keep if keep is None else keep,
-            len(files) > 1,
-            top,
-        )
+        light = Export(export.folder, export.with_embedding)
+        prediction = cls(light, reach, keep, len(files) > 1, top, ("input_file",) if names_files else ())
         return prediction, ReadPlan(reading, find_files, reach is not None), files
 
     def batches(self, task: ReadTask) -> Iterator[pa.RecordBatch]:
-        return input_batches(task.converters(), task.plan.keys, self.has_many_files, self.has_positions, task.span)
+        return input_batches(task.converters(), task.plan.keys, self.has_many_files, bool(self.positions), task.span)
 
     def output(
         self, answerer: RowAnswerer, answered: Iterable[tuple[pa.RecordBatch, Answers]]
@@ -77,7 +73,7 @@ class Prediction:
             yield self._batch(None, answerer.placed([], 0))
 
     def _batch(self, rows: pa.RecordBatch | None, answers: Answers) -> pa.RecordBatch:
-        return output_batch(rows, with_top_classes(answers, self.export, self.top), self.keep, self.has_positions)
+        return output_batch(rows, with_top_classes(answers, self.export, self.top), self.keep, self.positions)
 
     def write(self, path: str, batches: Iterable[pa.RecordBatch]) -> tuple[int, int]:
         """Returns how many rows were written, and how many of them could not be read."""

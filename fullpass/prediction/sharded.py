@@ -9,7 +9,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.utils.shared import Shared
 
-from etl.predict.inputs import NewRows
+from etl.predict.inputs import POSITIONS, NewRows
 from etl.predict.sequence_pieces import Piece, StagedRows, stage_rows
 from etl.read.read_tasks import ReadPlan, ReadTask, TaskId, expected_tasks, most_tasks
 from etl.stages.look_up import LookUp
@@ -55,7 +55,8 @@ def predict_shards(
     refuse_harmful_output(output, written, export, [*files, *plan.reading.table_files])
 
     with exhaustion_explained(output), dry_run_folder() if is_dry_run(options) else working_folder(output) as folder:
-        writer = _ShardWriter(dataclasses.replace(prediction, has_positions=True), folder, extension, masks, Shared())
+        placed = dataclasses.replace(prediction, positions=tuple(POSITIONS))
+        writer = _ShardWriter(placed, folder, extension, masks, Shared())
         storage.write_json(writer.list_path, None)
         with progress_bar("Predicting", None, " rows"):
             tasks = most_tasks(files, plan.reading)

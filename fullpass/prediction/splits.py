@@ -26,7 +26,7 @@ from transforms.artifacts.exports import Export
 from transforms.artifacts.prepared import Prepared
 from transforms.features.base import KEPT_KEY
 from transforms.features.category import LIST_SEPARATOR
-from transforms.heads import Head
+from transforms.heads.base import Head
 from transforms.lazy import Tensor, tf
 from transforms.statistics.stats import Stats
 

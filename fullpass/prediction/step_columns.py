@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from transforms.artifacts.exports import Export
-from transforms.heads import Head
+from transforms.heads.base import Head
 
 
 def columns_by_step(export: Export, answers: dict[str, pa.Array], offsets: list[int]) -> dict[str, pa.Array]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import shlex
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +11,7 @@ from etl.read.reason_lines import reason_lines
 from fullpass_common.errors import quoted
 from fullpass_common.files import storage
 from fullpass_common.terminal.text import counted, metric, percent
+from transforms.artifacts.exports import publishing_command
 from transforms.artifacts.exposure import Seen, caveat
 from transforms.artifacts.prepared import Prepared
 from transforms.column import Column
@@ -94,7 +94,7 @@ def of_model(prepared: Prepared, split: str, scores: dict[str, dict[str, Any]], 
                 figures = f"{metric(own[judged[0]])}, and that of {guess} {metric(own['baseline'][judged[0]])}"
                 yield head, f"its {judged[0]} on the {split} split is {figures}"
 
-    advice = "Either the features say little about the label, or training needs more rows or more epochs."
+    advice = "Either the features say little, or training needs more rows, more epochs or a lower learning rate."
     return [
         *_concern(
             "The scores may be too good to be true",
@@ -106,7 +106,7 @@ def of_model(prepared: Prepared, split: str, scores: dict[str, dict[str, Any]], 
 
 
 def of_gate(prepared: Prepared, out: str, training: dict[str, Any] | None) -> list[Concern]:
-    if not (training and training.get("held_back")):
+    if not (training and (training.get("gate") or {}).get("holds_back")):
         return []
     earlier, heads = f"export/{training['gate']['against']}", training["gate"]["heads"]
     worse = ((name, own["decided_by"], own["metrics"]) for name, own in heads.items() if own["is_material"])
@@ -114,8 +114,10 @@ def of_gate(prepared: Prepared, out: str, training: dict[str, Any] | None) -> li
         (prepared.job.heads[name], f"its {key} is {metric(figures[key]['b'])}, against {metric(figures[key]['a'])}")
         for name, key, figures in worse
     )
-    command = shlex.join(["fullpass", "export", storage.shown(out)])
-    advice = f"The model in use is still {earlier}. To publish this one anyway, run: {command}"
+    if not training.get("held_back"):
+        advice = "It was published all the same. To go back, remove its folder from export/."
+        return _concern(f"On validation rows this model is worse than {earlier}", advice, cases)
+    advice = f"The model in use is still {earlier}. To publish this one anyway, run: {publishing_command(out)}"
     return _concern(f"This model is held back: on validation rows it is worse than {earlier}", advice, cases)
 
 

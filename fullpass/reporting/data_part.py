@@ -12,8 +12,8 @@ from fullpass_common.terminal.text import percent
 from trainer.feeding.samples import first_examples, last_steps, measures_of
 from transforms.artifacts.prepared import Prepared
 from transforms.column import Column
-from transforms.features import Feature
-from transforms.heads import Head
+from transforms.features.base import Feature
+from transforms.heads.base import Head
 from transforms.lazy import Tensor
 from transforms.statistics.measures import Measures
 from transforms.statistics.profiles import Profile

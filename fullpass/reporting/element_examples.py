@@ -13,7 +13,7 @@ from trainer.feeding.inputs import model_inputs
 from trainer.feeding.samples import first_examples
 from transforms.artifacts.prepared import Prepared
 from transforms.features.text import TextFeature
-from transforms.heads import Head
+from transforms.heads.base import Head
 from transforms.heads.scores import LABELLED
 from transforms.heads.thresholds import applies
 from transforms.lazy import Tensor

@@ -89,7 +89,7 @@ class Versions:
 
     def _state_of(self, folder: str) -> _Files:
         """Of its own files, and of its tables'."""
-        files = _files_of(folder)
+        files: _Files = {**storage.states_below(folder)}
         if folder not in self._tables or self._tables[folder][0] != files:
             self._tables[folder] = files, None
             with contextlib.suppress(FullpassError):  # loading it says what is wrong
@@ -123,12 +123,6 @@ class Versions:
         except Exception as error:  # of many kinds, depending on which of its files is damaged
             raise DataError(f"{cause}: {type(error).__name__}: {str(error)[:300].rstrip('.')}. {cure}.") from error
         weakref.finalize(self.current, self._has_garbage.set)
-
-
-def _files_of(folder: str) -> _Files:
-    if storage.is_url(folder):
-        return dict(storage.objects_at(f"{folder}/"))
-    return {name: storage.state_if_any(f"{folder}/{name}") for name in storage.files_below(folder)}
 
 
 def _collect_garbage() -> None:

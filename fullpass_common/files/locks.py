@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 from fullpass_common.errors import DataError, StoreError
 from fullpass_common.files import storage
-from fullpass_common.files.stores import store_of
+from fullpass_common.files.stores.registry import store_of
 from fullpass_common.terminal.progress import log
 
 _BEAT_SECONDS = 5.0

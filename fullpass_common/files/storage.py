@@ -9,14 +9,14 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import IO, Any, TypeVar
 
 from fullpass_common.errors import JobError
 from fullpass_common.files import syncing
-from fullpass_common.files.stores import store_of
 from fullpass_common.files.stores.base import FileState
 from fullpass_common.files.stores.ranged_file import RangedFile
+from fullpass_common.files.stores.registry import store_of
 
 _PARTIAL = re.compile(r"\.partial-[0-9a-f]{32}")
 _REQUESTS_AT_A_TIME = 8
@@ -161,6 +161,13 @@ def files_below(folder: str) -> list[str]:
         # An object may be named so that its copy would land outside the folder that it is copied to.
         return [name for name in below if ".." not in name.split("/")]
     return [os.path.relpath(f"{parent}/{name}", folder) for parent, _, names in os.walk(folder) for name in names]
+
+
+def states_below(folder: str) -> Mapping[str, FileState | None]:
+    """What changes when any file below a folder does."""
+    if is_url(folder):
+        return objects_at(f"{folder}/")
+    return {name: state_if_any(f"{folder}/{name}") for name in files_below(folder)}
 
 
 def copy(source: str, target: str) -> None:

@@ -652,7 +652,9 @@ def test_images_sounds_tensors_and_decoded_files_agree_with_predict(specimens, t
     ]
     for index, cells in enumerate(sent):
         write(tmp_path / f"{index}.bundle", bundle(**cells))
-    expected = predicted(specimens.versions.current.folder, tmp_path / "*.bundle")["y"].to_numpy()
+    found = predicted(specimens.versions.current.folder, tmp_path / "*.bundle")
+    assert found.input_file.tolist() == [f"{tmp_path}/{index}.bundle" for index in range(len(sent))]
+    expected = found["y"].to_numpy()
     assert len(set(expected.round(2))) == len(sent)
 
     files, approximately = [b64(bundle(**cells)) for cells in sent], pytest.approx(expected, rel=1e-4)

@@ -1,6 +1,7 @@
 """One model's way to its users: its thresholds, the gate, `compare`, and ONNX."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -133,8 +134,10 @@ def test_evaluate_groups_times_and_weighs_features(first, by, period, rule):
 def test_a_worse_model_is_held_back_until_it_is_published(first, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     out = shutil.copytree(first / "out", Path("out"))
-    slow = ["--set", "train.learning_rate=1e-7", "--set", "heads.late.threshold=0.5", "--epochs", "1"]
-    said = printed(capsys, 0, "train", out, *slow)
+    slow = ["train", str(out), "--set", "train.learning_rate=1e-7", "--epochs", "1"]
+    assert cli.run([*slow, "--set", "heads.late.threshold={precision: 1}"]) == 1
+    assert re.search(r"precision of 1 .* The best gives .* clearly worse than out/export/1,", capsys.readouterr().err)
+    said = printed(capsys, 0, *slow, "--set", "heads.late.threshold=0.5")
     assert "clearly worse, and is not published" in said and "model/held_back/1, held back" in said
     assert [path.name for path in (out / "export").iterdir()] == ["1"]
     assert "This model is held back" in (out / "report.html").read_text()
@@ -144,6 +147,7 @@ def test_a_worse_model_is_held_back_until_it_is_published(first, tmp_path, capsy
 
     assert f"Published {out}/export/2" in printed(capsys, 0, "export", out)
     assert not (out / "model/held_back").exists() and "held back" not in (out / "report.html").read_text()
+    assert "worse than export/1" in (out / "report.html").read_text()
     assert fullpass.evaluate(out)["thresholds"]["late"] == 0.5
     assert "No model is held back" in printed(capsys, 0, "export", out)
     assert "B is better" in printed(capsys, 0, "compare", out, out / "export/1")
@@ -167,6 +171,16 @@ def test_compare_pairs_the_rows_of_two_transforms(first, blind, capsys):
     assert delay["interval"] == pytest.approx([low, high], abs=(high - low) / 4)
     by_floor = {each["value"]: each["heads"]["delay"]["difference"] for each in found["slices"]}
     assert by_floor == pytest.approx(dict((b - a).groupby(rows.floor.astype(str)).mean()), 1e-4)
+
+
+def test_an_export_that_is_replaced_under_a_running_program_is_loaded_anew(first, blind, tmp_path):
+    rows, folder = trips(500, 1), tmp_path / "export"
+    for export in (first / "out/export/1", blind / "model/held_back/1"):
+        shutil.rmtree(folder, ignore_errors=True)
+        shutil.copytree(export, folder)
+        found = fullpass.evaluate(folder, first / "new.csv")["metrics"]["delay"]["mae"]
+        assert found == pytest.approx((fullpass.predict(folder, first / "new.csv").delay - rows.delay).abs().mean())
+    assert found > 0.7 * rows.delay.std()
 
 
 def test_onnx_runtime_answers_as_the_saved_model(first):

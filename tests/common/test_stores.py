@@ -22,7 +22,7 @@ from etl.staging.files import write_staged
 from fullpass import cli
 from fullpass_common.errors import StoreError
 from fullpass_common.files import locks, storage
-from fullpass_common.files.stores import store_of
+from fullpass_common.files.stores.registry import store_of
 from fullpass_common.files.stores.s3 import S3Store
 from runners.flink.servers import free_port
 from tests import runner_jobs

@@ -19,8 +19,8 @@ import scipy.io
 
 import transforms
 from etl.files.listing import list_files
-from etl.formats import open_reader
 from etl.formats.base import Request
+from etl.formats.registry import open_reader
 from fullpass.job_init.steps import draft_job
 from tests.support import ROOT, read, write
 from transforms import DataError

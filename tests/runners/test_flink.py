@@ -40,8 +40,7 @@ large = pytest.mark.large
 def cluster(request):
     if not (shutil.which("java") and shutil.which("mvn")):
         pytest.skip("Flink needs Java and Maven")
-    # The long tests run on Flink as it comes, where each stage starts new workers.
-    has_beam = not request.node.get_closest_marker("large")
+    has_beam = not request.node.get_closest_marker("plain_flink")
     with flink_cluster(task_managers=getattr(request, "param", 2), has_beam=has_beam) as started:
         yield started
         running = [child for server in started.task_managers for child in with_children(server)]
@@ -74,6 +73,7 @@ def jobs_on(cluster):
 
 
 @large
+@pytest.mark.plain_flink
 @pytest.mark.parametrize("killed_in", ["staged", "checks"])
 def test_a_table_is_prepared_as_locally_though_a_task_manager_is_killed(cluster, tmp_path, monkeypatch, killed_in):
     cut_small(monkeypatch, 2000)
@@ -138,6 +138,7 @@ def test_real_data_comes_out_the_same_as_locally(shared, cluster, tmp_path, name
 
 
 @large
+@pytest.mark.plain_flink
 def test_workers_need_only_the_store_and_neither_the_users_folder_nor_the_same_temporary_one(s3, cluster, tmp_path):
     job = transforms.load_job(runner_jobs.with_own_analyzers(tmp_path / "in"))
     expected = Run(tmp_path / "local", etl.prepare(job, tmp_path / "local"))

@@ -46,7 +46,7 @@ def test_a_precision_out_of_reach_names_one_that_can_be_asked_for():
         transforms.DataError, match=r"heads.y.threshold: no threshold gives a precision of 0.99"
     ) as told:
         chosen(Goal(precision=0.99), true, chance, weight)
-    best = float(str(told.value).split("with a precision of ")[1].split()[0])
+    best = float(str(told.value).split("best gives a precision of ")[1].split()[0])
     guessed = chance > chosen(Goal(precision=best), true, chance, weight)
     assert 0.7 < best <= metrics.precision_score(true, guessed, sample_weight=weight) < best + 0.001
 

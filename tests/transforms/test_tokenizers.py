@@ -18,8 +18,8 @@ from google.protobuf import empty_pb2, unknown_fields
 from tensorflow.python.trackable.resource import ResourceTracker, resource_tracker_scope
 
 from fullpass_common.errors import JobError
-from transforms.tokenizers import load_tokenizer
 from transforms.tokenizers.files import model_file, model_json
+from transforms.tokenizers.loading import load_tokenizer
 
 WHERE = "features.text.encoder"
 HARD = [
@@ -243,7 +243,8 @@ def test_a_hub_model_loads_without_tensorflow_and_a_missing_file_is_no_missing_m
 
     program = """
 import sys
-from transforms.tokenizers import files, load_tokenizer
+from transforms.tokenizers import files
+from transforms.tokenizers.loading import load_tokenizer
 print(load_tokenizer("hf://some/model", "key").start_id, files.model_file("hf://some/model", "modules.json", "key"))
 assert "tensorflow" not in sys.modules
 load_tokenizer("hf://other/model", "key")

@@ -6,7 +6,7 @@ from fullpass_common.errors import JobError, listed, quoted
 from trainer.converting.runtimes import Runtime
 from transforms.artifacts.exports import Export
 from transforms.column import Column
-from transforms.features import Feature
+from transforms.features.base import Feature
 
 _COARSEST = 1e-3
 """Of a column's spread: how far float32 may move its values."""

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from trainer.converting.flat_graph import FlatGraph, Lowering
 from trainer.converting.runtimes import MARK
-from transforms.artifacts.exports import Export, LoadedExport
+from transforms.artifacts.exports import Export, load_export
 from transforms.heads.thresholds import applies
 from transforms.lazy import Tensor
 
@@ -17,7 +17,7 @@ class Signature:
     """That of the export. No runtime can join texts, so a multilabel head says of each class whether it applies."""
 
     def __init__(self, export: Export) -> None:
-        self.export, self._loaded = export, LoadedExport(export)
+        self.export, self._loaded = export, load_export(export)
         self._serve = self._loaded.root.signatures["serving_default"]
         self._multilabel = [head for head in export.heads if head.has_classes and not head.has_one_class_a_row]
         self._kept = [

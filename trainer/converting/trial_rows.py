@@ -7,7 +7,7 @@ import numpy as np
 
 from transforms.artifacts.exports import Export
 from transforms.artifacts.graph import export_inputs, names_ahead, steps_ahead
-from transforms.features import Feature
+from transforms.features.base import Feature
 from transforms.ops.calendar import PER_SECOND
 
 Fields = dict[str, np.ndarray]

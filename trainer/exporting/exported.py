@@ -1,6 +1,6 @@
 """The model inside an export, as a function of model inputs. It needs neither Keras nor the user's code."""
 
-from transforms.artifacts.exports import Export, LoadedExport
+from transforms.artifacts.exports import Export, load_export
 from transforms.lazy import Tensor
 
 
@@ -9,7 +9,7 @@ class ExportedModel:
         self.heads: list[str] = export.manifest["model"]["heads"]
         self._others: list[str] = export.manifest["model"].get("others", [])
         self._inputs: list[str] = export.manifest["model"]["inputs"]
-        self._loaded = LoadedExport(export)
+        self._loaded = load_export(export)
 
     def __call__(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         """Probabilities or scaled values, by head."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from trainer.feeding.dataset import large_batches
 from trainer.feeding.inputs import Predict, model_inputs
 from transforms.artifacts.prepared import Prepared
-from transforms.heads import Head
+from transforms.heads.base import Head
 from transforms.heads.scores import YesOrNo
 from transforms.heads.thresholds import ThresholdSearch
 

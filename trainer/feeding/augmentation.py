@@ -13,7 +13,7 @@ from trainer.feeding.sound_changes import masked
 from transforms.artifacts.prepared import Prepared
 from transforms.features.audio import AudioFeature
 from transforms.features.image import MOVES, ImageFeature
-from transforms.heads import Head
+from transforms.heads.base import Head
 from transforms.heads.elements import along
 from transforms.heads.regression import Regression
 from transforms.heads.scores import LABELLED

@@ -19,7 +19,7 @@ from trainer.feeding.loaded import note_loaded
 from trainer.feeding.weights import weights_for_keras
 from transforms.artifacts.exports import examples_to_answer
 from transforms.artifacts.prepared import Prepared
-from transforms.heads import Head
+from transforms.heads.base import Head
 from transforms.job.definition import Job
 from transforms.lazy import Tensor
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 from fullpass_common.errors import JobError, quoted
 from trainer.models.balance import loss_weights
 from transforms.artifacts.prepared import Prepared
-from transforms.heads import Head
+from transforms.heads.base import Head
 from transforms.heads.thresholds import threshold_in
 from transforms.job.definition import Job
 from transforms.lazy import Tensor

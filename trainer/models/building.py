@@ -16,7 +16,7 @@ from trainer.models.outputs import Band
 from trainer.models.structure import functional, tensors_behind
 from transforms.artifacts.prepared import Prepared
 from transforms.artifacts.signature_names import signature_names
-from transforms.heads import Head
+from transforms.heads.base import Head
 from transforms.job.definition import Job
 
 

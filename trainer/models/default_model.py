@@ -11,15 +11,14 @@ from trainer.models.balance import is_balanced
 from trainer.models.decoders import of_elements, of_shape
 from trainer.models.encoders import FEW_ROWS, encoded_features, is_learned_from_raw
 from trainer.models.forecaster import forecast
-from trainer.models.layers import LastStep, Probabilities, Shared
+from trainer.models.head_layers import head_output
+from trainer.models.layers import LastStep, Shared
 from trainer.models.names import LayerNames
 from transforms.artifacts.prepared import Prepared
-from transforms.features import Feature
-from transforms.features.base import WINDOW_MASK
-from transforms.heads import Head
+from transforms.features.base import WINDOW_MASK, Feature
+from transforms.heads.base import Head
 from transforms.job.definition import Job
 from transforms.lazy import Tensor
-from transforms.statistics.stats import Stats
 
 _MEMORY_WIDTH = 64
 _WIDEST_CODE = 128
@@ -61,7 +60,7 @@ def _network(
             elements = Shared(name=named(name, "shared"))([elements, whole])
         if (dropout := job.model.dropout if job.model.dropout is not None else 0.1 * (len(elements.shape) < 4)) > 0:
             elements = keras.layers.Dropout(dropout, name=named(name, "dropout"))(elements)
-        outputs |= {h.name: _output(h, prepared.stats(h), elements, named) for h in by_element if h.each == name}
+        outputs |= {h.name: _output(prepared, h, elements, named) for h in by_element if h.each == name}
     if others := [head for head in heads if head.name not in outputs]:
         outputs |= _of_trunk(prepared, job, inputs, ops.concatenate(vectors, axis=-1), others, named)
     return outputs
@@ -122,7 +121,7 @@ def _of_trunk(
         axes = [size for size in prepared.axes(head) if size]
         return of_shape(shared, axes, functools.partial(named, head.name)) if axes else shared
 
-    return {head.name: _output(head, prepared.stats(head), taken_by(head), named) for head in heads}
+    return {head.name: _output(prepared, head, taken_by(head), named) for head in heads}
 
 
 def has_learned_encoders(prepared: Prepared) -> bool:
@@ -135,8 +134,5 @@ def _is_text_alone(job: Job) -> bool:
     return [feature.type for feature in job.features.values()] == ["text"]
 
 
-def _output(head: Head, stats: Stats, trunk: Tensor, named: LayerNames) -> Tensor:
-    """It starts at the best constant guess, so that a rare class or an unscaled label costs no epochs."""
-    start = keras.initializers.Constant(np.broadcast_to(head.constant_logits(stats), head.width(stats)).tolist())
-    logits = keras.layers.Dense(head.width(stats), bias_initializer=start, name=named(head.name, "output"))(trunk)
-    return Probabilities(head.activation, name=named(head.name, "probabilities"))(logits) if head.activation else logits
+def _output(prepared: Prepared, head: Head, hidden: Tensor, named: LayerNames) -> Tensor:
+    return head_output(head, prepared.stats(head), hidden, functools.partial(named, head.name))

@@ -14,7 +14,7 @@ from trainer.models.names import LayerNames
 from trainer.models.pretrained import pretrained_encoder
 from trainer.models.pretrained_text import encoded_text
 from transforms.artifacts.prepared import Prepared
-from transforms.features import Feature
+from transforms.features.base import Feature
 from transforms.features.image import ImageFeature
 from transforms.lazy import Tensor
 from transforms.statistics.stats import Stats

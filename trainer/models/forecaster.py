@@ -21,12 +21,12 @@ from trainer.models.forecast_layers import (
     WindowScale,
     WindowUnscale,
 )
-from trainer.models.layers import Probabilities
+from trainer.models.head_layers import activated, head_output
 from trainer.models.linear_start import linear_start
 from trainer.models.names import LayerNames
 from transforms.artifacts.prepared import Prepared
 from transforms.features.base import WINDOW_MASK
-from transforms.heads import Head
+from transforms.heads.base import Head
 from transforms.heads.past import Past
 from transforms.heads.regression import Regression
 from transforms.job.definition import Job
@@ -47,9 +47,7 @@ def forecast(prepared: Prepared, job: Job, head: Head, inputs: dict[str, Tensor]
     before, known_before, known_ahead = _covariates(prepared, job, past if follows_its_past else None, inputs, names)
     if not follows_its_past:
         hidden = _decoded(job, head.horizon, [ops.expand_dims(each, 1) for each in before], [], known_ahead, named)
-        start = keras.initializers.Constant(np.broadcast_to(head.constant_logits(stats), head.width(stats)).tolist())
-        output = keras.layers.Dense(head.width(stats), bias_initializer=start, name=named("output"))
-        return _finished(head, output(hidden[:, 0]), named)
+        return head_output(head, stats, hidden[:, 0], named)
 
     values, present = (inputs[key] for key in head.past_inputs)
     start = linear_start(prepared, past)
@@ -83,7 +81,7 @@ def forecast(prepared: Prepared, job: Job, head: Head, inputs: dict[str, Tensor]
     else:
         found = unscale(guess + changes, centre, spread)
     by_step = keras.layers.Reshape((head.horizon, -1), name=named("steps"))(ops.transpose(found, (0, 2, 1, 3)))
-    return _finished(head, by_step, named)
+    return activated(head, by_step, named)
 
 
 def _unrest(series: Tensor, seasons: list[int], horizon: int, alike: list[Tensor]) -> Tensor:
@@ -152,7 +150,3 @@ def _decoded(
         hidden += ops.expand_dims(keras.layers.Dense(_DECODER, name=named("known"))(known[:, :horizon]), 1)
         hidden = keras.layers.Dense(_DECODER, name=named("decoder"))(ops.silu(hidden))
     return ops.silu(hidden)
-
-
-def _finished(head: Head, values: Tensor, named: Callable[[str], str]) -> Tensor:
-    return Probabilities(head.activation, name=named("probabilities"))(values) if head.activation else values

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fullpass_common.errors import FullpassError, JobError, first_line
-from transforms.features import Feature
+from transforms.features.base import Feature
 
 _INSTALL = "Install it: pip install 'fullpass[pretrained]'"
 

@@ -4,17 +4,17 @@ import functools
 import importlib.util
 import math
 import os
+import shlex
 from typing import Any
 
-from fullpass_common.errors import DataError, JobError, first_line
+from fullpass_common.errors import DataError, JobError, StoreError, first_line
 from fullpass_common.files import storage
-from fullpass_common.files.local_copies import LocalCopy
-from transforms.artifacts.graph import load_saved_model
 from transforms.artifacts.operations import MODEL_FILE
 from transforms.artifacts.packing import unpacked_layout
 from transforms.artifacts.prepared import Manifest, Transform, read_versioned
+from transforms.artifacts.saved_models import LoadedModel, shared_model
 from transforms.artifacts.wrong_folders import advice
-from transforms.heads import Head
+from transforms.heads.base import Head
 from transforms.job.definition import Job
 from transforms.job.job_file import load_job
 
@@ -44,6 +44,11 @@ def examples_to_answer(manifest: Manifest, most: int) -> int:
         is_decoded = bool(axes) and "window" not in manifest
         width += math.prod(size or _USUAL_STEPS for size in axes) * max(stats["size"], _DECODER_WIDTH * is_decoded)
     return max(min(_OUTPUT_VALUES // max(width, 1), most), 1)
+
+
+def publishing_command(out: str) -> str:
+    """For a model that is held back."""
+    return shlex.join(["fullpass", "export", storage.shown(out)])
 
 
 def export_numbers(out: str, among: str = PUBLISHED) -> list[int]:
@@ -101,18 +106,15 @@ class Export(Transform):
         return f"{self.folder}/{NOTES_FOLDER}/{name}"
 
 
-class LoadedExport:
-    """`root` is the SavedModel, whose files stay at `path` for as long as this object does."""
-
-    def __init__(self, export: Export) -> None:
-        for module in export.manifest.get("needs", ()):
-            if not importlib.util.find_spec(module):
-                cure = f"Install it: pip install {module.replace('_', '-')}"
-                raise DataError(f"{storage.shown(export.folder)} has operations of {module}. {cure}.")
-        self._files = LocalCopy(export.folder)
-        self.path = self._files.path
-        try:
-            self.root = load_saved_model(self.path)
-        except Exception as error:  # of many kinds, depending on which of its files is damaged
-            cause = f"{storage.shown(export.folder)} cannot be loaded: {first_line(error)}"
-            raise DataError(f"{cause}. Copy it again, or run `fullpass train` again.") from error
+def load_export(export: Export) -> LoadedModel:
+    for module in export.manifest.get("needs", ()):
+        if not importlib.util.find_spec(module):
+            cure = f"Install it: pip install {module.replace('_', '-')}"
+            raise DataError(f"{storage.shown(export.folder)} has operations of {module}. {cure}.")
+    try:
+        return shared_model(export.folder)
+    except StoreError:
+        raise
+    except Exception as error:  # of many kinds, depending on which of its files is damaged
+        cause = f"{storage.shown(export.folder)} cannot be loaded: {first_line(error)}"
+        raise DataError(f"{cause}. Copy it again, or run `fullpass train` again.") from error

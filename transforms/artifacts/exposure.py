@@ -89,13 +89,12 @@ class Exposure:
         samples = prepared.row_samples
         return self.seen_of(RowSample.merge([samples[split] for split in splits]) if samples else None)
 
-    def splits_to_score(self, prepared: Prepared) -> list[str]:
-        """All, if the data is new to the model. Else the last, which is held out under the same `split`."""
-        present = [split for split in SPLITS if prepared.examples(split)]
-        may_be_known = prepared.manifest["id"] == self.data_id
-        if self.trained and prepared.row_samples:
-            may_be_known |= not RowSample.merge(list(prepared.row_samples.values())).is_apart_from(self.trained)
-        return present[-1:] if may_be_known else present
+    def may_know(self, prepared: Prepared) -> bool:
+        """Whether any of this data may be among the model's training rows."""
+        if prepared.manifest["id"] == self.data_id:
+            return True
+        samples = list(prepared.row_samples.values())
+        return bool(self.trained and samples and not RowSample.merge(samples).is_apart_from(self.trained))
 
 
 def caveat(rows: str, seen: Seen) -> str:

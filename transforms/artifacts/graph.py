@@ -1,6 +1,5 @@
 """Applies the saved transform graph, with TensorFlow alone."""
 
-import logging
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fullpass_common.files import storage
-from fullpass_common.files.local_copies import LocalCopy
-from transforms.artifacts.operations import MODEL_FILE, register_operations
+from transforms.artifacts.operations import MODEL_FILE
 from transforms.artifacts.prepared import Manifest, Prepared
+from transforms.artifacts.saved_models import LoadedModel, shared_model
 from transforms.lazy import Tensor, tf
 from transforms.ops import cleaning
 from transforms.preprocessing import rows_in
@@ -19,29 +18,17 @@ _FEW_ROWS = 1024
 """Up to here, a Python object for each text costs less than the operation that spares them."""
 
 
-def load_saved_model(path: str) -> Any:
-    logging.getLogger("absl").addFilter(_is_not_about_gradients)
-    register_operations(path)
-    return tf.saved_model.load(path)
-
-
 def input_specs(signature: Any) -> dict[str, Any]:
     """By their own names. TensorFlow's keys are those of Python parameters, such as `a_b` for `a.b`."""
     return {each.name: each for each in signature.structured_input_signature[1].values()}
-
-
-def _is_not_about_gradients(record: logging.LogRecord) -> bool:
-    """An export is for answers, and has no custom gradients on purpose."""
-    return "unsaved custom gradients" not in str(record.msg)
 
 
 class TransformGraph:
     def __init__(self, folder: str) -> None:
         """From a folder as tf.Transform lays it out, or from an export."""
         is_export = storage.exists(f"{folder}/{MODEL_FILE}")
-        self._files = LocalCopy(folder if is_export else f"{folder}/transform_fn")
-        self._root = load_saved_model(self._files.path)
-        self.saved = self._root.transform if is_export else self._root
+        self._loaded = shared_model(folder) if is_export else LoadedModel(f"{folder}/transform_fn")
+        self.saved = self._loaded.root.transform if is_export else self._loaded.root
         (self.input_specs,), _ = self.saved.transform_fn.structured_input_signature
         self._stand_ins: dict[str, Any] = {}
 

@@ -17,8 +17,8 @@ from transforms.artifacts.packing import Layout, unpacked, unpacked_bytes, unpac
 from transforms.artifacts.series import SERIES_FILE, Series
 from transforms.artifacts.wrong_folders import advice
 from transforms.column import Column
-from transforms.features import Feature
-from transforms.heads import Head
+from transforms.features.base import Feature
+from transforms.heads.base import Head
 from transforms.heads.element_batches import padded_labels
 from transforms.heads.elements import blanked
 from transforms.heads.past import Past

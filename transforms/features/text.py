@@ -20,7 +20,8 @@ from transforms.options import ModelName, VocabularySize, refuse
 from transforms.statistics.counting import Counts
 from transforms.statistics.measures import Axis, Measures, flat_lists
 from transforms.statistics.stats import Stats
-from transforms.tokenizers import Tokenizer, load_tokenizer
+from transforms.tokenizers.loading import load_tokenizer
+from transforms.tokenizers.tokenizer import Tokenizer
 
 UNSEEN_ID = 1  # 0 is padding
 

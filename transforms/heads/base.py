@@ -13,7 +13,7 @@ import pydantic
 from fullpass_common.errors import listed, quoted, suggestion
 from fullpass_common.terminal.text import metric
 from transforms.column import UNSEEN, Column
-from transforms.features import Feature
+from transforms.features.base import Feature
 from transforms.features.tensor import TensorFeature
 from transforms.fields import Field
 from transforms.heads.elements import along

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from transforms.column import Column
-from transforms.features import Feature
-from transforms.features.base import WINDOW_MASK, with_flags
+from transforms.features.base import WINDOW_MASK, Feature, with_flags
 from transforms.heads.base import Head
 from transforms.heads.scores import LABELLED
 from transforms.lazy import Tensor, tf

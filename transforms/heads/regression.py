@@ -9,7 +9,7 @@ import numpy as np
 import pydantic
 
 from transforms.column import Column
-from transforms.features import Feature
+from transforms.features.base import Feature
 from transforms.features.number import NumberFeature
 from transforms.fields import Field, Form
 from transforms.heads.base import ARRAYS, Head

@@ -49,6 +49,13 @@ def applies(chances: Any, stats: Stats) -> Any:
     return chances > np.float32(threshold_in(stats))
 
 
+class OutOfReachError(DataError):
+    """No threshold meets a goal. Its arguments are the cause and the cure."""
+
+    def __str__(self) -> str:
+        return "{}. {}.".format(*self.args)
+
+
 class ThresholdSearch:
     """One threshold serves all classes of a head, so their labels are pooled."""
 
@@ -84,9 +91,9 @@ class ThresholdSearch:
             return threshold(best[np.argmax(reached[best])])
         cut = int(np.argmax(reached))
         # Rounded down, so that the figure can be asked for.
-        figures = f"a precision of {_floor(precision[cut])} and a recall of {_floor(recall[cut])}"
+        best_one = f"a precision of {_floor(precision[cut])} and a recall of {_floor(recall[cut])}"
         cause = f"no threshold gives a {name} of {wanted:g} on the validation split"
-        raise DataError(f"{key}: {cause}. The best is {threshold(cut):g}, with {figures}. Ask for that or less.")
+        raise OutOfReachError(f"{key}: {cause}. The best gives {best_one}", f"Ask for that {name} or less")
 
 
 def _floor(share: float) -> str:

@@ -13,12 +13,13 @@ from pydantic_core import ErrorDetails
 
 from fullpass_common.errors import JobKeyError, KeyPath, quoted, suggestion
 from transforms.column import Column
-from transforms.features import FEATURE_KINDS, Feature
-from transforms.features.base import AHEAD_FLAGS, KEPT_KEY, MISSING_FLAGS
+from transforms.features.base import AHEAD_FLAGS, KEPT_KEY, MISSING_FLAGS, Feature
 from transforms.features.image import ImageFeature
+from transforms.features.registry import FEATURE_KINDS
 from transforms.features.text import TextFeature
 from transforms.fields import Field
-from transforms.heads import HEAD_KINDS, Head
+from transforms.heads.base import Head
+from transforms.heads.registry import HEAD_KINDS
 from transforms.job.every import ANY, Every
 from transforms.job.leaks import refuse_leaks
 from transforms.job.lineage import Lineage, tables_of

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable, Mapping
 
 from fullpass_common.errors import listed, quoted
-from transforms.features import Feature
-from transforms.heads import Head
+from transforms.features.base import Feature
+from transforms.heads.base import Head
 from transforms.job.lineage import Lineage
 from transforms.options import refuse
 

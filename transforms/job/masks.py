@@ -1,6 +1,6 @@
 """A mask is checked against its image, so the two must be read with the same row."""
 
-from transforms.heads import Head
+from transforms.heads.base import Head
 from transforms.job.lineage import Lineage
 from transforms.options import refuse
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from transforms.features import FEATURE_KINDS
-from transforms.heads import HEAD_KINDS
+from transforms.features.registry import FEATURE_KINDS
+from transforms.heads.registry import HEAD_KINDS
 from transforms.job.definition import Job
 from transforms.job.sections import FORMATS
 from transforms.job.tables import as_pairs, as_source

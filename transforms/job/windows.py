@@ -7,9 +7,8 @@ import pydantic
 from pydantic import PositiveInt
 
 from fullpass_common.errors import quoted
-from transforms.features import Feature
-from transforms.features.base import WINDOW_MASK
-from transforms.heads import Head
+from transforms.features.base import WINDOW_MASK, Feature
+from transforms.heads.base import Head
 from transforms.job.every import ANY, Every
 from transforms.job.lineage import Lineage
 from transforms.options import Name, Options, as_spelled, refuse

@@ -8,7 +8,7 @@ import numpy as np
 
 from transforms.column import Column
 from transforms.features.base import MISSING_FLAGS, Feature
-from transforms.heads import Head
+from transforms.heads.base import Head
 from transforms.heads.element_batches import measure_elements
 from transforms.job.definition import Job
 from transforms.lazy import Tensor

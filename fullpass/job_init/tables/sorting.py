@@ -8,7 +8,7 @@ import re
 from etl.columns.names import loose_name
 from etl.files.listing import InputFile, match_files
 from etl.files.streams import inner_name
-from etl.formats import format_by_extension
+from etl.formats.registry import format_by_extension
 from fullpass.job_init.file_sets import split_named
 from fullpass.job_init.labels import names_in
 from fullpass.job_init.opening import opened

@@ -4,7 +4,7 @@ import io
 import os
 from typing import Any
 
-from fullpass_common.files.stores import store_of
+from fullpass_common.files.stores.registry import store_of
 
 _LEAST_BYTES = 2**16
 _MOST_AHEAD = 2**23
