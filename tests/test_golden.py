@@ -62,6 +62,36 @@ def test_packed_arrays_and_labels_with_a_shape_open_whole(tmp_path, monkeypatch)
     assert fullpass.predict("shapes", rows).marks.map(len).tolist() == rows.marks.map(len).tolist()
 
 
+def test_joins_history_a_threshold_and_a_model_that_is_held_back_open_whole(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(GOLDEN / "v2", tmp_path / "golden"))
+    rows = pd.read_csv("sales.csv").merge(pd.read_csv("shops.csv"))
+    lately = rows.groupby("shop").sales.transform(lambda own: own.shift().rolling(3, 1).mean())
+    names = manifest(tmp_path / "golden/tables")["signature_names"]
+    fields = {names["site.area"]: rows.area * 1.0, "lately": lately, "shop": rows.shop}
+    for export in ("export/1", "model/held_back/1"):
+        expected = answers(GOLDEN / "v2/tables" / export, fields)
+        found = fullpass.predict("tables", "sales.csv", tables={"site": "shops.csv", "source": "sales.csv"})
+        np.testing.assert_allclose(found.sales, expected["sales"], rtol=1e-5)
+        assert found.busy.tolist() == [each.decode() for each in expected["busy"]]
+        assert fullpass.export("tables").endswith("export/2")
+
+
+def test_a_forecaster_and_its_series_open_whole(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(GOLDEN / "v2", tmp_path / "golden"))
+    week = pd.read_csv("sales.csv").query("shop == 'a'")[-7:]
+    fields = {
+        "sales": [week.sales.tolist()],
+        "date": [week.date.tolist()],
+        "date_ahead": [["2024-04-10", "2024-04-11"]],
+    }
+    expected, found = answers("series/export/1", fields), fullpass.forecast("series", week)
+    np.testing.assert_allclose(found.sales, expected["sales"][0], rtol=1e-5)
+    np.testing.assert_allclose(found[["sales_q0.1", "sales_q0.9"]], expected["sales_quantiles"][0], rtol=1e-5)
+    then = json.loads((tmp_path / "golden/series/model/metrics.json").read_text())["test"]["sales"]
+    assert fullpass.evaluate("series")["metrics"]["sales"]["mase"] == pytest.approx(then["mase"], 1e-4)
+    assert trainer.load_model("series").output.keys() == {"sales"}
+
+
 def test_the_export_is_served(golden):
     fields = fields_of(golden / "mixed", pd.read_parquet("rows.parquet")[:3])
     files = {name: [{"b64": base64.b64encode(each).decode()} for each in fields[name]] for name in ("photo", "sound")}

@@ -52,7 +52,30 @@ heads: {price: {type: regression, loss: mine.py:loss}, sold: {type: binary, ahea
 model: {build: mine.py:build}
 train: {epochs: 2}
 """,
+    "tables": """version: 1
+source: {path: sales.csv}
+time: date
+where: sales is not null
+derive: {busy: sales > 20}
+join: {site: {path: shops.csv, by: shop}}
+history: {lately: {mean: sales, by: shop, over: 3d}}
+features: {site.area: number, lately: {type: number, per: shop}, shop: category}
+heads: {sales: {type: regression, quantiles: [0.1, 0.9]}, busy: {type: binary, threshold: f1}}
+keep: [date]
+model: {hidden: [4]}
+train: {epochs: 10, learning_rate: 0.03, batch_size: 32}
+""",
+    "series": """version: 1
+source: {path: sales.csv}
+window: {length: 7, stride: 1, by: shop, order_by: date}
+features: {sales: number, date: {type: datetime, known_ahead: true}}
+heads: {sales: {type: regression, horizon: 2, quantiles: [0.1, 0.9]}}
+model: {hidden: [4]}
+train: {epochs: 2}
+""",
 }
+HELD_BACK = {"tables": ["train.epochs=1", "train.learning_rate=1e-7"]}
+"""The settings of a second training, which the gate stops."""
 CODE = """import keras
 import tensorflow as tf
 
@@ -114,18 +137,33 @@ def made_up_rows():
     return pd.DataFrame(columns)
 
 
+def made_up_sales():
+    days = pd.date_range("2024-01-01", periods=100)
+    sales = pd.MultiIndex.from_product([days, list("abc")], names=["date", "shop"]).to_frame(index=False)
+    return sales.assign(sales=(np.tile([10, 20, 30], 100) + np.random.default_rng(0).normal(0, 2, 300)).round(1))
+
+
 def make(target):
-    if target.exists():
-        raise SystemExit(f"{target} is what a release stored, and is never written again")
+    """Only what is not there yet: what a release stored is never written again."""
     # Stored jobs hold the source's full path, which should not be one of a checkout.
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         made_up_rows().to_parquet("rows.parquet")
+        made_up_sales().to_csv("sales.csv", index=False)
+        Path("shops.csv").write_text("shop,area\na,50\nb,90\nc,160\n")
         Path("mine.py").write_text(CODE)
-        for name, job in JOBS.items():
-            Path(f"{name}.yaml").write_text(job)
+        for name in (name for name in JOBS if not (target / name).exists()):
+            Path(f"{name}.yaml").write_text(JOBS[name])
             etl.prepare(transforms.load_job(f"{name}.yaml"), name)
             trainer.train(name)
-        shutil.copytree(os.getcwd(), target, ignore=shutil.ignore_patterns("logs", "checkpoints", "__pycache__"))
+            if name in HELD_BACK:
+                trainer.train(name, transforms.load_job(f"{name}.yaml", HELD_BACK[name]))
+        left_out = shutil.ignore_patterns("logs", "checkpoints", "__pycache__")
+        shutil.copytree(folder, target, ignore=left_out, copy_function=copy_if_new, dirs_exist_ok=True)
+
+
+def copy_if_new(source, target):
+    if not os.path.exists(target):
+        shutil.copy(source, target)
 
 
 if __name__ == "__main__":
