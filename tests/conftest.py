@@ -1,6 +1,7 @@
 import gc
 import ipaddress
 import os
+import signal
 import socket
 
 import numpy as np
@@ -12,13 +13,15 @@ import trainer
 import transforms
 from tests.support import SHARED, Run
 
-pytest_plugins = ["tests.quicker_beam", "tests.stores"]
+pytest_plugins = ["tests.quicker_libraries", "tests.stores"]
 
 # Left to themselves, Google's and Amazon's clients ask a cloud's metadata server for credentials.
 # Google's reads this when it is imported, so this file must not import Beam.
 os.environ |= {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true"}
 # Tracing makes millions of objects that stay, and each collection walks them.
 gc.set_threshold(50_000, 20, 100)
+# A shell's background job ignores Ctrl-C, which some tests send.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)
