@@ -110,7 +110,8 @@ def _train(prepared: Prepared, job: Job, target: str, start_from: str | None, pu
         try:
             prepared = with_chosen_thresholds(predict, prepared, job.heads)
         except DataError as error:
-            raise _without_threshold(error, judged(prepared), target) from None
+            outcome = judged(prepared) if isinstance(error, OutOfReachError) else None
+            raise _without_threshold(error, outcome, target) from None
         metrics, outcome = evaluate(predict, prepared, job), judged(prepared)
         confirm()
         with saving_model(model, prepared, job, fitted, metrics, folder) as record:
@@ -131,7 +132,7 @@ def _train(prepared: Prepared, job: Job, target: str, start_from: str | None, pu
 
 def _without_threshold(error: DataError, outcome: Outcome | None, target: str) -> DataError:
     """A lower goal is no cure for a training that has gone wrong."""
-    if isinstance(error, OutOfReachError) and outcome and outcome["holds_back"]:
+    if outcome and outcome["holds_back"]:
         cure = "Look for the cause in what has changed since, in the settings or the data"
         return DataError(f"{error.args[0]}. The new model is {worse_than(target, outcome)}. {cure}.")
     return DataError(f"{error} Training then goes on from its last checkpoint.")

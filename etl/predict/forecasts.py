@@ -164,7 +164,7 @@ class Forecaster:
         first = times.shown(moments[lacks.argmax()]) or f"step {lacks.argmax() + 1}"
         which = f"all {len(lacks):,}" if lacks.all() else f"{lacks.sum():,} of the {len(lacks):,}"
         behind = self._export.job.lineage.columns_behind
-        needed, placing = behind(self._names_ahead), behind(filter(None, [self._window.by, self._window.order_by]))
+        needed, placing = behind(self._names_ahead), behind(self._window.placing_fields)
         columns = listed(sorted(needed - placing or needed))
         cause = f"{columns} must be known ahead, and {which} steps have no row, the first being {first}"
         return f"{cause}. Add a row for each, with its time and no label"

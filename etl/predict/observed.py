@@ -21,7 +21,7 @@ def signs_of_observation(export: Export) -> dict[str, list[str]]:
     """The keys of the fields that show it, with what stands for no value: the labels, if any of them is an input."""
     job, lineage, known = export.job, export.job.lineage, names_ahead(export.manifest)
     assert job.window
-    placing = lineage.behind(filter(None, [*known, job.window.by, job.window.order_by]))
+    placing = lineage.behind([*known, *job.window.placing_fields])
 
     def of(columns: Iterable[Column]) -> dict[str, list[str]]:
         gaps = {}

@@ -48,8 +48,7 @@ def forecast(out: str, given: NewRows, output: str | None) -> tuple[Any, Tally]:
     if not (export.job.window and export.job.reach):
         cause = f"{storage.shown(export.folder)} has no head that looks ahead"
         raise JobError(f"{cause}. Give the job a `window`, and a head a `horizon`; or use `fullpass predict`.")
-    placing = list(filter(None, [export.job.window.by, export.job.window.order_by]))
-    prediction, plan, files = Prediction.plan(export, given, placing, observed_fields(export))
+    prediction, plan, files = Prediction.plan(export, given, export.job.window.placing_fields, observed_fields(export))
     prediction = dataclasses.replace(prediction, positions=() if export.job.window.order_by else tuple(POSITIONS))
     forecasts = functools.partial(_forecasts, export, prediction, ReadTask(plan, files), given, tally)
     if output is None:

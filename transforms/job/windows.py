@@ -36,6 +36,11 @@ class Window(Options):
             refuse("this is a step of `order_by`. Name that field too.", "every")
         return self
 
+    @property
+    def placing_fields(self) -> list[str]:
+        """Those that say which sequence a row is in, and where in it."""
+        return [name for name in (self.by, self.order_by) if name]
+
 
 def check_window(window: Window | None, features: Mapping[str, Feature], heads: Collection[Head]) -> None:
     if window is None:
