@@ -14,8 +14,9 @@ flink-demo: $(READY)
 	$(BIN)/python examples/penguins/get_data.py out/demo
 	$(BIN)/python -m runners.flink_cluster $(BIN)/fullpass prepare examples/penguins/job.yaml --out out/flink-demo
 
+# On tiny data, TensorFlow's threads cost more than they share, and the other process has the other core.
 test: $(READY) browser
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+	TF_NUM_INTRAOP_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 test-large: $(READY)
 	$(BIN)/pytest -m large --numprocesses 2 --dist loadgroup

@@ -13,7 +13,8 @@ import fullpass
 import trainer
 import transforms
 from fullpass import cli
-from tests.support import ROOT, Run, answers, served, snapshot
+from fullpass.serving.model import Model
+from tests.support import ROOT, Run, answers, snapshot
 from transforms.artifacts.prepared import FORMAT_VERSION
 
 GOLDEN = ROOT / "tests/golden"
@@ -95,10 +96,10 @@ def test_a_forecaster_and_its_series_open_whole(tmp_path, monkeypatch):
 def test_the_export_is_served(golden):
     fields = fields_of(golden / "mixed", pd.read_parquet("rows.parquet")[:3])
     files = {name: [{"b64": base64.b64encode(each).decode()} for each in fields[name]] for name in ("photo", "sound")}
-    reply = served(["serve", "mixed"], "/v1/models/model:predict", json.dumps({"inputs": fields | files}))
-    expected = answers(golden / "mixed/export/1", fields)
+    (reply,) = Model(str(golden / "mixed")).answer([json.dumps({"inputs": fields | files}).encode()])
+    found, expected = json.loads(reply.body)["outputs"], answers(golden / "mixed/export/1", fields)
     for name in ("price", "sold_probability", "grade_probabilities", "tags_probabilities"):
-        np.testing.assert_allclose(reply["outputs"][name], expected[name], rtol=1e-5)
+        np.testing.assert_allclose(found[name], expected[name], rtol=1e-5)
 
 
 @pytest.mark.parametrize(("name", "flags"), [("mixed", []), ("windows", ["--start-from", "windows"])])

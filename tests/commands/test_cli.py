@@ -41,6 +41,11 @@ def test_run_prints_a_summary_and_no_noise_beside_the_users_own_trainer_py(job):
     assert lines[-2] == "Export:  out/export/1"
     assert lines[-1].startswith("Report:  out/report.html, with ")
 
+
+@pytest.mark.large
+def test_a_training_service_runs_the_task_beside_the_users_own_trainer_py(job):
+    assert cli.run(["prepare", str(job), "--out", str(job.parent / "out")]) == 0
+    write(job.parent / "trainer.py", "raise SystemExit('the wrong trainer')")
     command = [sys.executable, "-P", "-m", "trainer.task", "out", "--set", "train.epochs=1", "--job-dir", "other"]
     settings = os.environ | {"AIP_MODEL_DIR": f"{job.parent}/vertex/model/"}
     done = subprocess.run(command, cwd=job.parent, env=settings, capture_output=True, text=True, check=True)

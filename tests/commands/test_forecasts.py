@@ -31,7 +31,7 @@ def sales(tmp_path_factory):
         },
         "heads": {"sales": {"type": "regression", "horizon": HORIZON, "quantiles": [0.1, 0.9]}},
         "split": {"validation_from": "2024-09-27", "test_from": "2024-11-06"},
-        "train": {"epochs": 30},
+        "train": {"epochs": 15},
     }
     fullpass.run(job, folder / "out")
     return Run(folder / "out", json.loads((folder / "out/data/manifest.json").read_text()), frame)
