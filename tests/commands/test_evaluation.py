@@ -164,6 +164,7 @@ def test_an_export_is_scored_on_the_data_of_its_run_or_on_a_file(shop, shop_metr
         ("drift out/data in.csv", "the whole run's folder, out."),
         ("evaluate out/model", "the whole run's folder, out."),
         ("predict out/export in.csv --output p.csv", "the whole run's folder, out."),
+        ("compare out/export/2 out/export/1", "The newest is out/export/1."),
         ("inspect models/1", "It is an export"),
         ("predict models in.csv --output p.csv", "such as models/1."),
         ("evaluate outt", "Did you mean 'out'"),

@@ -22,9 +22,11 @@ def run_around(folder: str) -> str | None:
 
 def advice(folder: str) -> str:
     """For a folder without prepared data, a model or an export, whichever was looked for."""
-    name = storage.shown(folder)
+    name, (parent, own) = storage.shown(folder), os.path.split(folder)
     if storage.exists(f"{folder}/{_DATA}"):
         return f"Run `fullpass train {name}` first"
+    if own.isdecimal() and (numbers := _numbers_in(parent)) and int(own) not in numbers:
+        return f"Give the number of one that exists. The newest is {storage.shown(f'{parent}/{max(numbers)}')}"
     if run := run_around(folder):
         return f"Give the whole run's folder, {storage.shown(run)}"
     if is_export(folder):
@@ -38,7 +40,6 @@ def advice(folder: str) -> str:
     if storage.is_url(folder):
         return f"Check the URL, or begin with {start}"
     if not os.path.exists(folder):
-        parent, own = os.path.split(folder)
         return f"There is no such folder.{suggestion(own, _results_in(parent))} Check the path, or begin with {start}"
     if inside := _results_in(folder):
         return f"Give the folder of one run or export, such as {storage.shown(f'{folder}/{inside[-1]}')}"
@@ -47,6 +48,10 @@ def advice(folder: str) -> str:
 
 def _is_run(folder: str) -> bool:
     return any(storage.exists(f"{folder}/{name}") for name in (_DATA, _MODEL))
+
+
+def _numbers_in(folder: str) -> list[int]:
+    return [int(name) for name in _results_in(folder) if name.isdecimal()]
 
 
 def _results_in(folder: str) -> list[str]:
