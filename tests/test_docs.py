@@ -60,7 +60,7 @@ def follow(page, done, languages=("python", "sh")):
 
 
 @pytest.mark.parametrize(
-    "pages", [ON_THE_TRIPS[:5], pytest.param(ON_THE_TRIPS, marks=pytest.mark.large)], ids=["first", "all"]
+    "pages", [ON_THE_TRIPS[:4], pytest.param(ON_THE_TRIPS, marks=pytest.mark.large)], ids=["first", "all"]
 )
 def test_the_tutorial_and_the_pages_that_go_on_from_it(tmp_path, monkeypatch, pages):
     monkeypatch.chdir(tmp_path)

@@ -65,6 +65,7 @@ def test_minutes_end_a_trial_and_other_settings_keep_the_earlier_trials(out):
     assert (trials(out)[0]["state"], trials(out, "trials-1")[0]["state"]) == ("finished", "out of time")
 
 
+@pytest.mark.large
 def test_a_trial_whose_loss_is_not_finite_does_not_end_the_search(out):
     space = "tune.space={train.optimizer: [{class_name: SGD, config: {momentum: 0.5}}], train.learning_rate: [1e30]}"
     assert cli.run(["tune", str(out), "--trials", "2", "--epochs", "1", "--set", space]) == 0
