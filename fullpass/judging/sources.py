@@ -16,7 +16,7 @@ from fullpass_common.files import storage
 from transforms.artifacts.exposure import Exposure
 from transforms.artifacts.prepared import Prepared, Transform
 from transforms.job.definition import Job
-from transforms.job.sections import IN_MEMORY, SPLITS, Source
+from transforms.job.sections import IN_MEMORY, Source
 from transforms.job.split import Split
 
 
@@ -71,18 +71,14 @@ def refuse_split_of_files(split: str | None) -> None:
 
 def held_out_split(prepared: Prepared) -> str:
     """The last, but a test file may have no labels."""
-    last = _present_splits(prepared)[-1]
+    last = prepared.splits[-1]
     has_labels = any(counts["present"] for counts in prepared.manifest["splits"][last]["labels"].values())
     return "validation" if prepared.validates and not has_labels else last
 
 
 def usual_splits(prepared: Prepared, exposure: Exposure) -> list[str]:
     """All, if the data is new to the model."""
-    return [held_out_split(prepared)] if exposure.may_know(prepared) else _present_splits(prepared)
-
-
-def _present_splits(prepared: Prepared) -> list[str]:
-    return [split for split in SPLITS if prepared.examples(split)]
+    return [held_out_split(prepared)] if exposure.may_know(prepared) else prepared.splits
 
 
 def slice_by(transform: Transform, by: str | None) -> SliceBy | None:

@@ -20,7 +20,6 @@ from transforms.heads.element_scores import Overlap, Spans
 from transforms.heads.multiclass import Multiclass
 from transforms.heads.scores import LABELLED, Answered, error_in
 from transforms.job.definition import Job
-from transforms.job.sections import SPLITS
 from transforms.lazy import Tensor
 from transforms.statistics.stats import without
 
@@ -44,7 +43,7 @@ def evaluate(predict: Predict, prepared: Prepared, job: Job) -> Metrics:
     def finish(stored: dict[str, Tensor]) -> Any:
         return model_inputs(prepared, stored), stored
 
-    splits = [split for split in SPLITS if prepared.examples(split)]
+    splits = prepared.splits
     datasets = {split: large_batches(prepared, split, _BATCH_ROWS, finish) for split in splits}
     metrics: Metrics = {}
     with progress_bar("Scoring", sum(map(prepared.examples, splits)), " rows"):

@@ -25,6 +25,7 @@ from transforms.heads.past import Past
 from transforms.job.definition import Job
 from transforms.job.every import ANY, Every
 from transforms.job.job_file import load_job, overridden
+from transforms.job.sections import SPLITS
 from transforms.lazy import Tensor
 from transforms.statistics.profiles import Distribution
 from transforms.statistics.row_samples import RowSample, load_samples
@@ -181,6 +182,11 @@ class Prepared(Transform):
         (same := copy.copy(self)).manifest = self.manifest | {"heads": heads}
         return same
 
+    @property
+    def splits(self) -> list[str]:
+        """Those that have examples."""
+        return [split for split in SPLITS if self.examples(split)]
+
     def examples(self, split: str) -> int:
         return self.manifest["splits"].get(split, {}).get("examples", 0)
 
@@ -203,7 +209,7 @@ class Prepared(Transform):
 
     def require_split(self, split: str) -> None:
         if not self.examples(split):
-            present = listed(name for name in self.manifest["splits"] if self.examples(name))
+            present = listed(self.splits)
             raise DataError(f"{storage.shown(self.out)} has no examples in a split {quoted(split)}. It has {present}.")
 
     def shards(self, split: str) -> list[str]:
